@@ -1,0 +1,26 @@
+# conda env create -f environment.yml && conda activate mca-mpi
+name: mca-mpi
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python>=3.11
+  - h5py>=3.10
+  - imagecodecs
+  - matplotlib-base>=3.8
+  - mpi4py>=4.1
+  - mpich
+  - numba>=0.61
+  - numpy>=2.0
+  - pandas>=2.2
+  - pillow>=10.3
+  - psutil>=5.9
+  - scikit-image>=0.24
+  - scikit-learn>=1.6
+  - scipy>=1.13
+  - threadpoolctl>=3.2
+  - tifffile>=2024.1
+  - tqdm>=4.66
+  - pip
+  - pip:
+      - .

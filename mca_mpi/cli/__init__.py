@@ -1,0 +1,1 @@
+"""One module a command: arguments, then library calls, then an exit code."""

@@ -1,0 +1,105 @@
+"""The one decorator for compiled kernels, and their cache on disk."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numba
+
+_PACKAGE = Path(__file__).parent.parent
+
+
+def _cache_roots() -> Iterator[Path]:
+    for variable in ("MCA_MPI_CACHE", "NUMBA_CACHE_DIR"):
+        if os.environ.get(variable):
+            yield Path(os.environ[variable])
+    yield Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "mca-mpi"
+    with suppress(OSError):
+        # Numba unpickles its cache, so a folder that another user could fill will not do.
+        shared = Path(tempfile.gettempdir()) / f"mca-mpi-{os.getuid()}"
+        shared.mkdir(mode=0o700, exist_ok=True)
+        status = shared.lstat()
+        if status.st_uid == os.getuid() and not status.st_mode & 0o077:
+            yield shared
+
+
+@cache
+def cache_root() -> Path | None:
+    """The first writable place for compiled kernels, or None: they are then compiled each run."""
+    for root in _cache_roots():
+        with suppress(OSError):
+            root.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=root).close()
+            return root
+    return None
+
+
+@cache
+def _cache_folder(source_folder: Path) -> Path | None:
+    """A folder for these sources on this CPU.
+
+    Numba notices a change only in a kernel's own file, not in the kernels that it calls. And it
+    numbers its files by what its index already holds, so two CPU types that compiled into one
+    folder at once could load each other's code.
+    """
+    root = cache_root()
+    if root is None:
+        return None
+    from mca_mpi.compiled.target import cpu_features, cpu_name
+
+    digest = hashlib.sha256(f"{cpu_name()} {cpu_features()} {numba.__version__}".encode())
+    for path in sorted({*source_folder.glob("*.py"), *(_PACKAGE / "compiled").glob("*.py")}):
+        source = path.read_bytes()
+        if b"@kernel" in source or b"@inlined" in source or b"@intrinsic" in source:
+            digest.update(source)
+    return root / digest.hexdigest()[:16]
+
+
+def _tolerate_damage(dispatcher: Any) -> None:
+    """A truncated cache file or a full cache disk costs a compilation, not the run."""
+    store = dispatcher._cache
+    load, save = store.load_overload, store.save_overload
+
+    def load_overload(*args: Any) -> Any:
+        try:
+            return load(*args)
+        except Exception:
+            with suppress(OSError):
+                store.flush()
+            return None
+
+    def save_overload(*args: Any) -> None:
+        with suppress(Exception):
+            save(*args)
+
+    store.load_overload, store.save_overload = load_overload, save_overload
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile on first call, without the GIL and without fast-math, and cache on disk.
+
+    Call a kernel with one combination of argument types only: see `_cache_folder`.
+    """
+    dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
+    folder = _cache_folder(Path(function.__code__.co_filename).parent)
+    if folder is not None and not numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        config: Any = numba.config
+        users_folder, config.CACHE_DIR = config.CACHE_DIR, str(folder)
+        try:
+            with suppress(RuntimeError):
+                dispatcher.enable_caching()
+                _tolerate_damage(dispatcher)
+        finally:
+            config.CACHE_DIR = users_folder
+    return dispatcher
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A helper that only kernels call, and that LLVM merges into them."""
+    options: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(error_model="numpy", forceinline=True, **options)(function)

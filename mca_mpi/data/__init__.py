@@ -1,0 +1,1 @@
+"""Readers, patches, preprocessing and synthetic data, each giving one rank its shard."""

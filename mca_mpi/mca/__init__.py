@@ -1,0 +1,1 @@
+"""Maximal Causes Analysis by truncated EM."""

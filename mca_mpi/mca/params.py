@@ -1,0 +1,48 @@
+"""The parameters of an MCA model, and the state of a fit."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Params:
+    weights: np.ndarray
+    """W, float32 (H, D): a unit a row."""
+    sigma: float
+    pi: np.ndarray
+    """float64, of shape () or, with a prior for each unit, (H,)."""
+
+    @property
+    def unit_pi(self) -> np.ndarray:
+        """The prior of each unit, (H,)."""
+        return np.broadcast_to(self.pi, len(self.weights))
+
+
+@dataclass(frozen=True)
+class Step:
+    """The record of one iteration."""
+
+    free_energy: float
+    """Mean evidence of all points, at the parameters that entered the iteration."""
+    sigma: float
+    pi: float
+    """After the update; the mean over units where each has its own."""
+    n_used: int
+    seconds: float
+    validation_free_energy: float = float("nan")
+    """Mean evidence of held-out points, after the update."""
+    n_moves: int = 0
+    """Units that refinement moved."""
+
+
+@dataclass(frozen=True)
+class FitState:
+    """All that is needed to go on from the end of an iteration."""
+
+    params: Params
+    history: tuple[Step, ...]
+    usage: np.ndarray
+    """(H,): Σ_n q(s_h = 1) over all points, in the last E-step."""

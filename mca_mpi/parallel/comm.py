@@ -1,0 +1,106 @@
+"""A communicator that works with or without MPI."""
+
+from __future__ import annotations
+
+import time
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar
+
+if TYPE_CHECKING:
+    import numpy as np
+
+T = TypeVar("T")
+
+# MPI before 4.0 counts in 32-bit integers, and some libraries count bytes that way too.
+MAX_MESSAGE_BYTES = 1 << 30
+
+
+class Comm:
+    """The collectives that the package uses, over an mpi4py communicator or one lone process."""
+
+    def __init__(self, mpi: Any = None) -> None:
+        self.mpi: Any = mpi.mpi if isinstance(mpi, Comm) else mpi
+        self.rank: int = 0 if self.mpi is None else self.mpi.Get_rank()
+        self.size: int = 1 if self.mpi is None else self.mpi.Get_size()
+
+    @property
+    def is_root(self) -> bool:
+        return self.rank == 0
+
+    def share(self, n: int) -> range:
+        """This rank's part of `range(n)`: contiguous, in rank order, and possibly empty."""
+        return range(n * self.rank // self.size, n * (self.rank + 1) // self.size)
+
+    def allreduce(self, array: np.ndarray, op: Literal["sum", "max", "min"] = "sum") -> np.ndarray:
+        """Reduce a C-contiguous array of any size over the ranks, in place, and return it."""
+        if self.size > 1:
+            from mpi4py import MPI
+
+            operation = {"sum": MPI.SUM, "max": MPI.MAX, "min": MPI.MIN}[op]
+            for piece in _pieces(array):
+                self.mpi.Allreduce(MPI.IN_PLACE, piece, op=operation)
+        return array
+
+    def broadcast_array(self, array: np.ndarray, root: int = 0) -> np.ndarray:
+        """Overwrite a C-contiguous array with that of `root`, and return it."""
+        if self.size > 1:
+            for piece in _pieces(array):
+                self.mpi.Bcast(piece, root=root)
+        return array
+
+    def broadcast(self, value: T, root: int = 0) -> T:
+        """The Python object that `root` passed."""
+        return value if self.size == 1 else self._objects().bcast(value, root=root)
+
+    def allgather(self, value: T) -> list[T]:
+        """Every rank's Python object, in rank order."""
+        return [value] if self.size == 1 else self._objects().allgather(value)
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's Python object on rank 0, and an empty list elsewhere."""
+        return [value] if self.size == 1 else self._objects().gather(value) or []
+
+    def sum_before(self, count: int) -> int:
+        """The sum of `count` over the lower ranks: an exclusive scan."""
+        if self.size == 1:
+            return 0
+        import numpy as np
+
+        total = np.zeros(1, np.int64)
+        self.mpi.Exscan(np.array([count], np.int64), total)
+        return 0 if self.is_root else int(total[0])  # MPI leaves rank 0's result undefined
+
+    def wait(self, timeout: float = float("inf")) -> bool:
+        """A barrier that sleeps, leaving the cores to ranks at work. False if it timed out."""
+        if self.size == 1:
+            return True
+        request = self.mpi.Ibarrier()
+        begun = time.monotonic()
+        while not request.Test():
+            waited = time.monotonic() - begun
+            if waited > timeout:
+                return False
+            time.sleep(min(0.02, waited / 20))
+        return True
+
+    def duplicate(self) -> Comm:
+        """The same ranks, with messages that cannot be confused with this communicator's."""
+        return self if self.size == 1 else Comm(self.mpi.Dup())
+
+    def abort(self, code: int) -> NoReturn:
+        """End every rank now."""
+        if self.size > 1:
+            self.mpi.Abort(code)
+        raise SystemExit(code)
+
+    def _objects(self) -> Any:
+        from mpi4py.util import pkl5  # carries pickles above 2 GiB
+
+        return pkl5.Intracomm(self.mpi)
+
+
+def _pieces(array: np.ndarray) -> list[np.ndarray]:
+    if not array.flags.c_contiguous:
+        raise ValueError("a collective needs a C-contiguous array")
+    flat = array.reshape(-1)
+    step = MAX_MESSAGE_BYTES // flat.itemsize
+    return [flat[start : start + step] for start in range(0, flat.size, step)]

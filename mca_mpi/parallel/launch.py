@@ -1,0 +1,105 @@
+"""How this process was started: its launcher, its communicator and its cores."""
+
+import os
+
+from mca_mpi.parallel.comm import Comm
+
+# SLURM_NTASKS is left out: it is set in the batch shell too, where nothing was launched.
+_SIZE_VARIABLES = (
+    "OMPI_COMM_WORLD_SIZE",
+    "PMI_SIZE",
+    "MV2_COMM_WORLD_SIZE",
+    "SLURM_STEP_NUM_TASKS",
+)
+_RANK_VARIABLES = (
+    "OMPI_COMM_WORLD_RANK",
+    "PMI_RANK",
+    "PMIX_RANK",
+    "PMI_ID",
+    "MV2_COMM_WORLD_RANK",
+    "PALS_RANKID",
+    "ALPS_APP_PE",
+)
+_POOL_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+class LaunchError(RuntimeError):
+    """The launcher and the MPI library do not work together."""
+
+
+def _first_integer(names: tuple[str, ...]) -> int | None:
+    values = (os.environ.get(name, "") for name in names)
+    return next((int(value) for value in values if value.isdigit()), None)
+
+
+def launched_size() -> int:
+    """How many processes the launcher says it started."""
+    return _first_integer(_SIZE_VARIABLES) or 1
+
+
+def launched_rank() -> int:
+    """Which of them this is, known even where MPI does not start."""
+    if launched_size() > 1:
+        return _first_integer((*_RANK_VARIABLES, "SLURM_PROCID")) or 0
+    return _first_integer(_RANK_VARIABLES) or 0
+
+
+def under_launcher() -> bool:
+    return launched_size() > 1 or _first_integer(_RANK_VARIABLES) is not None
+
+
+def world() -> Comm:
+    """All the ranks that the launcher started. Without a launcher, MPI is never loaded."""
+    if not under_launcher():
+        return Comm()
+    try:
+        import mpi4py
+
+        mpi4py.rc.thread_level = "funneled"
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise LaunchError(
+            f"started by an MPI launcher, but no MPI library loads ({str(error).splitlines()[0]}). "
+            "Load your site's MPI module, or run: pip install mpich"
+        ) from error
+    comm = Comm(MPI.COMM_WORLD)
+    if comm.size == 1 and (launched_size() > 1 or launched_rank() > 0):
+        raise LaunchError(
+            f"the launcher started {max(launched_size(), 2)} copies of rank 0: it does not belong "
+            f"to the MPI library in use ({library_version()}). Use that library's own mpirun, "
+            "or `srun --mpi=pmi2` for MPICH and `srun --mpi=pmix` for Open MPI"
+        )
+    return comm
+
+
+def library_version() -> str:
+    """The MPI library's name and version, without starting MPI. RuntimeError if there is none."""
+    import sys
+
+    import mpi4py
+
+    if "mpi4py.MPI" not in sys.modules:
+        mpi4py.rc.initialize = False
+    from mpi4py import MPI
+
+    name, version = MPI.get_vendor()
+    return f"{name} {'.'.join(map(str, version))}"
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def default_threads() -> int:
+    """One thread a rank under a launcher; otherwise every core."""
+    return 1 if under_launcher() else usable_cores()
+
+
+def limit_library_threads() -> None:
+    """Under a launcher, keep BLAS to one thread a rank. Call before NumPy is imported."""
+    if under_launcher():
+        for name in _POOL_VARIABLES:
+            os.environ.setdefault(name, "1")

@@ -1,0 +1,74 @@
+"""Sums over points whose bits do not depend on how the points are shared out.
+
+Floating-point addition is exact when every term is a multiple of one power of two and no partial
+sum needs more than 53 bits of it. Exact sums can be taken in any order, Allreduce included.
+"""
+
+import math
+
+import numpy as np
+
+from mca_mpi.parallel.comm import Comm
+
+_BLOCK_VALUES = 1 << 17
+_EXPONENTS = 2100  # np.frexp gives -1073 to 1024
+
+
+def grid_offset(n_terms: int, bound: float) -> float:
+    """C such that (x + C) - C rounds x to a grid on which `n_terms` of |x| <= bound add exactly.
+
+    C plus any partial sum stays between two neighbouring powers of two, so an accumulator that
+    starts at C does the same rounding by itself.
+    """
+    return math.ldexp(1.5, math.frexp(4.0 * max(n_terms, 16) * bound)[1])
+
+
+def column_sums(
+    rows: np.ndarray, comm: Comm, n_total: int, bound: float, about: np.ndarray | None = None
+) -> np.ndarray:
+    """Column sums over all ranks' rows (n, D), or the sums of squares `about` a centre (D,).
+
+    `bound` limits the magnitude of every term on every rank. NaN counts as absent.
+    """
+    offset = grid_offset(n_total, bound)
+    total = np.zeros(rows.shape[1])
+    step = max(1, _BLOCK_VALUES // max(1, rows.shape[1]))
+    for start in range(0, len(rows), step):
+        block = rows[start : start + step].astype(np.float64)
+        if about is not None:
+            block -= about
+            block *= block
+        block += offset
+        block -= offset
+        sums = block.sum(axis=0)
+        total += np.nansum(block, axis=0) if np.isnan(sums).any() else sums
+    return comm.allreduce(total)
+
+
+def digits(values: np.ndarray) -> np.ndarray:
+    """The sum of finite `values`, with no bound known, as integers held in float64.
+
+    The digits of several arrays add exactly, up to 2**35 values in all; `from_digits` reads them.
+    """
+    total = np.zeros((3, _EXPONENTS))
+    for start in range(0, len(values), _BLOCK_VALUES):
+        mantissa, exponent = np.frexp(values[start : start + _BLOCK_VALUES].astype(np.float64))
+        exponent += 1074
+        for place, bits in enumerate((17, 18, 18)):
+            mantissa *= 1 << bits
+            whole = np.trunc(mantissa)
+            mantissa -= whole
+            total[place] += np.bincount(exponent, whole, _EXPONENTS)
+    return total.reshape(-1)
+
+
+def from_digits(total: np.ndarray) -> float:
+    """The correctly rounded value of summed `digits`."""
+    table = total.reshape(3, _EXPONENTS)
+    place, exponent = np.nonzero(table)
+    return math.fsum(np.ldexp(table[place, exponent], exponent - 1074 - 17 - 18 * place))
+
+
+def exact_sum(values: np.ndarray, comm: Comm) -> float:
+    """The correctly rounded sum of all ranks' values."""
+    return from_digits(comm.allreduce(digits(values)))
