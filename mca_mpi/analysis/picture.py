@@ -1,0 +1,76 @@
+"""Many fields as one picture."""
+
+import io
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from mca_mpi.data.dataset import Layout
+from mca_mpi.store.files import write_bytes
+
+# Blue, white, red: ColorBrewer's RdBu, which colour-blind readers can tell apart.
+_COLOURS = np.array([(5, 48, 97), (67, 147, 195), (247, 247, 247), (214, 96, 77), (103, 0, 31)])
+_BACKGROUND = (200, 203, 208)
+_TARGET_PIXELS = 1400
+_PROFILE_SHAPE = (48, 192)
+_GAP = 2
+
+
+def _colour(values: np.ndarray) -> np.ndarray:
+    """Values in [-1, 1] as RGB bytes."""
+    stops = np.linspace(-1, 1, len(_COLOURS))
+    channels = [np.interp(values, stops, channel) for channel in _COLOURS.T]
+    return np.rint(np.stack(channels, axis=-1)).astype(np.uint8)
+
+
+def _profiles(vectors: np.ndarray) -> np.ndarray:
+    """Vectors (n, D) in [-1, 1] as bar charts, since they have no picture of their own."""
+    height, width = _PROFILE_SHAPE
+    # Where features share a pixel, it shows their extremes, so that no single peak is lost.
+    starts = np.arange(width) * vectors.shape[1] // width
+    high = np.maximum.reduceat(vectors, starts, axis=1)[:, None, :]
+    low = np.minimum.reduceat(vectors, starts, axis=1)[:, None, :]
+    bottom = -1 if vectors.min(initial=0) < 0 else 0
+    level = 1 - (np.arange(height)[:, None] + 0.5) / height * (1 - bottom)
+    return 0.7 * (1.0 * ((level > 0) & (level <= high)) - ((level < 0) & (level >= low)))
+
+
+def mosaic(fields: np.ndarray, columns: int | None = None, own_scale: bool = True) -> np.ndarray:
+    """Signed pictures (n, height, width) or vectors (n, D) as one RGB image.
+
+    Red is positive and blue negative. Each field fills the colour range, unless `own_scale` is off.
+    """
+    fields = np.nan_to_num(np.asarray(fields, np.float64), posinf=0, neginf=0)
+    axes = tuple(range(1, fields.ndim)) if own_scale else None
+    peak = np.abs(fields).max(axis=axes, keepdims=True, initial=0)
+    fields = fields / np.where(peak > 0, peak, 1)
+    tiles = _profiles(fields) if fields.ndim == 2 else fields
+    count, height, width = tiles.shape
+    if columns is None:
+        columns = max(1, min(count, math.ceil(math.sqrt(count * height / width))))
+    n_rows = max(1, math.ceil(count / columns))
+    zoom = min(round(_TARGET_PIXELS / max(columns * width, n_rows * height)), 128 // width)
+    zoom = max(1, zoom)
+    down, across = height * zoom + _GAP, width * zoom + _GAP
+    canvas = np.full((n_rows * down + _GAP, columns * across + _GAP, 3), _BACKGROUND, np.uint8)
+    for index, tile in enumerate(tiles):
+        top, left = index // columns * down, index % columns * across
+        pixels = _colour(tile).repeat(zoom, axis=0).repeat(zoom, axis=1)
+        canvas[top + _GAP : top + down, left + _GAP : left + across] = pixels
+    return canvas
+
+
+def write_fields(
+    path: str | Path,
+    weights: np.ndarray,
+    layout: Layout,
+    order: Sequence[int] | np.ndarray | None = None,
+) -> None:
+    """Write the rows of `weights` (H, D) as a PNG mosaic, row by row in the given order."""
+    chosen = weights if order is None else weights[np.asarray(order, np.intp)]
+    content = io.BytesIO()
+    Image.fromarray(mosaic(layout.recombine(chosen))).save(content, "PNG", compress_level=3)
+    write_bytes(Path(path), content.getbuffer())
