@@ -46,6 +46,20 @@ class Truth:
 
 
 @dataclass(frozen=True)
+class Origins:
+    """Where this rank's patches come from."""
+
+    image_names: tuple[str, ...]
+    """Of all images, the same on every rank."""
+    image: np.ndarray
+    """(n,): an index into `image_names`."""
+    position: np.ndarray
+    """(n, 2): the row and column of the patch's first pixel in the upright image, from 0."""
+    gain: np.ndarray
+    """(n,): the factor by which the patch was scaled."""
+
+
+@dataclass(frozen=True)
 class Dataset:
     """Rows `start` to `start + len(rows)` of `n_total`, as `Comm.share` deals them."""
 
@@ -60,3 +74,5 @@ class Dataset:
     summary: str = ""
     """One line that says what was read."""
     warnings: tuple[str, ...] = ()
+    origins: Origins | None = None
+    """Where patches were cut from images."""

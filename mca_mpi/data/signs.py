@@ -1,0 +1,45 @@
+"""Data with negative values, which a maximum of non-negative weights cannot produce."""
+
+import numpy as np
+
+from mca_mpi.data.dataset import Dataset, Description, Layout
+from mca_mpi.parallel.comm import Comm
+
+# Data that is symmetric about zero has half. Bars of height 10 have 3% at noise 2, 22% at noise 8.
+_NEGATIVE_SHARE = 0.25
+_BLOCK_VALUES = 1 << 17
+
+
+def split_signs(rows: np.ndarray) -> None:
+    """In place: the left half's positive part stays, and its negative part moves to the right."""
+    step = max(1, _BLOCK_VALUES // rows.shape[1])
+    for start in range(0, len(rows), step):
+        on, off = np.hsplit(rows[start : start + step], 2)
+        off[:] = np.where(on < 0, -on, 0)
+        on[:] = np.where(on > 0, on, 0)
+
+
+def split_description(whole: Description) -> Description:
+    """What `split_signs` makes of the features."""
+    names = whole.feature_names
+    halves = names and tuple(f"{name} {half}" for half in ("ON", "OFF") for name in names)
+    return Description(Layout(whole.layout.shape, on_off=True), whole.preprocessing, halves)
+
+
+def signed_data_warning(dataset: Dataset, comm: Comm) -> str | None:
+    """A warning if the negative values are more than noise about non-negative data. Collective."""
+    if dataset.description.layout.on_off:
+        return None
+    squares = np.zeros(2)
+    step = max(1, _BLOCK_VALUES // dataset.rows.shape[1])
+    for start in range(0, len(dataset.rows), step):
+        block = dataset.rows[start : start + step].astype(np.float64)
+        squares += np.square(np.minimum(block, 0)).sum(), np.square(block).sum()
+    negative, total = comm.allreduce(squares)
+    if not negative > _NEGATIVE_SHARE * total:
+        return None
+    return (
+        f"negative values hold {negative / total:.0%} of the data's energy, and MCA's non-negative "
+        "weights cannot explain them. Split each value into ON and OFF halves with --on-off, "
+        "or learn signed weights with --signed"
+    )
