@@ -55,7 +55,7 @@ def _cache_folder(source_folder: Path) -> Path | None:
     digest = hashlib.sha256(f"{cpu_name()} {cpu_features()} {numba.__version__}".encode())
     for path in sorted({*source_folder.glob("*.py"), *(_PACKAGE / "compiled").glob("*.py")}):
         source = path.read_bytes()
-        if b"@kernel" in source or b"@inlined" in source or b"@intrinsic" in source:
+        if path.parent.name == "compiled" or b"mca_mpi.compiled.jit" in source:
             digest.update(source)
     return root / digest.hexdigest()[:16]
 
@@ -97,6 +97,12 @@ def kernel(function: Callable[..., Any]) -> Any:
         finally:
             config.CACHE_DIR = users_folder
     return dispatcher
+
+
+def variant(function: Callable[..., Any], label: object) -> Any:
+    """A kernel from a closure over compile-time constants, cached under its own `label`."""
+    function.__qualname__ = f"{function.__name__}_{label}"
+    return kernel(function)
 
 
 def inlined(function: Callable[..., Any]) -> Any:

@@ -121,6 +121,13 @@ class Settings:
         """The states of a point with two or more active units."""
         return sum(math.comb(self.n_candidates, k) for k in range(2, self.max_active + 1))
 
+    @property
+    def greedy_round_ends(self) -> tuple[int, ...]:
+        """How many candidates are taken after each greedy round; earlier rounds round up."""
+        places = self.n_candidates - 1
+        rounds = min(self.greedy_rounds, places)
+        return tuple(1 + -(-places * done // rounds) for done in range(1, rounds + 1))
+
     def to_options(self) -> dict[str, Any]:
         """The settings under their command-line names, ready for JSON."""
         options = {option: getattr(self, name) for name, option in option_names().items()}

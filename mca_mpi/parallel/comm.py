@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import socket
 import time
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar
 
@@ -68,6 +69,11 @@ class Comm:
         total = np.zeros(1, np.int64)
         self.mpi.Exscan(np.array([count], np.int64), total)
         return 0 if self.is_root else int(total[0])  # MPI leaves rank 0's result undefined
+
+    def host_ranks(self) -> list[int]:
+        """Collective. The ranks that run on this rank's host."""
+        hosts = self.allgather(socket.gethostname())
+        return [rank for rank, host in enumerate(hosts) if host == hosts[self.rank]]
 
     def wait(self, timeout: float = float("inf")) -> bool:
         """A barrier that sleeps, leaving the cores to ranks at work. False if it timed out."""

@@ -10,16 +10,17 @@ T = TypeVar("T")
 
 
 @contextmanager
-def together(comm: Comm) -> Iterator[None]:
+def together(comm: Comm, *also: type[Exception]) -> Iterator[None]:
     """Run local work that may fail, so that an error on any rank is raised on all.
 
     This covers the errors that can be foreseen: ValueError (and so InputError), TypeError, OSError
-    and MemoryError. The lowest failing rank's is raised. The block must hold no collective.
+    and MemoryError, and those in `also`. The lowest failing rank's is raised. The block must hold
+    no collective.
     """
     mine: Exception | None = None
     try:
         yield
-    except (ValueError, TypeError, OSError, MemoryError) as error:
+    except (ValueError, TypeError, OSError, MemoryError, *also) as error:
         if comm.size == 1:
             raise
         mine = error

@@ -12,6 +12,7 @@ from mca_mpi.parallel.comm import Comm
 
 _BLOCK_VALUES = 1 << 17
 _EXPONENTS = 2100  # np.frexp gives -1073 to 1024
+N_DIGITS = 3 * _EXPONENTS
 
 
 def grid_offset(n_terms: int, bound: float) -> float:

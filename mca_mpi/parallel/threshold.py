@@ -14,12 +14,14 @@ def _ordered_keys(values: np.ndarray) -> np.ndarray:
     return np.where(bits >= top, ~bits, bits | top)
 
 
-def top_k(values: np.ndarray, k: int, comm: Comm) -> np.ndarray:
+def top_k(values: np.ndarray, k: int, n_total: int, comm: Comm) -> np.ndarray:
     """A mask of this rank's values among the k largest. Ties go to the lower global index.
 
     Each Allreduced histogram fixes the next digit of the threshold: at most five of them, and
     one scan where the threshold itself is tied.
     """
+    if k >= n_total:
+        return np.ones(len(values), bool)
     keys = _ordered_keys(values)
     kept = np.zeros(len(keys), bool)
     undecided = np.arange(len(keys))

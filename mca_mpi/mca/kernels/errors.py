@@ -1,0 +1,162 @@
+"""Squared errors of the multi-unit states, written to `errors[t, first : first + S]`."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from mca_mpi.compiled.across import (
+    differences,
+    head,
+    load_rows,
+    numbered,
+    running_sums,
+    sort_descending,
+    subset_sums,
+)
+from mca_mpi.compiled.arithmetic import as_bits, as_floats, fma, larger, stronger, total, truncate
+from mca_mpi.compiled.jit import inlined, variant
+from mca_mpi.compiled.vector import LANES, load, splat, store
+from mca_mpi.mca.kernels.blocking import SLAB, WIDE
+
+u64 = np.uint64
+MAX_RANKED = 16
+"""A candidate's slot travels through the sort in the low four bits of its weight."""
+_RUN = 8 * LANES
+
+
+def ranking_is_faster(n_candidates: int, n_states: int, width: int) -> bool:
+    """Compare rough cycle counts of the two kernels."""
+    by_ranking = 1.6 * width * (n_candidates - 1) + 0.7 * max(2**n_candidates, _RUN)
+    return 3 <= n_candidates <= MAX_RANKED and by_ranking < n_states * (10 + 1.3 * width / LANES)
+
+
+def table_size(n_candidates: int) -> int:
+    return max(1 << n_candidates, _RUN)
+
+
+@inlined
+def _sum_over_subsets(table: np.ndarray) -> None:
+    size = len(table)
+    for i in range(0, size, _RUN):
+        store(table, i, subset_sums(load(table, i, 8)))
+    bit = _RUN
+    while 4 * bit <= size:  # two bits a pass
+        for group in range(0, size, 4 * bit):
+            for i in range(group, group + bit, 2 * LANES):
+                neither, high = load(table, i, 2), load(table, i + 2 * bit, 2)
+                low = neither + load(table, i + bit, 2)
+                store(table, i + bit, low)
+                store(table, i + 2 * bit, high + neither)
+                store(table, i + 3 * bit, load(table, i + 3 * bit, 2) + high + low)
+        bit *= 4
+    if bit < size:
+        for i in range(0, bit, SLAB):
+            store(table, i + bit, load(table, i + bit, WIDE) + load(table, i, WIDE))
+
+
+@cache
+def by_ranking(n_candidates: int) -> Any:
+    """The kernel whose cost does not depend on γ, for non-negative weights.
+
+    Rank the candidates at a pixel, and let e_k be the squared error of the k-th largest. A state
+    that holds none of the k largest pays e_(k+1) − e_k more than one that holds the k-th. So that
+    step is added to a table at the bit mask of the k largest, and a state's error is Σ e_1 plus
+    the sum of the table over all subsets of the slots that it leaves out. The sums are in fixed
+    point, where the steps cancel exactly and an overflow on the way does no harm.
+    """
+    n_errors, n_steps = n_candidates - 1, n_candidates - 2  # the last is never the larger of two
+
+    def by_ranking(
+        weights: np.ndarray,
+        y: np.ndarray,
+        n: int,
+        candidates: np.ndarray,
+        bounds: np.ndarray,
+        complements: np.ndarray,
+        first: int,
+        errors: np.ndarray,
+        starts: np.ndarray,
+        masks: np.ndarray,
+        steps: np.ndarray,
+        table: np.ndarray,
+    ) -> None:
+        width = y.shape[1]
+        for t in range(n):
+            for slot in range(n_candidates):
+                starts[slot] = candidates[t, slot] * width
+            gain = np.float32(np.sqrt(2.0**30 / bounds[t]))
+            for i in range(0, len(table), SLAB):
+                store(table, i, splat(0, WIDE))
+            base = splat(0, 1)
+            for begin in range(0, width, SLAB):
+                for part in range(WIDE):
+                    d = begin + part * LANES
+                    ranked = sort_descending(
+                        numbered(as_bits(load_rows(weights, starts, d, n_candidates)))
+                    )
+                    at = part * n_errors * LANES
+                    store(masks, at, running_sums(1 << (head(ranked, n_steps) & 15)))
+                    target = load(y, t * width + d, 1) * -gain
+                    miss = fma(as_floats(head(ranked, n_errors)), gain, target)
+                    change = differences(truncate(fma(miss, miss, 0.5)))
+                    store(steps, at, change)
+                    base = base + head(change, 1)
+                for part in range(WIDE):
+                    for lane in range(LANES):
+                        for k in range(n_steps):
+                            place = u64((part * n_errors + k) * LANES + lane)
+                            table[np.uint32(masks[place])] += steps[place + u64(LANES)]
+            table[0] = total(base)
+            _sum_over_subsets(table)
+            unit = np.float32(1.0 / (np.float64(gain) * np.float64(gain)))
+            for s in range(len(complements)):
+                errors[t, u64(first + s)] = np.float32(table[complements[s]]) * unit
+
+    return variant(by_ranking, n_candidates)
+
+
+@cache
+def directly(signed: bool) -> Any:
+    """The kernel that builds each state's mean from its parent's, for any H′.
+
+    `observed` (T, Dp) is 1 or 0, or has no rows where nothing is missing.
+    """
+
+    def directly(
+        weights: np.ndarray,
+        y: np.ndarray,
+        observed: np.ndarray,
+        n: int,
+        candidates: np.ndarray,
+        members: np.ndarray,
+        sizes: np.ndarray,
+        first: int,
+        errors: np.ndarray,
+        rows: np.ndarray,
+    ) -> None:
+        width = y.shape[1]
+        n_candidates = candidates.shape[1]
+        for t in range(n):
+            for slot in range(n_candidates):
+                for d in range(0, width, SLAB):
+                    w = load(weights, candidates[t, slot] * width + d, WIDE)
+                    if len(observed):
+                        w = w * load(observed, t * width + d, WIDE)
+                    store(rows, slot * width + d, w)
+            for s in range(len(sizes)):
+                size = np.int64(sizes[s])
+                # After the candidates, `rows` holds the latest state of each size.
+                own = (n_candidates + size - 2) * width
+                parent = members[s, 0] * width if size == 2 else own - width
+                last = members[s, u64(size - 1)] * width
+                error = splat(0.0, WIDE)
+                for d in range(0, width, SLAB):
+                    a, b = load(rows, parent + d, WIDE), load(rows, last + d, WIDE)
+                    mean = stronger(a, b) if signed else larger(a, b)
+                    store(rows, own + d, mean)
+                    miss = mean - load(y, t * width + d, WIDE)
+                    error = fma(miss, miss, error)
+                errors[t, u64(first + s)] = total(error)
+
+    return variant(directly, signed)

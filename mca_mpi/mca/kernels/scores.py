@@ -1,0 +1,147 @@
+"""Selection scores and single-unit errors: the passes over all H units.
+
+`panels` is W as (Hp / UNIT_BLOCK, Dp, UNIT_BLOCK), so that a pixel of a block of units is a few
+whole registers.
+"""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from mca_mpi.compiled.arithmetic import fma, larger, smaller, stronger, total
+from mca_mpi.compiled.jit import kernel, variant
+from mca_mpi.compiled.vector import load, splat, store
+from mca_mpi.mca.kernels.blocking import PIXEL_BLOCK, SLAB, UNIT_BLOCK, UNIT_REGISTERS, WIDE
+
+u64 = np.uint64  # an unsigned index spares Numba's test for a negative one
+
+
+@kernel
+def start_errors(
+    y: np.ndarray, n: int, unit_norms: np.ndarray, empty: int, errors: np.ndarray
+) -> None:
+    """Set the empty state's error to ‖y‖², and each unit's to ‖y‖² + `unit_norms` (Hp,)."""
+    for t in range(n):
+        squares = splat(0.0, WIDE)
+        for d in range(0, y.shape[1], SLAB):
+            values = load(y, t * y.shape[1] + d, WIDE)
+            squares = fma(values, values, squares)
+        norm = total(squares)
+        errors[t, empty] = norm
+        for h in range(0, len(unit_norms), SLAB):
+            store(errors, t * errors.shape[1] + h, load(unit_norms, h, WIDE) + norm)
+
+
+@kernel
+def list_nonzeros(
+    y: np.ndarray, n: int, places: np.ndarray, values: np.ndarray, ends: np.ndarray
+) -> None:
+    """List the non-zero values of y (T, Dp), with their offsets in a panel.
+
+    The list runs through the points for one block of pixels after another; `ends[block, t]`
+    is where each part stops.
+    """
+    count = u64(0)
+    for block in range(len(ends)):
+        first = block * PIXEL_BLOCK
+        for t in range(n):
+            for d in range(u64(first), u64(min(first + PIXEL_BLOCK, y.shape[1]))):
+                value = y[t, d]
+                places[count] = d * u64(UNIT_BLOCK)
+                values[count] = value
+                count += u64(value != 0)
+            ends[block, t] = count
+
+
+@cache
+def overlaps(selection: str) -> Any:
+    """The kernel that subtracts what the non-zero pixels explain from each unit's totals.
+
+    With m = min(W, y): `errors` (T, K) loses 2·Σ W·y; `scores` (T, Hp) loses Σ m for `l1` and
+    Σ m·(2W − m) for `l2`, and is left alone otherwise.
+    """
+    l1, l2 = selection == "l1", selection == "l2"
+
+    def overlaps(
+        panels: np.ndarray,
+        places: np.ndarray,
+        values: np.ndarray,
+        ends: np.ndarray,
+        n: int,
+        errors: np.ndarray,
+        scores: np.ndarray,
+    ) -> None:
+        for block in range(len(panels)):
+            panel = panels[block]
+            begin = u64(0)
+            for pixels in range(len(ends)):
+                for t in range(n):
+                    dot = splat(0.0, UNIT_REGISTERS)
+                    shared = splat(0.0, UNIT_REGISTERS)
+                    end = u64(ends[pixels, t])
+                    for i in range(begin, end):
+                        w = load(panel, places[i], UNIT_REGISTERS)
+                        y = values[i]
+                        dot = fma(w, y, dot)
+                        if l1:
+                            shared = shared + smaller(w, y)
+                        if l2:
+                            m = smaller(w, y)
+                            shared = fma(m, fma(m, -0.5, w), shared)
+                    begin = end
+                    at = t * errors.shape[1] + block * UNIT_BLOCK
+                    store(errors, at, fma(dot, -2.0, load(errors, at, UNIT_REGISTERS)))
+                    if l1 or l2:
+                        at = t * scores.shape[1] + block * UNIT_BLOCK
+                        before = load(scores, at, UNIT_REGISTERS)
+                        store(scores, at, fma(shared, -2.0 if l2 else -1.0, before))
+
+    return variant(overlaps, selection)
+
+
+@cache
+def residuals(signed: bool) -> Any:
+    """The kernel that adds, to `out[t, h]`, the error left when unit h joins an explanation."""
+
+    def residuals(
+        panels: np.ndarray, y: np.ndarray, explanation: np.ndarray, n: int, out: np.ndarray
+    ) -> None:
+        for block in range(len(panels)):
+            panel = panels[block]
+            for first in range(0, y.shape[1], PIXEL_BLOCK):
+                for t in range(n):
+                    error = splat(0.0, UNIT_REGISTERS)
+                    for d in range(u64(first), u64(min(first + PIXEL_BLOCK, y.shape[1]))):
+                        w = load(panel, d * u64(UNIT_BLOCK), UNIT_REGISTERS)
+                        so_far = explanation[t, d]
+                        miss = (stronger(so_far, w) if signed else larger(so_far, w)) - y[t, d]
+                        error = fma(miss, miss, error)
+                    at = t * out.shape[1] + block * UNIT_BLOCK
+                    store(out, at, error + load(out, at, UNIT_REGISTERS))
+
+    return variant(residuals, signed)
+
+
+@kernel
+def pack_weights(source: np.ndarray, scale: float, weights: np.ndarray, panels: np.ndarray) -> None:
+    """Copy W (H, D), times `scale`, into the padded `weights` and into `panels`."""
+    n_units, n_features = source.shape
+    for h in range(n_units):
+        for d in range(n_features):
+            weights[h, d] = source[h, d] * scale
+    for block in range(len(panels)):
+        for d in range(n_features):
+            for i in range(UNIT_BLOCK):
+                panels[block, d, i] = weights[u64(block * UNIT_BLOCK + i), d]
+
+
+@kernel
+def unit_totals(weights: np.ndarray, sums: np.ndarray, norms: np.ndarray) -> None:
+    """Σ_d W and Σ_d W² for the first `len(sums)` units."""
+    for h in range(len(sums)):
+        plain, squares = splat(0.0, WIDE), splat(0.0, WIDE)
+        for d in range(0, weights.shape[1], SLAB):
+            w = load(weights, h * weights.shape[1] + d, WIDE)
+            plain, squares = plain + w, fma(w, w, squares)
+        sums[h], norms[h] = total(plain), total(squares)

@@ -1,0 +1,5 @@
+def is_due(iteration, settings):
+    return False
+
+
+def refine(*a): ...

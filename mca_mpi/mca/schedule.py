@@ -1,0 +1,26 @@
+"""What changes over a run: the data cut comes in while the weight noise goes out."""
+
+import math
+
+from mca_mpi.mca import prior
+from mca_mpi.mca.params import Params
+from mca_mpi.mca.settings import Settings
+
+
+def ramp(iteration: int, settings: Settings) -> float:
+    """u: 0 in the first third of the schedule, 1 in the last third and beyond."""
+    return min(1.0, max(0.0, 3 * (iteration + 1) / settings.n_iterations - 1))
+
+
+def noise_level(iteration: int, settings: Settings) -> float:
+    """The noise added to W after the update, as a fraction of its mean magnitude."""
+    return (1 - ramp(iteration, settings)) * settings.weight_noise
+
+
+def points_to_keep(iteration: int, settings: Settings, params: Params, n_points: int) -> int:
+    """N^cut (Eq. 12)."""
+    share = {"ramp": ramp(iteration, settings), "none": 0.0, "full": 1.0}[settings.cut]
+    if share == 0:
+        return n_points
+    tail = prior.tail(params.unit_pi, settings.max_active)
+    return max(1, n_points - math.floor(n_points * share * tail))

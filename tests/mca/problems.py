@@ -1,0 +1,73 @@
+"""Small MCA problems, and the comparison of one iteration with the reference."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from mca_mpi.mca.em import Hardware, fit
+from mca_mpi.mca.inference import infer
+from mca_mpi.mca.params import Params
+from mca_mpi.mca.shard import Shard
+from mca_mpi.parallel.comm import Comm
+from tests.mca import reference
+
+
+def problem(n=60, units=9, features=37, noise=1.5, seed=0, signed=False, sigma=4.0, active=2.5):
+    """Noisy data from a random model, and parameters some way from the truth."""
+    rng = np.random.default_rng(seed)
+    truth = rng.gamma(1.0, 3.0, (units, features)) * (rng.random((units, features)) < 0.5)
+    if signed:
+        truth *= rng.choice([-1, 1], truth.shape)
+    causes = rng.random((n, units)) < min(0.5, active / units)
+    Y = np.array([reference.mean_of(truth, list(np.flatnonzero(on))) for on in causes])
+    Y += noise * rng.standard_normal(Y.shape)
+    W = truth + 0.4 * noise * rng.standard_normal(truth.shape)
+    W = W if signed else np.abs(W) + 1e-3
+    pi = np.asarray(min(0.5, active / units))
+    return Y.astype(np.float32), Params(W.astype(np.float32), sigma, pi)
+
+
+def checked_candidates(Y, params, settings):
+    """The reference's candidates; or the kernels', where they are as good to within rounding."""
+    missing = bool(np.isnan(Y).any())
+    found = infer(Y, params, settings, wanted=("candidates",), missing=missing).candidates
+    W = params.weights.astype(float)
+    for y, ours in zip(Y.astype(float), found, strict=True):
+        best = reference.select(
+            y, W, settings.n_candidates, settings.selection, settings.greedy_rounds
+        )
+        if list(ours) != best:
+            assert settings.selection != "greedy"
+            scores = reference.overshoot_scores(y, W, settings.selection)
+            assert len(set(ours)) == len(best)
+            assert scores[ours].max() <= scores[best].max() + 1e-6 * (W**2 + W).sum(1).max()
+    return found
+
+
+def assert_iteration_matches(Y, params, settings, state_sets=None, device="cpu"):
+    settings = replace(settings, n_iterations=1, weight_noise=0.0)
+    if state_sets is None:
+        state_sets = [
+            reference.truncated_states(settings.n_units, candidates, settings.max_active)
+            for candidates in checked_candidates(Y, params, settings)
+        ]
+    expected = reference.iteration(
+        *(Y, params.weights, params.sigma, params.pi, state_sets, settings.max_active),
+        cut=float(settings.cut != "none"),
+        signed=settings.signed,
+        prune=settings.prune,
+    )
+    shard = Shard.of(Y, Comm(), missing=bool(np.isnan(Y).any()))
+    state = fit(shard, settings, Comm(), start=params, hardware=Hardware(device=device))
+    assert state.history[0].n_used == expected.n_used
+    for name, found in {
+        "W": state.params.weights,
+        "sigma": state.params.sigma,
+        "pi": state.params.pi,
+        "free_energy": state.history[0].free_energy,
+        "usage": state.usage,
+    }.items():
+        wanted = getattr(expected, name)
+        assert np.shape(found) == np.shape(wanted), name
+        assert np.abs(found - wanted).max() <= 1e-4 * np.abs(wanted).max(), name
+    return state
