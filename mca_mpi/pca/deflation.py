@@ -1,0 +1,62 @@
+"""The covariance that is left when earlier components are projected out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mca_mpi.pca.covariance import Covariance, Product
+
+
+def orthonormal(loadings: np.ndarray) -> np.ndarray:
+    """Orthonormal rows, of which the first l span the first l loadings."""
+    basis = np.linalg.qr(loadings.T)[0].T
+    return basis * loadings.any(axis=0)  # Householder steps leave rounding error off the supports
+
+
+@dataclass(frozen=True)
+class Deflated:
+    """PCP with P = I - QᵀQ, applied implicitly as C - QᵀB - BᵀQ.
+
+    Q spans all earlier components: where supports overlap, projecting them out one after another
+    would bring old directions back.
+    """
+
+    base: Covariance
+    basis: np.ndarray
+    partner: np.ndarray
+
+    @classmethod
+    def of(cls, base: Covariance, earlier: np.ndarray) -> Deflated:
+        if len(earlier) == 0:
+            return cls(base, earlier, earlier)
+        basis = orthonormal(earlier)
+        product = base.times(basis)
+        return cls(base, basis, product - 0.5 * (product @ basis.T) @ basis)
+
+    def project(self, loadings: np.ndarray) -> np.ndarray:
+        return loadings - (loadings @ self.basis.T) @ self.basis if len(self.basis) else loadings
+
+    def diagonal(self, of_base: np.ndarray) -> np.ndarray:
+        return of_base - 2 * (self.basis * self.partner).sum(axis=0)
+
+    def times(self, loadings: np.ndarray) -> np.ndarray:
+        return self.project(self.base.times(self.project(loadings)))
+
+    def columns(self, index: np.ndarray) -> np.ndarray:
+        columns = self.base.columns(index)
+        if len(self.basis):
+            columns -= self.basis[:, index].T @ self.partner + self.partner[:, index].T @ self.basis
+        return columns
+
+    def block(self, index: np.ndarray) -> np.ndarray:
+        half = self.basis[:, index].T @ self.partner[:, index]
+        return self.base.block(index) - half - half.T
+
+    def restricted(self, index: np.ndarray) -> Product:
+        product = self.base.restricted(index)
+        if len(self.basis) == 0:
+            return product
+        basis, partner = self.basis[:, index], self.partner[:, index]
+        return lambda v: product(v) - (partner @ v) @ basis - (basis @ v) @ partner

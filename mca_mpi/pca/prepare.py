@@ -1,0 +1,173 @@
+"""From this rank's rows, or a covariance matrix, to the covariance that the search works on."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+
+from mca_mpi.errors import InputError
+from mca_mpi.parallel.comm import Comm
+from mca_mpi.parallel.failure import on_root, together
+from mca_mpi.pca.covariance import Covariance, DenseRows, Matrix, SparseRows
+from mca_mpi.pca.moments import Moments, centred_blocks, moments
+from mca_mpi.pca.settings import Settings
+from mca_mpi.pca.team import Sharded, Source, Team
+
+# C is formed where it is small and no larger than the data; one Allreduce then serves the fit.
+MAX_MATRIX_FEATURES = 4096
+MAX_SPARSE_MATRIX_FEATURES = 1024
+MAX_REPLICATED_VALUES = 1 << 23
+_SELECTION_COST = 50  # of one entry of a column of C, in multiplications
+
+
+@dataclass(frozen=True)
+class Prepared:
+    source: Source
+    mean: np.ndarray
+    scale: np.ndarray
+    n_samples: int
+    """0 for a covariance matrix."""
+
+
+def _checked(rows: Any, weights: Any) -> tuple[Any, np.ndarray]:
+    """Rows in the form that the passes expect, without those of weight zero."""
+    if sparse.issparse(rows):
+        rows = sparse.csr_array(rows, dtype=np.float64)
+        if not rows.has_canonical_format:
+            rows = rows.copy()
+            rows.sum_duplicates()
+    if weights is None:
+        return rows, np.ones(rows.shape[0])
+    weights = np.asarray(weights, np.float64)
+    if weights.shape != rows.shape[:1]:
+        raise InputError(f"{rows.shape[0]} rows need as many weights, not shape {weights.shape}")
+    if not np.all((weights >= 0) & (weights < 1e100)):
+        raise InputError("weights must be finite and not negative")
+    return (rows, weights) if weights.all() else (rows[weights > 0], weights[weights > 0])
+
+
+def _scaling(deviation: np.ndarray, scale: bool) -> tuple[np.ndarray, np.ndarray, float]:
+    """The user's column divisors, the factors that bring C's diagonal to at most 1, and `unit`."""
+    if not deviation.any():
+        raise InputError("every column is constant: there is no variance to explain")
+    divisors = np.where(deviation > 0, deviation, 1.0) if scale else np.ones(len(deviation))
+    peak = 1.0 if scale else float(deviation.max())
+    return divisors, (deviation > 0) / (divisors * peak), peak**2
+
+
+def _gram(rows: Any, shares: np.ndarray, mean: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """This rank's part of C."""
+    gram, product = np.zeros((len(mean), len(mean))), np.empty((len(mean), len(mean)))
+    peak = shares.max(initial=0.0)
+    for part, block in centred_blocks(rows, mean, least=256):
+        if shares[part].min() < peak:
+            block *= np.sqrt(shares[part, None] / peak)
+        gram += np.matmul(block.T, block, out=product)
+    gram *= factors * peak
+    gram *= factors[:, None]
+    return gram
+
+
+def _sparse_part(
+    rows: Any, roots: np.ndarray, found: Moments, factors: np.ndarray, n_total: int, comm: Comm
+) -> SparseRows:
+    # Only a column without zeros can have a mean that dwarfs its spread. It is centred in place,
+    # since the correction of rank one would cancel its digits.
+    full = comm.allreduce(np.bincount(rows.indices, minlength=rows.shape[1])) == n_total
+    with together(comm):
+        values = (rows.data - (found.mean * full)[rows.indices]) * factors[rows.indices]
+        values *= np.repeat(roots, np.diff(rows.indptr))
+        scaled = sparse.csr_array((values, rows.indices, rows.indptr), shape=rows.shape)
+        offset = found.mean * ~full * factors * np.sqrt(found.total_weight / found.divisor)
+        return SparseRows(scaled, scaled.tocsc(), offset * comm.is_root)
+
+
+def from_rows(rows: Any, weights: Any, settings: Settings, comm: Comm) -> Prepared:
+    """Collective. `rows` (n, D) are finite, dense or SciPy sparse; n may be 0."""
+    with together(comm):
+        rows, weights = _checked(rows, weights)
+    counts, widths, kinds = zip(*comm.allgather((*rows.shape, sparse.issparse(rows))), strict=True)
+    if len(set(widths)) > 1:
+        raise InputError(f"the ranks hold different numbers of columns: {sorted(set(widths))}")
+    n_total, width, is_sparse = sum(counts), widths[0], any(kinds)
+    if n_total == 0:
+        raise InputError("there are no rows, or all their weights are zero")
+    if n_total == 1:
+        raise InputError("found 1 sample: a variance needs at least 2 rows")
+    if is_sparse:
+        rows = sparse.csr_array(rows, dtype=np.float64)
+    limit = MAX_SPARSE_MATRIX_FEATURES if is_sparse else MAX_MATRIX_FEATURES
+    as_matrix = width <= min(limit, n_total)
+    replicated = not (as_matrix or is_sparse) and n_total * width <= MAX_REPLICATED_VALUES
+    holders = comm
+    if replicated and comm.size > 1:
+        rows, weights = (np.concatenate(comm.allgather(part)) for part in (rows, weights))
+        holders = Comm()
+
+    found = moments(rows, weights, settings.center, holders)
+    divisors, factors, unit = _scaling(found.deviation, settings.scale)
+    roots = np.sqrt(weights / found.divisor)
+    local: Covariance
+    if is_sparse:
+        local = _sparse_part(rows, roots, found, factors, n_total, comm)
+    with together(comm):
+        if as_matrix and is_sparse:
+            gram = np.ascontiguousarray(local.block(np.arange(width)))
+        elif as_matrix:
+            gram = _gram(rows, weights / found.divisor, found.mean, factors)
+        elif not is_sparse:
+            local = DenseRows(np.empty((width, len(rows))))
+            for part, block in centred_blocks(rows, found.mean, least=64):
+                block *= factors
+                np.multiply(block.T, roots[part], out=local.features[:, part])
+    if as_matrix:
+        local = Matrix(comm.allreduce(gram))
+    team = Team(comm, local)
+    whole = as_matrix or replicated or comm.size == 1
+    depth = 0 if as_matrix else 4 * _SELECTION_COST if is_sparse else n_total
+    source = Source(
+        covariance=local if whole else Sharded(team, width),
+        diagonal=(found.deviation * factors) ** 2,
+        unit=unit,
+        column_cost=width * (depth + _SELECTION_COST),
+        team=team,
+        replicated=replicated,
+    )
+    return Prepared(source, found.mean, divisors, n_total)
+
+
+def _check_covariance(matrix: np.ndarray) -> None:
+    """Tolerant enough for a matrix that was stored in float32."""
+    if matrix.shape[0] != matrix.shape[1]:
+        raise InputError(f"a covariance matrix must be square, not {matrix.shape}")
+    diagonal = matrix.diagonal()
+    if diagonal.min() < 0:
+        raise InputError("a covariance matrix cannot have a negative diagonal entry")
+    deviation = np.sqrt(np.where(diagonal > 0, diagonal, diagonal.max() * 1e-20 or 1.0))
+    correlation = matrix / deviation / deviation[:, None]
+    if np.abs(correlation - correlation.T).max() > 1e-5:
+        raise InputError("a covariance matrix must be symmetric")
+    try:
+        linalg.cholesky(correlation + 1e-6 * len(matrix) * np.eye(len(matrix)))
+    except linalg.LinAlgError:
+        raise InputError(
+            "the covariance matrix is not positive semi-definite: it has a negative eigenvalue"
+        ) from None
+
+
+def from_covariance(matrix: Any, settings: Settings, comm: Comm) -> Prepared:
+    """Collective. Rank 0's finite `matrix` (D, D) is the covariance."""
+
+    def build() -> tuple[np.ndarray, np.ndarray, float]:
+        values = np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix, np.float64)
+        _check_covariance(values)
+        divisors, factors, unit = _scaling(np.sqrt(values.diagonal()), settings.scale)
+        values = values * factors * factors[:, None]
+        return (values + values.T) / 2, divisors, unit
+
+    values, divisors, unit = on_root(comm, build)
+    local = Matrix(values)
+    cost = len(values) * _SELECTION_COST
+    source = Source(local, values.diagonal(), unit, cost, Team(comm, local))
+    return Prepared(source, np.zeros(len(values)), divisors, 0)
