@@ -22,7 +22,11 @@ def _refuse(name: str, wanted: str, value: object) -> InputError:
 
 
 def _integer(name: str, value: Any, least: int, most: float = math.inf) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) <= most
+    ):
         limits = f">= {least}" if most == math.inf else f"from {least} to {most:,}"
         raise _refuse(name, f"an integer {limits}", value)
     return int(value)

@@ -23,7 +23,8 @@ def split_description(whole: Description) -> Description:
     """What `split_signs` makes of the features."""
     names = whole.feature_names
     halves = names and tuple(f"{name} {half}" for half in ("ON", "OFF") for name in names)
-    return Description(Layout(whole.layout.shape, on_off=True), whole.preprocessing, halves)
+    steps = whole.preprocessing and whole.preprocessing | {"on_off": True}
+    return Description(Layout(whole.layout.shape, on_off=True), steps, halves)
 
 
 def signed_data_warning(dataset: Dataset, comm: Comm) -> str | None:

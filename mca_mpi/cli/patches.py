@@ -1,0 +1,62 @@
+"""`mca-mpi patches`: cut and preprocess patches once, and store them for many runs."""
+
+import argparse
+import os
+from pathlib import Path
+
+from mca_mpi.cli.console import say, warn
+from mca_mpi.cli.data_options import add_data_arguments
+from mca_mpi.data.options import DataOptions
+from mca_mpi.errors import InputError
+from mca_mpi.parallel import launch
+from mca_mpi.parallel.comm import Comm
+from mca_mpi.parallel.failure import on_root
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "inputs",
+        nargs="*",
+        metavar="INPUT",
+        help="images, folders or list files, or one matrix (default: the demo photographs)",
+    )
+    parser.add_argument(
+        "--out", default="patches.h5", metavar="FILE", help="the patch set (default: patches.h5)"
+    )
+    parser.add_argument("--overwrite", action="store_true", help="replace FILE if it exists")
+    parser.add_argument(
+        "--seed", type=int, default=argparse.SUPPRESS, help="decides the places (default: 0)"
+    )
+    parser.add_argument(
+        "--threads", type=int, metavar="N", help="a rank (default: 1 under a launcher, else all)"
+    )
+    add_data_arguments(parser)
+
+
+def _check_target(out: Path, args: argparse.Namespace) -> None:
+    from mca_mpi.data.reading import split_name
+    from mca_mpi.store.patches import check_target
+
+    if os.path.realpath(out) in (os.path.realpath(split_name(text)[0]) for text in args.inputs):
+        raise InputError(f"--out {out} is also an input: choose another name")
+    check_target(out, args.overwrite)
+
+
+def execute(args: argparse.Namespace, comm: Comm) -> int:
+    from mca_mpi.data.load import load
+    from mca_mpi.store.patches import write_patches
+
+    options = DataOptions.from_options(vars(args))
+    threads = launch.default_threads() if args.threads is None else args.threads
+    if threads < 1:
+        raise InputError(f"--threads must be an integer >= 1, not {threads}")
+    out = Path(os.path.expanduser(args.out))
+    on_root(comm, lambda: _check_target(out, args))
+    dataset = load(args.inputs, options, comm, threads=threads)
+    say(comm, dataset.summary)
+    for warning in dataset.warnings:
+        warn(comm, warning)
+    config = {"inputs": args.inputs, **options.to_options()}
+    write_patches(out, dataset, config, comm, args.overwrite)
+    say(comm, f"wrote {out}: {dataset.n_total:,} × {dataset.rows.shape[1]:,} values")
+    return 0

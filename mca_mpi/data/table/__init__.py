@@ -1,0 +1,1 @@
+"""Text tables. The csv module splits them; these modules tell what the cells mean."""

@@ -1,0 +1,224 @@
+"""Reading a table in one pass."""
+
+import csv
+import math
+import re
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+
+from mca_mpi.data.formats.text import open_text
+from mca_mpi.data.options import DELIMITERS, DataOptions
+from mca_mpi.data.reading import counted, reading, some
+from mca_mpi.data.table.cells import decimal_mark, is_number, is_text, parse
+from mca_mpi.data.table.plan import Plan, TableError, make_plan
+from mca_mpi.data.table.records import Line, Record, find_delimiter, is_comment, split, trimmed
+from mca_mpi.errors import InputError
+
+_SAMPLE_LINES = 300
+_SAMPLE_CHARACTERS = 200_000
+_LEAST_SAMPLE_LINES = 8
+_TOTALS = re.compile(r"(grand )?totals?:?|sum|mean|average", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Labels:
+    columns: tuple[str, ...] | None
+    rows: tuple[str, ...] | None
+    summary: str
+    warnings: tuple[str, ...]
+
+
+class _Body:
+    """Collects the rows of data."""
+
+    def __init__(self, plan: Plan, delimiter: str, mark: str | None) -> None:
+        self.plan, self.delimiter, self.mark = plan, delimiter, mark
+        self.values = array("d")
+        self.names: list[str] = []
+        self.notes: list[Record] = []
+        """Lines of text since the last row of data: footnotes, unless more data follows."""
+        self.skipped: Counter[str] = Counter()
+
+    def without_comments(self, lines: Iterable[Line]) -> Iterator[Line]:
+        named = self.plan.row_names == 0 and self.plan.width > 1
+        for line in lines:
+            numbered = named and re.match(r"#\d", line.text) and self.delimiter in line.text
+            if is_comment(line.text) and not numbered:
+                self.skipped["comment"] += not self.plan.header or line[0] != self.plan.header.line
+            elif line.number >= self.plan.first_line:
+                yield line
+
+    def add(self, record: Record) -> None:
+        plan, cells = self.plan, record.cells
+        numbers = None
+        fits = len(cells) >= plan.width and not any(cells[plan.width :])
+        if fits and not self.notes and not any(cells[column] for column in plan.blank):
+            numbers = self._quickly([cells[column] for column in plan.numeric])
+        if numbers is None:
+            cells = trimmed(cells)
+            if self._passed_over(Record(record.line, cells)):
+                return
+            for note in self.notes:
+                self._carefully(note)
+            numbers = self._carefully(record)
+        self.values.fromlist(numbers)
+        if plan.row_names is not None:
+            self.names.append(cells[plan.row_names].strip())
+
+    def _quickly(self, cells: list[str]) -> list[float] | None:
+        """None for anything out of the ordinary."""
+        joined = "".join(cells)
+        if "_" in joined or ("." in joined and self.mark != "."):
+            return None
+        if self.mark == ",":
+            cells = [cell.replace(",", ".") for cell in cells]
+        with suppress(ValueError):
+            numbers = list(map(float, cells))
+            if math.isfinite(sum(numbers)):
+                return numbers
+        return None
+
+    def _passed_over(self, record: Record) -> bool:
+        header, filled = self.plan.header, [cell for cell in record.cells if cell]
+        if not filled:
+            self.skipped["blank row"] += 1
+        elif header and filled == [cell for cell in header.cells if cell] and is_text(filled[-1]):
+            self.skipped["repeated header"] += 1
+        elif self.values and len(self.plan.numeric) > 1 and self._is_note(filled):
+            self.notes.append(record)
+        else:
+            return False
+        return True
+
+    def _is_note(self, filled: list[str]) -> bool:
+        words = self.delimiter == " " and not any(map(is_number, filled))
+        return is_text(filled[0]) and (len(filled) == 1 or (words and is_text(filled[-1])))
+
+    def _carefully(self, record: Record) -> list[float]:
+        plan, cells = self.plan, [cell.strip() for cell in record.cells]
+        if any(cells[plan.width :]) or len(cells) <= plan.numeric[-1]:
+            raise TableError(
+                f"line {record.line} has {counted(len(trimmed(cells)), 'cell')}, where the other "
+                f"rows have {plan.width}"
+            )
+        for column in plan.blank:
+            if column < len(cells) and cells[column]:
+                raise TableError(
+                    f"line {record.line}, {plan.label(column)}: the rows above have no value here"
+                )
+        numbers = []
+        for column in plan.numeric:
+            try:
+                self.mark = self.mark or decimal_mark([cells[column]], self.delimiter)
+                numbers.append(parse(cells[column], self.mark or "."))
+            except ValueError as error:
+                hint = ""
+                if is_text(cells[column]) and not is_number(cells[column]):
+                    first = record.line == plan.first_line and not plan.header
+                    hint = f" (see {'--header, ' * first}--ignore-columns)"
+                raise TableError(
+                    f"line {record.line}, {plan.label(column)}: {error}{hint}"
+                ) from None
+        return numbers
+
+
+def _sample(lines: Iterator[Line]) -> list[Line]:
+    sample, n_lines, n_characters = [], 0, 0
+    for line in lines:
+        sample.append(line)
+        if line.text.strip() and not is_comment(line.text):
+            n_lines, n_characters = n_lines + 1, n_characters + len(line.text)
+        enough = n_characters > _SAMPLE_CHARACTERS and n_lines >= _LEAST_SAMPLE_LINES
+        if enough or n_lines >= _SAMPLE_LINES:
+            break
+    return sample
+
+
+def _records(lines: Iterable[Line], delimiter: str) -> list[Record]:
+    records = (Record(line, trimmed(cells)) for line, cells in split(lines, delimiter))
+    return [record for record in records if record.cells]
+
+
+def _start(sample: list[Line], options: DataOptions) -> _Body:
+    """Settle the table's form from its first lines."""
+    plain = [line for line in sample if not is_comment(line.text)]
+    if plain and re.fullmatch(r'"?sep=."?\s*', plain[0].text):  # Excel's own hint
+        plain = plain[1:]
+    if not any(line.text.strip() for line in plain):
+        raise TableError("it holds no data")
+    delimiter = options.delimiter or find_delimiter(plain)
+    comments = [
+        record
+        for number, text in sample
+        if number < plain[-1].number and is_comment(text)
+        for record in _records([Line(number, text.lstrip("#% "))], delimiter)
+    ]
+    records = _records(plain, delimiter)
+    plan = make_plan(records, comments, options)
+    cells = (
+        row.cells[column]
+        for row in records
+        for column in plan.numeric
+        if row.line >= plan.first_line and column < len(row.cells)
+    )
+    try:
+        return _Body(plan, delimiter, options.decimal or decimal_mark(cells, delimiter))
+    except ValueError as error:
+        raise TableError(str(error)) from None
+
+
+def _labels(body: _Body, n_rows: int, path: Path) -> Labels:
+    plan, warnings = body.plan, list(body.plan.warnings)
+    names = {sign: name for name, sign in DELIMITERS.items()}
+    parts = [
+        f"{counted(n_rows, 'row')}, {counted(len(plan.numeric), 'column')}",
+        f"{names.get(body.delimiter, repr(body.delimiter))}-separated"
+        + ", decimal commas" * (body.mark == ","),
+        f"header on line {plan.header.line}" if plan.header else "no header",
+    ]
+    if plan.row_names is not None:
+        parts.append(f"row names from {plan.label(plan.row_names)}")
+    if plan.ignored:
+        parts.append(f"ignored {some([plan.label(column) for column in plan.ignored])}")
+    skipped = {"title row": plan.n_titles, **body.skipped, "footnote": len(body.notes)}
+    if any(skipped.values()):
+        parts.append("skipped " + ", ".join(counted(n, kind) for kind, n in skipped.items() if n))
+    if body.notes:
+        warnings.append(f"line {body.notes[0].line} has no numbers, and is taken for a footnote")
+    if body.names and _TOTALS.fullmatch(body.names[-1]):
+        warnings.append(f"the last row, {body.names[-1]!r}, is read as a data point")
+    columns = plan.header and tuple(
+        plan.header.cells[column] or f"column {column + 1}" for column in plan.numeric
+    )
+    return Labels(
+        columns or None,
+        tuple(body.names) or None,
+        " ".join("; ".join(parts).split()),
+        tuple(f"{path}: {warning}" for warning in warnings),
+    )
+
+
+def read_table(path: Path, options: DataOptions) -> tuple[np.ndarray, Labels]:
+    """The numbers (N, D) as float64, all finite, and what else the table says."""
+    with reading(path), open_text(path, options.encoding) as stream:
+        try:
+            lines = islice(map(Line._make, enumerate(stream, 1)), options.skip_rows, None)
+            sample = _sample(lines)
+            body = _start(sample, options)
+            for record in split(body.without_comments(chain(sample, lines)), body.delimiter, True):
+                body.add(record)
+        except (TableError, csv.Error) as error:
+            raise InputError(f"{path}: {error}") from None
+        except UnicodeError as error:
+            raise InputError(f"{path} is not in the encoding it was read with: {error}") from None
+    if not body.values:
+        raise InputError(f"{path}: it holds no data")
+    values = np.frombuffer(body.values).reshape(-1, len(body.plan.numeric))
+    return values, _labels(body, len(values), path)
