@@ -6,6 +6,4 @@ source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
 prepare_venv "$ROOT/.venv" mpich
 bin="$ROOT/.venv/bin"
 ranks=${RANKS:-$("$bin/python" -c 'from mca_mpi.parallel.launch import usable_cores as n; print(n())')}
-# Ranks write to a pipe, so they cannot see the terminal for themselves.
-if [ -t 1 ]; then export MCA_MPI_PROGRESS=${MCA_MPI_PROGRESS:-bar}; fi
 exec "$bin/mpirun" -n "$ranks" "$bin/python" -m mca_mpi.run "$@"

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from mca_mpi.compiled.target import platform_record
 from mca_mpi.errors import InputError
 from mca_mpi.mca import schedule
 from mca_mpi.mca.engine import Engine, make_engine
@@ -27,6 +28,14 @@ class Hardware:
 
     threads: int = 1
     device: str = "cpu"
+
+    def record(self) -> dict[str, str]:
+        """What the bits of a result depend on. InputError if the device cannot be used."""
+        if self.device == "cpu":
+            return platform_record() | {"device": "cpu"}
+        from mca_mpi.mca.cuda import device_name
+
+        return platform_record() | {"device": device_name()}
 
     def engine(self, shard: Shard, settings: Settings, comm: Comm) -> Engine:
         """Collective. With GPUs, the ranks of a host take them in turn."""

@@ -52,7 +52,7 @@ class Learner:
         return Update(updated, stats.evidence / n_points, posterior, stats.usage.copy(), n_cut)
 
     def agreed(self, params: Params) -> Params:
-        """The same parameters on all ranks, even where their CPUs or libraries round differently."""
+        """The same parameters on all ranks, even where their processors round differently."""
         return self.comm.broadcast(params) if self._mixed else params
 
 

@@ -1,6 +1,9 @@
 """How this process was started: its launcher, its communicator and its cores."""
 
 import os
+import sys
+from contextlib import suppress
+from typing import Any
 
 from mca_mpi.parallel.comm import Comm
 
@@ -52,6 +55,8 @@ def world() -> Comm:
     """All the ranks that the launcher started. Without a launcher, MPI is never loaded."""
     if not under_launcher():
         return Comm()
+    if (_first_integer(("MPI_LOCALNRANKS",)) or 1) > (os.cpu_count() or 1):
+        os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")  # or waiting ranks spin
     try:
         import mpi4py
 
@@ -74,8 +79,6 @@ def world() -> Comm:
 
 def library_version() -> str:
     """The MPI library's name and version, without starting MPI. RuntimeError if there is none."""
-    import sys
-
     import mpi4py
 
     if "mpi4py.MPI" not in sys.modules:
@@ -103,3 +106,27 @@ def limit_library_threads() -> None:
     if under_launcher():
         for name in _POOL_VARIABLES:
             os.environ.setdefault(name, "1")
+
+
+def launcher_process() -> Any:
+    """The `psutil.Process` of the mpirun above this rank, if it is on this host."""
+    import psutil
+
+    with suppress(psutil.Error):
+        for parent in psutil.Process().parents():
+            if parent.name().startswith(("mpirun", "mpiexec", "prterun", "orterun")):
+                return parent
+    return None
+
+
+def writes_to_terminal() -> bool:
+    """Whether a person sees standard output as it is written.
+
+    A rank's own tells nothing: MPICH always gives it a pipe, and Open MPI a pseudo-terminal.
+    """
+    if not under_launcher():
+        return sys.stdout.isatty()
+    with suppress(OSError):
+        if launcher := launcher_process():
+            return os.readlink(f"/proc/{launcher.pid}/fd/1").startswith(("/dev/pts/", "/dev/tty"))
+    return False

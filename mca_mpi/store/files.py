@@ -72,7 +72,7 @@ def creating_hdf5(path: Path, kind: str, format_version: int) -> Iterator[h5py.F
 
 
 class DamagedFileError(InputError):
-    """A file is there, but cannot be read whole."""
+    """A file is there, but is not a whole file of the kind expected."""
 
 
 @contextmanager
@@ -87,7 +87,7 @@ def reading_hdf5(path: Path, kind: str, newest_version: int) -> Iterator[h5py.Fi
     try:
         with stream, h5py.File(stream, "r") as file:
             if file.attrs.get("kind") != kind:
-                raise InputError(f"{path} is not an mca-mpi {kind} file")
+                raise DamagedFileError(f"{path} is not an mca-mpi {kind} file")
             version = int(file.attrs["format_version"])
             if version > newest_version:
                 raise InputError(
@@ -97,5 +97,5 @@ def reading_hdf5(path: Path, kind: str, newest_version: int) -> Iterator[h5py.Fi
             yield file
     except InputError:
         raise
-    except (OSError, KeyError, ValueError, RuntimeError, OverflowError) as error:
+    except (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError) as error:
         raise DamagedFileError(f"{path} is damaged or is not an HDF5 file: {error}") from error

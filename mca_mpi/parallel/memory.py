@@ -1,0 +1,58 @@
+"""How much more memory the ranks of this host may take."""
+
+import os
+import resource
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+_CGROUP_FILES = {"": ("", "memory.max"), "memory": ("memory", "memory.limit_in_bytes")}
+
+
+def cgroup_limits(
+    membership: Path = Path("/proc/self/cgroup"), mount: Path = Path("/sys/fs/cgroup")
+) -> Iterator[int]:
+    """The limits of this process's control group and of those above it, in version 1 or 2."""
+    with suppress(OSError):
+        for line in membership.read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            for controller in set(controllers.split(",")) & set(_CGROUP_FILES):
+                subfolder, name = _CGROUP_FILES[controller]
+                relative = Path(group.lstrip("/"))
+                for folder in (relative, *relative.parents):
+                    with suppress(OSError, ValueError):  # no such file, or "max"
+                        yield int((mount / subfolder / folder / name).read_text())
+
+
+def slurm_limit() -> int | None:
+    """The job's memory on this node, which SLURM may enforce without a control group."""
+
+    def number(name: str) -> int:
+        value = os.environ.get(name, "")
+        return int(value) if value.isdigit() else 0
+
+    by_cpu = number("SLURM_MEM_PER_CPU") * number("SLURM_CPUS_ON_NODE")
+    return ((number("SLURM_MEM_PER_NODE") or by_cpu) << 20) or None
+
+
+def own_bytes() -> int:
+    """What this process holds already, without the libraries that it shares."""
+    held = psutil.Process().memory_info()
+    return held.rss - getattr(held, "shared", 0)
+
+
+def host_room(held: int) -> tuple[int, str]:
+    """The bytes left to ranks that together hold `held`, and what sets that limit."""
+    rooms = [(psutil.virtual_memory().available, "the free memory")]
+    rooms += [(limit - held, "the container's or job's limit") for limit in cgroup_limits()]
+    if limit := slurm_limit():
+        rooms.append((limit - held, "the SLURM job's --mem or --mem-per-cpu"))
+    return min(rooms)
+
+
+def process_room() -> int | None:
+    """The address space left to this process under `ulimit -v`."""
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return None if limit == resource.RLIM_INFINITY else limit - psutil.Process().memory_info().vms

@@ -1,0 +1,73 @@
+"""A run's checkpoints: model.h5 is the latest, and the one before it is kept beside it."""
+
+import os
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from mca_mpi.errors import InputError, StorageError
+from mca_mpi.store.files import DamagedFileError, cause
+from mca_mpi.store.model import MODEL_NAME, Model, read_model, write_model
+
+
+class Checkpoints:
+    """Used by the one process that holds the folder's lock."""
+
+    def __init__(self, folder: Path) -> None:
+        self.latest = folder / MODEL_NAME
+        self.previous = folder / "model.previous.h5"
+        self._latest_becomes: Path | None = None
+        self._continued = False
+
+    def load(self, warn: Callable[[str], None]) -> Model | None:
+        """The newest whole checkpoint, or None if there never was one."""
+        problems: list[str] = []
+        for path in (self.latest, self.previous):
+            if not path.exists():
+                continue
+            try:
+                model = read_model(path, verify=True)
+            except DamagedFileError as error:
+                problems.append(str(error))
+                continue
+            if path == self.previous:
+                problem = problems[0] if problems else f"{self.latest} is missing"
+                warn(f"{problem}; falling back to {path}, of iteration {len(model.state.history)}")
+            self._latest_becomes = self.latest.with_name("model.damaged.h5")
+            if path == self.latest:
+                self._latest_becomes = self.previous
+            self._continued = True
+            return model
+        if problems:
+            raise InputError(
+                f"{problems[0]}; there is no whole earlier checkpoint. "
+                "Choose another --out, or add --overwrite to start again"
+            )
+        return None
+
+    def save(self, model: Model) -> None:
+        """Replace model.h5. At no moment is the folder without its last good checkpoint."""
+        aside = self.latest.with_name(".partial-previous")
+        try:
+            for leftover in self.latest.parent.glob(".partial-*.h5"):
+                leftover.unlink()
+            aside.unlink(missing_ok=True)
+            if not self._continued:
+                self.previous.unlink(missing_ok=True)  # of a run that is being overwritten
+            if self._latest_becomes and self.latest.exists():
+                try:
+                    os.link(self.latest, aside)
+                except OSError:
+                    shutil.copyfile(self.latest, aside)
+            write_model(self.latest, model)
+            if self._latest_becomes and aside.exists():
+                os.replace(aside, self._latest_becomes)
+        except StorageError:
+            raise
+        except OSError as error:
+            raise StorageError(f"cannot write {self.latest}: {cause(error)}") from error
+        finally:
+            with suppress(OSError):
+                aside.unlink()
+        self._latest_becomes, self._continued = self.previous, True
