@@ -19,11 +19,11 @@ _PROFILE_SHAPE = (48, 192)
 _GAP = 2
 
 
-def _colour(values: np.ndarray) -> np.ndarray:
-    """Values in [-1, 1] as RGB bytes."""
-    stops = np.linspace(-1, 1, len(_COLOURS))
-    channels = [np.interp(values, stops, channel) for channel in _COLOURS.T]
-    return np.rint(np.stack(channels, axis=-1)).astype(np.uint8)
+def _palette() -> bytes:
+    """Colours 0 to 254 span -1 to 1, and 255 is the background."""
+    stops = np.linspace(0, 254, len(_COLOURS))
+    channels = [np.interp(np.arange(255), stops, channel) for channel in _COLOURS.T]
+    return np.rint(np.vstack([np.transpose(channels), _BACKGROUND])).astype(np.uint8).tobytes()
 
 
 def _profiles(vectors: np.ndarray) -> np.ndarray:
@@ -38,10 +38,13 @@ def _profiles(vectors: np.ndarray) -> np.ndarray:
     return 0.7 * (1.0 * ((level > 0) & (level <= high)) - ((level < 0) & (level >= low)))
 
 
-def mosaic(fields: np.ndarray, columns: int | None = None, own_scale: bool = True) -> np.ndarray:
-    """Signed pictures (n, height, width) or vectors (n, D) as one RGB image.
+def mosaic(
+    fields: np.ndarray, columns: int | None = None, own_scale: bool = True, halves: bool = False
+) -> Image.Image:
+    """Signed pictures (n, height, width) or vectors (n, D) as one image.
 
     Red is positive and blue negative. Each field fills the colour range, unless `own_scale` is off.
+    `halves` sets the left half of the columns apart from the right.
     """
     fields = np.nan_to_num(np.asarray(fields, np.float64), posinf=0, neginf=0)
     axes = tuple(range(1, fields.ndim)) if own_scale else None
@@ -55,12 +58,18 @@ def mosaic(fields: np.ndarray, columns: int | None = None, own_scale: bool = Tru
     zoom = min(round(_TARGET_PIXELS / max(columns * width, n_rows * height)), 128 // width)
     zoom = max(1, zoom)
     down, across = height * zoom + _GAP, width * zoom + _GAP
-    canvas = np.full((n_rows * down + _GAP, columns * across + _GAP, 3), _BACKGROUND, np.uint8)
+    canvas = np.full((n_rows * down + _GAP, columns * across + _GAP), 255, np.uint8)
     for index, tile in enumerate(tiles):
         top, left = index // columns * down, index % columns * across
-        pixels = _colour(tile).repeat(zoom, axis=0).repeat(zoom, axis=1)
+        pixels = (
+            np.rint(127 * (tile + 1)).astype(np.uint8).repeat(zoom, axis=0).repeat(zoom, axis=1)
+        )
         canvas[top + _GAP : top + down, left + _GAP : left + across] = pixels
-    return canvas
+    if halves:
+        canvas = np.insert(canvas, [columns // 2 * across] * (across // 4), 255, axis=1)
+    image = Image.fromarray(canvas)
+    image.putpalette(_palette())
+    return image
 
 
 def write_fields(
@@ -72,5 +81,5 @@ def write_fields(
     """Write the rows of `weights` (H, D) as a PNG mosaic, row by row in the given order."""
     chosen = weights if order is None else weights[np.asarray(order, np.intp)]
     content = io.BytesIO()
-    Image.fromarray(mosaic(layout.recombine(chosen))).save(content, "PNG", compress_level=3)
+    mosaic(layout.recombine(chosen)).save(content, "PNG")
     write_bytes(Path(path), content.getbuffer())

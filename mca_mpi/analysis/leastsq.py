@@ -1,0 +1,206 @@
+"""Compiled least-squares fits of a Gabor or a difference of Gaussians to one field.
+
+Both models are a weighted sum of two pictures that depend on six parameters:
+
+    0, 1  centre: row and column
+    2     angle of the first axis
+    3, 4  log of the envelope's standard deviation along and across that axis
+    5     Gabor: frequency. Difference of Gaussians: log of the surround's size over the centre's.
+
+The two weights are solved exactly at every trial (variable projection, with Kaufman's Jacobian),
+which keeps Levenberg-Marquardt quick where the weights diverge, as for a Gabor of low frequency.
+"""
+
+import math
+
+import numpy as np
+
+from mca_mpi.compiled.jit import inlined, kernel
+
+GABOR, DOG = 0, 1
+_NEGLIGIBLE = 40.0  # squared distance, in standard deviations, beyond which an envelope is 0
+_SHORT_STEPS, _LONG_STEPS, _FINALISTS = 6, 100, 3
+
+
+@inlined
+def _draw(model: int, p: np.ndarray, pair: np.ndarray) -> None:
+    """Fill `pair` (2, height, width) with the model's two pictures."""
+    _, height, width = pair.shape
+    cos, sin = math.cos(p[2]), math.sin(p[2])
+    per_along, per_across = math.exp(-p[3]), math.exp(-p[4])
+    widen = 1.0 if model == GABOR else math.exp(-2 * p[5])
+    wave = 2 * math.pi * p[5]
+    turn = complex(math.cos(wave * cos), math.sin(wave * cos))
+    for row in range(height):
+        y = row - p[0]
+        phase = wave * (y * sin - p[1] * cos)
+        carrier = complex(math.cos(phase), math.sin(phase))
+        for column in range(width):
+            x = column - p[1]
+            q = ((x * cos + y * sin) * per_along) ** 2 + ((y * cos - x * sin) * per_across) ** 2
+            envelope = math.exp(-0.5 * q) if q < _NEGLIGIBLE else 0.0
+            if model == GABOR:
+                pair[0, row, column] = envelope * carrier.real
+                pair[1, row, column] = envelope * carrier.imag
+                carrier *= turn
+            else:
+                q *= widen
+                pair[0, row, column] = envelope
+                pair[1, row, column] = math.exp(-0.5 * q) if q < _NEGLIGIBLE else 0.0
+
+
+@kernel
+def project(model: int, p: np.ndarray, field: np.ndarray, pair: np.ndarray) -> tuple:
+    """Draw the pair. Return the energy that its best sum explains, and that sum's two weights."""
+    _draw(model, p, pair)
+    aa = ab = bb = af = bf = 0.0
+    for row in range(field.shape[0]):
+        for column in range(field.shape[1]):
+            a, b, f = pair[0, row, column], pair[1, row, column], field[row, column]
+            aa, ab, bb, af, bf = aa + a * a, ab + a * b, bb + b * b, af + a * f, bf + b * f
+    ridge = 1e-10 * (aa + bb) + 1e-30  # the two pictures may coincide, or one may vanish
+    aa, bb = aa + ridge, bb + ridge
+    determinant = aa * bb - ab * ab
+    first, second = (bb * af - ab * bf) / determinant, (aa * bf - ab * af) / determinant
+    return first * af + second * bf, first, second
+
+
+@kernel
+def normal_equations(
+    model: int, p: np.ndarray, field: np.ndarray, pair: np.ndarray, first: float, second: float
+) -> np.ndarray:
+    """(8, 9): JᵀJ beside Jᵀr, for the six parameters and then the two weights."""
+    cos, sin = math.cos(p[2]), math.sin(p[2])
+    per_along, per_across = math.exp(-2 * p[3]), math.exp(-2 * p[4])
+    widen = math.exp(-2 * p[5])
+    sums, j = np.zeros((9, 8)), np.empty(9)
+    for row in range(field.shape[0]):
+        for column in range(field.shape[1]):
+            a, b = pair[0, row, column], pair[1, row, column]
+            if a == 0 and b == 0:
+                continue
+            x, y = column - p[1], row - p[0]
+            u, v = x * cos + y * sin, y * cos - x * sin
+            value = first * a + second * b
+            # `slope` is -2 times the derivative by the squared distance; `ripple` the carrier's.
+            if model == GABOR:
+                quadrature = 2 * math.pi * (second * a - first * b)
+                slope, ripple, j[5] = value, quadrature * p[5], quadrature * u
+            else:
+                slope, ripple = first * a + second * b * widen, 0.0
+                j[5] = second * b * widen * (u * u * per_along + v * v * per_across)
+            by_u, by_v = ripple - slope * u * per_along, -slope * v * per_across
+            j[0], j[1] = -by_u * sin - by_v * cos, by_v * sin - by_u * cos
+            j[2] = by_u * v - by_v * u
+            j[3], j[4] = slope * u * u * per_along, slope * v * v * per_across
+            j[6], j[7], j[8] = a, b, field[row, column] - value
+            for i in range(9):
+                for k in range(8):
+                    sums[i, k] += j[i] * j[k]
+    return sums.T.copy()
+
+
+@inlined
+def _step(system: np.ndarray, damping: float, p: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """The next trial. A parameter that presses against its bound is held there."""
+    a = system.copy()
+    floor = 1e-30
+    for i in range(6):
+        floor += 1e-9 * a[i, i]
+    for i in range(6):
+        a[i, i] += damping * (a[i, i] + floor)
+        if (p[i] <= bounds[0, i] and a[i, 8] < 0) or (p[i] >= bounds[1, i] and a[i, 8] > 0):
+            a[i, i] = 1e100
+    ridge = 1e-10 * (a[6, 6] + a[7, 7]) + 1e-30
+    a[6, 6] += ridge
+    a[7, 7] += ridge
+    for i in range(8):  # positive definite, so Gauss-Jordan needs no pivoting
+        for other in range(8):
+            factor = a[other, i] / a[i, i] if other != i else 0.0
+            for k in range(i, 9):
+                a[other, k] -= factor * a[i, k]
+    trial = np.empty(6)
+    for i in range(6):
+        trial[i] = min(max(p[i] + a[i, 8] / a[i, i], bounds[0, i]), bounds[1, i])
+    return trial
+
+
+@kernel
+def _descend(model: int, p: np.ndarray, field: np.ndarray, bounds: np.ndarray, long: bool) -> float:
+    """Improve `p` in place. Return the energy explained."""
+    pair = np.empty((2, field.shape[0], field.shape[1]))
+    explained, first, second = project(model, p, field, pair)
+    damping = 0.01
+    for _ in range(_LONG_STEPS if long else _SHORT_STEPS):
+        system = normal_equations(model, p, field, pair, first, second)
+        while True:
+            trial = _step(system, damping, p, bounds)
+            reached, first, second = project(model, trial, field, pair)
+            if reached > explained:
+                break
+            damping *= 6
+            if damping > 1e4:
+                return explained
+        gain, explained = reached - explained, reached
+        for i in range(6):
+            p[i] = trial[i]
+        damping = max(damping / 5, 1e-9)
+        if gain < 1e-6 * (1 - explained) + 1e-13:
+            break
+    return explained
+
+
+@kernel
+def _race(model: int, field: np.ndarray, starts: np.ndarray, bounds: np.ndarray) -> int:
+    """Take a few steps from every start and finish the best few. Return the winner's row."""
+    scores = np.empty(len(starts))
+    for start in range(len(starts)):
+        scores[start] = _descend(model, starts[start], field, bounds, len(starts) <= _FINALISTS)
+    winner, most = 0, -1.0
+    for _ in range(min(_FINALISTS, len(starts))):
+        start = scores.argmax()
+        scores[start] = -1.0
+        explained = _descend(model, starts[start], field, bounds, len(starts) > 0)
+        if explained > most:
+            winner, most = start, explained
+    return winner
+
+
+def as_field(field: np.ndarray) -> np.ndarray:
+    """A user's field as finite float64, or an error that says what is wrong with it."""
+    if np.iscomplexobj(field):
+        raise ValueError("a field must be real, not complex")
+    values = np.array(field, np.float64, order="C")
+    if values.ndim != 2 or min(values.shape) < 3:
+        raise ValueError(f"a field must be a 2-D array of at least 3 × 3, not {values.shape}")
+    if not np.isfinite(values).all():
+        raise ValueError("a field must be finite, but this one holds NaN or infinity")
+    return values
+
+
+def fit(
+    model: int, field: np.ndarray, starts: np.ndarray, last: tuple[float, float]
+) -> tuple[list[float], tuple[float, float], float]:
+    """The best parameters from `starts` (n, 6), their weights, and r², for a field that varies.
+
+    `last` bounds the sixth parameter. The centre stays within two pixels of the field, and the
+    envelope between 0.3 pixels and the field's size: beyond those the data says nothing.
+    """
+    height, width = field.shape
+    narrow, wide = math.log(0.3), math.log(max(height, width))
+    bounds = np.array(
+        [
+            [-2, -2, -np.inf, narrow, narrow, last[0]],
+            [height + 1, width + 1, np.inf, wide, wide, last[1]],
+        ]
+    )
+    peak = np.abs(field).max()
+    norm = math.sqrt(np.square(field / peak).sum())
+    unit = field / peak / norm
+    starts = np.ascontiguousarray(np.clip(starts, bounds[0], bounds[1]))
+    best = starts[_race(model, unit, starts, bounds)]
+    pair = np.empty((2, height, width))
+    _, first, second = project(model, best, unit, pair)
+    residual = unit - first * pair[0] - second * pair[1]
+    r2 = 1 - np.square(residual).sum() / max(np.square(unit - unit.mean()).sum(), 1e-300)
+    return best.tolist(), (float(first * norm * peak), float(second * norm * peak)), float(r2)

@@ -1,0 +1,116 @@
+"""All that is measured of one set of fields, be it an MCA run or a linear model."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mca_mpi.analysis import linear
+from mca_mpi.analysis.heldout import HeldOut
+from mca_mpi.analysis.options import LINEAR_MODELS, ReportOptions
+from mca_mpi.analysis.probing import Tuning, probe
+from mca_mpi.analysis.receptive import filtered
+from mca_mpi.analysis.recovery import DEAD_USAGE, Matching, dead_units, match
+from mca_mpi.analysis.reverse import ReverseCorrelation, reverse_correlate
+from mca_mpi.analysis.shapes import Shape, fit_shapes
+from mca_mpi.analysis.stimuli import Screen
+from mca_mpi.analysis.workers import Workers
+from mca_mpi.data.dataset import Description, Truth
+from mca_mpi.parallel.failure import on_root
+from mca_mpi.store.model import Model
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str
+    method: str
+    """`mca`, or a key of LINEAR_MODELS."""
+    config: dict[str, Any]
+    weights: np.ndarray
+    """(H, D), as the model holds them."""
+    fields: np.ndarray
+    """Signed: (H, height, width), or (H, D) where the data is not pictures."""
+    usage: np.ndarray
+    dead: np.ndarray
+    receptive: np.ndarray
+    """`fields` through the preprocessing filter; `fields` itself where there is none."""
+    shapes: list[Shape]
+    """Of the receptive fields. Empty where the data is not pictures."""
+    raw_shapes: list[Shape]
+    truth: Truth | None = None
+    matching: Matching | None = None
+    """With the generators."""
+    model: Model | None = None
+    reverse: ReverseCorrelation | None = None
+    tuning: Tuning | None = None
+    held_out: HeldOut | None = None
+    basis: linear.LinearBasis | None = None
+
+    @property
+    def by_usage(self) -> np.ndarray:
+        """The units, the most used first."""
+        return np.argsort(-self.usage, kind="stable")
+
+
+def _measure_fields(
+    fields: np.ndarray, dead: np.ndarray, description: Description, workers: Workers
+) -> tuple[np.ndarray, list[Shape], list[Shape]]:
+    """The receptive fields, their shapes, and the shapes of the raw fields."""
+    if fields.ndim != 3 or min(fields.shape[1:]) < 3:
+        return fields, [], []
+    receptive = filtered(fields, description)
+    raw = fit_shapes(fields, dead, workers)
+    return receptive, raw if receptive is fields else fit_shapes(receptive, dead, workers), raw
+
+
+def study_run(name: str, model: Model, options: ReportOptions, workers: Workers) -> Study:
+    """Analyse an MCA run. A collective."""
+    weights, dead, truth = model.params.weights, dead_units(model), model.truth
+    fields = model.description.layout.recombine(weights)
+    measured = _measure_fields(fields, dead, model.description, workers)
+    study = Study(name, "mca", model.config, weights, fields, model.state.usage, dead, *measured)
+    study = replace(
+        study, model=model, truth=truth, matching=truth and match(weights, truth.weights)
+    )
+    if study.shapes and (options.reverse_correlation or options.probe):
+        screen = Screen.of(model)
+        on_root(workers.comm, screen.compile)
+        if count := options.reverse_correlation:
+            study = replace(
+                study, reverse=reverse_correlate(screen, study.receptive, count, workers)
+            )
+        if options.probe:
+            study = replace(study, tuning=probe(screen, study.receptive, options.aperture, workers))
+    return study
+
+
+def study_linear(
+    method: str,
+    seed: int,
+    patches: np.ndarray,
+    model: Model,
+    options: ReportOptions,
+    workers: Workers,
+) -> Study:
+    """Fit a linear model to rank 0's standardised `patches` of a run, and analyse it likewise."""
+    count = options.linear_components or len(model.params.weights)
+    config: dict[str, Any] = {"seed": seed, "patches": workers.comm.broadcast(len(patches))}
+    if method == "ica":
+        trim = options.linear_components is None
+        basis = on_root(workers.comm, lambda: linear.ica(patches, count, seed, trim))
+    else:
+        penalty = options.linear_penalty
+        passes = options.linear_passes or linear.default_passes(config["patches"])
+        config |= {"penalty": penalty, "passes": passes}
+        basis = on_root(
+            workers.comm, lambda: linear.sparse_coding(patches, count, seed, penalty, passes)
+        )
+    config["components"] = len(basis.fields)
+    layout, truth = model.description.layout, model.truth
+    fields = replace(layout, on_off=False).recombine(basis.fields)
+    dead = basis.usage < DEAD_USAGE
+    measured = _measure_fields(fields, dead, model.description, workers)
+    name = LINEAR_MODELS[method] + (f", seed {seed}" if options.linear_seeds > 1 else "")
+    study = Study(name, method, config, basis.fields, fields, basis.usage, dead, *measured)
+    matching = truth and match(fields, layout.recombine(truth.weights), any_sign=True)
+    return replace(study, basis=basis, truth=truth, matching=matching)
