@@ -55,7 +55,7 @@ class Settings:
             if not isinstance(value, Real) or not 0 <= float(value) <= 1:
                 raise InputError(f"{name} must be between 0 and 1, not {value!r}")
         if self.disjoint and self.alpha is not None:
-            raise InputError("give either disjoint or alpha: disjoint supports are orthogonal")
+            raise InputError("alpha cannot go with disjoint supports, which are already orthogonal")
         if self.cardinality is not None:
             given = self._given()
             if len(given) not in (1, self.n_components):

@@ -92,7 +92,7 @@ ROWS = planted(20, 6)
         ({"cardinality": 2.5}, ROWS, "cardinality must be a whole number"),
         ({"cardinality": [2, 3]}, ROWS, "2 values for 1 components"),
         ({"alpha": float("nan")}, ROWS, "alpha must be between"),
-        ({"alpha": 0.1, "disjoint": True}, ROWS, "either disjoint or alpha"),
+        ({"alpha": 0.1, "disjoint": True}, ROWS, "alpha cannot go with disjoint"),
         ({"method": "fast"}, ROWS, "method must be one of"),
         ({"nonneg": "no"}, ROWS, "nonneg must be True or False"),
     ],

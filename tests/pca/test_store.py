@@ -1,0 +1,24 @@
+"""Files that earlier versions wrote must stay readable."""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.testing import assert_allclose
+
+from mca_mpi.store.pca import read_pca
+
+# Written by `mca-mpi pca table.csv --components 2 --cardinality 2 --path 1:4` from this table.
+FIXTURE = Path(__file__).parent.parent / "fixtures" / "pca-format-1.h5"
+TABLE = np.array([[2, 2, 1, 0], [-2, -2, 1, 0], [2, 2, -1, 1], [-2, -2, -1, 1]])
+
+
+def test_format_version_1():
+    result = read_pca(FIXTURE)
+    found = result.components
+    assert_allclose(found.loadings**2, [[0.5, 0.5, 0, 0], [0, 0, 0.8, 0.2]])
+    assert_allclose(found.explained_variance, np.linalg.eigvalsh(np.cov(TABLE.T))[:1:-1])
+    assert_allclose(found.mean, TABLE.mean(axis=0))
+    assert result.description.feature_names == ("a", "b", "c", "d")
+    assert result.config["cardinality"] == [2]
+    assert_allclose(result.path.variances, np.array([16, 32, 32, 32]) / 3)
+    assert_allclose(result.path.loadings.toarray()[1], found.loadings[0])
