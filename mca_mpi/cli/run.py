@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "inputs",
         nargs="*",
         metavar="INPUT",
-        help="images or folders of images, or one matrix or patch file (default: the preset's data)",
+        help="images or folders of images, or one matrix or patch file (default: the preset's)",
     )
     add_optional(parser, "--out", "the run's folder (default: mca-run)", metavar="DIR")
     add_optional(parser, "--overwrite", "start again, whatever is there", action="store_true")

@@ -87,7 +87,7 @@ def kernel(function: Callable[..., Any]) -> Any:
     """
     dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
     folder = _cache_folder(Path(function.__code__.co_filename).parent)
-    if folder is not None and not numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+    if folder is not None and not numba.config.DISABLE_JIT:
         config: Any = numba.config
         users_folder, config.CACHE_DIR = config.CACHE_DIR, str(folder)
         try:

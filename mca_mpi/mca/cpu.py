@@ -37,7 +37,7 @@ class _Sums:
 
     def add(self, signs: np.ndarray, count_usage: bool) -> None:
         """Add the tile's points. This spoils its q."""
-        tile, offset, prune = self.tile, self.offset, self.tile.model.settings.prune
+        tile, offset = self.tile, self.offset
         numerators, denominators = self.by_pixel
         activity, usage, alone = self.by_unit
         marginals = tile.marginals()
@@ -45,7 +45,7 @@ class _Sums:
         if count_usage:
             kernels.add_rows(marginals, np.ones(tile.n), offset, usage)
         tile.clock.lap("posterior")
-        limit, single_limit = max(prune, 1e-30), max(prune / 100, 1e-30)
+        limit, single_limit = tile.model.settings.pruning_limits
         kernels.add_multi_unit(
             *(tile.model.weights, tile.y, tile.observed, signs, *tile.states, tile.q),
             *(limit, single_limit, offset, numerators, denominators),

@@ -68,7 +68,7 @@ def fit(
     if hardware.device == "cpu":
         on_root(comm, lambda: compile_kernels(settings, shard.rows.shape[1], shard.missing))
     learner = Learner(hardware.engine(shard, settings, comm), comm)
-    held_out = validation and hardware.engine(validation, settings, comm)
+    held_out = hardware.engine(validation, settings, comm) if validation else None
     if not isinstance(start, FitState):
         params = learner.agreed(_first_params(start, shard, settings, comm))
         start = FitState(params, (), np.zeros(settings.n_units))
@@ -89,7 +89,7 @@ def advance(state: FitState, learner: Learner, held_out: Engine | None = None) -
     learner.engine.clock.lap("m-step")
     usage, n_moves = update.usage, 0
     if is_due(iteration, settings):
-        params, n_moves = refine(learner, params, iteration)
+        params, usage, n_moves = refine(learner, params, iteration)
     step = Step(update.free_energy, params.sigma, float(params.pi.mean()), update.n_used, 0.0)
     if held_out:
         step = replace(step, validation_free_energy=free_energy(held_out, params, learner.comm))

@@ -76,7 +76,7 @@ class Engine(ABC):
 
     @abstractmethod
     def _drain(self, statistics: Statistics) -> None:
-        """Add the sums to `statistics`, and start them anew."""
+        """Move the sums into the zeroed `statistics`, and start them anew."""
 
 
 def make_engine(shard: Shard, settings: Settings, threads: int = 1, device: str = "cpu") -> Engine:

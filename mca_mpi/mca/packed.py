@@ -45,12 +45,12 @@ class Packed:
     def update(self, params: Params) -> None:
         n_units = self.settings.n_units
         self.params = params
-        source = np.require(params.weights, np.float32, "CW")
+        source = np.require(params.weights, np.float32, ["C", "W"])
         scores.pack_weights(source, self.scale, self.weights, self.panels)
         scores.unit_totals(self.weights, self.sums[:n_units], self.norms[:n_units])
         self.largest_norm = float(self.norms[:n_units].max())
         self.precision = 0.5 / (params.sigma * self.scale) ** 2
-        log_odds = np.log(params.unit_pi) - np.log1p(-params.unit_pi)
+        log_odds = params.log_odds
         self.prior[:n_units] = log_odds
         self.prior[self.first_multi : self.empty] = self.states.sizes * log_odds[0]
         self.prior[self.empty] = 0

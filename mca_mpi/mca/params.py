@@ -20,6 +20,11 @@ class Params:
         """The prior of each unit, (H,)."""
         return np.broadcast_to(self.pi, len(self.weights))
 
+    @property
+    def log_odds(self) -> np.ndarray:
+        """log π_h − log(1 − π_h), (H,)."""
+        return np.log(self.unit_pi) - np.log1p(-self.unit_pi)
+
 
 @dataclass(frozen=True)
 class Step:

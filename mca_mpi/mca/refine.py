@@ -1,5 +1,75 @@
-def is_due(iteration, settings):
-    return False
+"""Refinement: try moving units, and keep the moves that raise the free energy.
+
+A round begins and ends within one iteration and keeps no state, so a resumed run repeats it
+exactly.
+"""
+
+import numpy as np
+
+from mca_mpi.mca.learner import Learner, Update
+from mca_mpi.mca.m_step import bounded
+from mca_mpi.mca.moves import DEAD_USAGE, propose
+from mca_mpi.mca.params import Params
+from mca_mpi.mca.settings import Settings
+from mca_mpi.mca.streams import Stream, generator, uniforms
+from mca_mpi.parallel.failure import on_root
+from mca_mpi.parallel.sums import exact_sum
+from mca_mpi.parallel.threshold import top_k
+
+_TRIAL_STEPS = 3
+_LEAST_GAIN = 1e-3  # nats a point
+_POINTS_A_MOVE = 6
+_SMALL_PROBLEM = 1e8  # N·H·D below which trials are cheap
 
 
-def refine(*a): ...
+def is_due(iteration: int, settings: Settings) -> bool:
+    """About ten rounds a run: after the units have taken shape, and before the last iteration."""
+    done, spacing = iteration + 1, max(4, settings.n_iterations // 12)
+    in_time = 2 * spacing <= done < settings.n_iterations
+    return settings.refine and settings.n_units > 1 and in_time and done % spacing == 0
+
+
+def refine(learner: Learner, params: Params, iteration: int) -> tuple[Params, np.ndarray, int]:
+    """Collective. The parameters after one round, their usage, and how many units moved.
+
+    A trial moves some units and takes a few EM steps. It is kept if its free energy is above both
+    the present one and the one that the same steps reach without the moves.
+    """
+    settings, shard = learner.settings, learner.shard
+
+    def settle(update: Update) -> tuple[Params, Update]:
+        for _ in range(_TRIAL_STEPS):
+            reached, update = update.params, learner.iterate(update.params, iteration)
+        return reached, update
+
+    present = learner.iterate(params, iteration)
+    to_beat, n_moved, n_refused = None, 0, 0
+    for attempt in range(6 if shard.n_total * params.weights.size < _SMALL_PROBLEM else 2):
+        n_dead = int(np.count_nonzero(present.usage < DEAD_USAGE))
+        wanted = max(1, n_dead or (settings.n_units // 16) >> n_refused)
+        rng = generator(settings.seed, Stream.REFINEMENT, iteration, attempt)
+        trial, count = _proposal(learner, params, present, wanted, rng)
+        if not count:
+            continue
+        if to_beat is None:
+            to_beat = max(present.free_energy, settle(present)[1].free_energy)
+        trial, outcome = settle(learner.iterate(bounded(trial, settings, shard), iteration))
+        if outcome.free_energy > to_beat + _LEAST_GAIN:
+            params, present, to_beat, n_moved = trial, outcome, None, n_moved + count
+        else:
+            n_refused += 1
+    return params, present.usage, n_moved
+
+
+def _proposal(
+    learner: Learner, params: Params, present: Update, n_moves: int, rng: np.random.Generator
+) -> tuple[Params, int]:
+    """Draw badly explained points, in proportion to their excess error, and move units to them."""
+    shard, comm, errors = learner.shard, learner.comm, present.posterior.errors
+    excess = np.maximum(errors - exact_sum(errors, comm) / shard.n_total, 0)
+    indices = shard.start + np.arange(len(errors))
+    priority = excess / uniforms(rng, indices)
+    drawn = top_k(priority, _POINTS_A_MOVE * n_moves, shard.n_total, comm)
+    points = shard.pick(rng.permutation(np.concatenate(comm.allgather(indices[drawn]))), comm)
+    settings, usage = learner.settings, present.usage
+    return on_root(comm, lambda: propose(params, usage, points, n_moves, settings, rng))

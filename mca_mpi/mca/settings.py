@@ -122,6 +122,11 @@ class Settings:
         return sum(math.comb(self.n_candidates, k) for k in range(2, self.max_active + 1))
 
     @property
+    def pruning_limits(self) -> tuple[float, float]:
+        """The least q of a multi-unit, and of a single-unit, state in the W statistics."""
+        return max(self.prune, 1e-30), max(self.prune / 100, 1e-30)
+
+    @property
     def greedy_round_ends(self) -> tuple[int, ...]:
         """How many candidates are taken after each greedy round; earlier rounds round up."""
         places = self.n_candidates - 1

@@ -1,0 +1,83 @@
+"""Which units refinement frees, and where it puts them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from mca_mpi.mca.inference import infer
+from mca_mpi.mca.params import Params
+from mca_mpi.mca.settings import Settings
+from mca_mpi.mca.shard import largest_magnitude
+
+DEAD_USAGE = 1.0
+_SPLIT_SHARE = 0.15
+"""A unit that overshoots a point by this share of its error stands for more than one cause."""
+
+
+def spare_units(weights: np.ndarray, usage: np.ndarray, rng: np.random.Generator) -> Iterator[int]:
+    """Units, roughly from the least needed on: dead ones, then near-duplicates and faint ones.
+
+    The cost of losing a unit is the squared error added by pooling its points with another unit's,
+    or by leaving them unexplained. It is blurred at random, so that a new trial frees other units.
+    """
+    # Small integers multiply and add exactly, so that the order does not depend on the BLAS.
+    coarse = np.round(weights.astype(float) * (4096 / (largest_magnitude(weights) or 1)))
+    products = coarse @ coarse.T
+    norms = products.diagonal()
+    pooled = np.outer(usage, usage) / np.maximum(usage[:, None] + usage, 1e-9)
+    costs = pooled * (norms[:, None] + norms - 2 * products)
+    costs[:, usage < DEAD_USAGE] = np.inf
+    np.fill_diagonal(costs, usage * norms)
+    blurred = costs.min(axis=1) * np.exp(0.3 * rng.standard_normal(len(usage)))
+    heirs = set()
+    for unit in np.argsort(np.where(usage < DEAD_USAGE, -1, blurred), kind="stable").tolist():
+        if unit not in heirs:
+            heirs.add(int(costs[unit].argmin()))
+            yield unit
+
+
+def propose(
+    params: Params,
+    usage: np.ndarray,
+    points: np.ndarray,
+    n_moves: int,
+    settings: Settings,
+    rng: np.random.Generator,
+) -> tuple[Params, int]:
+    """Move up to `n_moves` spare units to what badly explained `points` lack.
+
+    Where a unit overshoots the point, it is split in two along the residual. Otherwise the spare
+    unit becomes the part of the point that nothing explains.
+    """
+    missing = bool(np.isnan(points).any())
+    found = infer(points, params, settings, wanted=("marginals", "means"), missing=missing)
+    points = np.where(np.isnan(points), found.means, points).astype(float)
+    old, weights, pi = params.weights, params.weights.copy(), params.unit_pi.copy()
+    spare = spare_units(old, usage, rng)
+    touched: set[int] = set()
+    count = 0
+    # A point with few causes shows the missing one most clearly.
+    for n in np.argsort(np.rint(found.marginals.sum(axis=1)), kind="stable"):
+        y, mean, active = points[n], found.means[n], np.flatnonzero(found.marginals[n] > 0.5)
+        residual, too_low = y - mean, np.abs(y) > np.abs(mean)
+        governs = np.abs(old[active]) >= np.abs(old[active]).max(axis=0, initial=0)
+        overshoots = (governs * ~too_low * residual**2).sum(axis=1)
+        splits = overshoots.max(initial=0) > _SPLIT_SHARE * (residual**2).sum()
+        parent = int(active[overshoots.argmax()]) if splits else -1
+        if parent in touched:
+            continue
+        unit = next((unit for unit in spare if unit not in {*touched, parent}), None)
+        if unit is None or count == n_moves:
+            break
+        if splits:
+            step = 0.5 * residual * (governs[overshoots.argmax()] | too_low)
+            weights[unit], weights[parent] = old[parent] + step, old[parent] - step
+            pi[unit] = pi[parent] = pi[parent] / 2
+            touched.add(parent)
+        else:
+            weights[unit] = y * (too_low & (np.abs(residual) > params.sigma))
+            pi[unit] = pi.mean()
+        touched.add(unit)
+        count += 1
+    own_priors = params.pi.ndim > 0 and "pi" not in settings.freeze
+    return Params(weights, params.sigma, pi if own_priors else params.pi), count
