@@ -6,11 +6,14 @@ from pathlib import Path
 
 from mca_mpi.cli.console import say, warn
 from mca_mpi.cli.data_options import add_data_arguments
+from mca_mpi.cli.presets import PRESETS
 from mca_mpi.data.options import DataOptions
 from mca_mpi.errors import InputError
 from mca_mpi.parallel import launch
 from mca_mpi.parallel.comm import Comm
 from mca_mpi.parallel.failure import on_root
+
+_ORIGIN_BYTES = 64  # a patch's image, position, gain and peak, with the copies made to store them
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +27,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--out", default="patches.h5", metavar="FILE", help="the patch set (default: patches.h5)"
     )
     parser.add_argument("--overwrite", action="store_true", help="replace FILE if it exists")
+    parser.add_argument(
+        "--preset",
+        choices=[name for name, preset in PRESETS.items() if not preset["generated"]],
+        default="demo",
+        help="the number and size of patches of this `run` preset (default: demo)",
+    )
     parser.add_argument(
         "--seed", type=int, default=argparse.SUPPRESS, help="decides the places (default: 0)"
     )
@@ -43,16 +52,21 @@ def _check_target(out: Path, args: argparse.Namespace) -> None:
 
 
 def execute(args: argparse.Namespace, comm: Comm) -> int:
+    from mca_mpi.cli.preflight import check_memory
     from mca_mpi.data.load import load
     from mca_mpi.store.patches import write_patches
 
-    options = DataOptions.from_options(vars(args))
+    options = DataOptions.from_options(PRESETS[args.preset] | vars(args))
     threads = launch.default_threads() if args.threads is None else args.threads
     if threads < 1:
         raise InputError(f"--threads must be an integer >= 1, not {threads}")
     out = Path(os.path.expanduser(args.out))
     on_root(comm, lambda: _check_target(out, args))
-    dataset = load(args.inputs, options, comm, threads=threads)
+
+    def reserve(n_total: int, n_features: int) -> None:
+        check_memory(len(comm.share(n_total)) * (4 * n_features + _ORIGIN_BYTES), comm)
+
+    dataset = load(args.inputs, options, comm, threads=threads, reserve=reserve)
     say(comm, dataset.summary)
     for warning in dataset.warnings:
         warn(comm, warning)

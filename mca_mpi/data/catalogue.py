@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -47,6 +47,12 @@ def _open_stack(source: Source, transpose: bool) -> Iterator[Pages]:
         )
         if transpose and not single:
             array = array.transposed()
+        if (
+            isinstance(array, Dense)
+            and len(array.shape) == 4
+            and array.shape[1] <= 4 < array.shape[3]
+        ):
+            array = replace(array, axes=tuple(array.axes[k] for k in (0, 2, 3, 1)))  # as in PyTorch
         count, *shape = (1, *array.shape) if single else array.shape
         if not isinstance(array, Dense) or len(shape) > 3 or shape[2:] > [4]:
             raise InputError(

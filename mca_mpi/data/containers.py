@@ -32,7 +32,8 @@ def container_format(path: Path) -> str | None:
     suffix = path.suffix.lower()
     if suffix == ".mat" and 0 in head[:4]:
         return "mat4"
-    if suffix in SUFFIXES and (suffix != ".mat" or 0 in head):  # `save -ascii` writes a table
+    table = suffix == ".mat" and 0 not in head and head[:6] != b"MATLAB"  # from `save -ascii`
+    if suffix in SUFFIXES and not table:
         raise InputError(f"cannot read {path}: it is damaged, or is not really a {suffix} file")
     return None
 
@@ -100,3 +101,13 @@ def open_array(
                 )
             array = found.open()
         yield name, array.transposed() if transpose else array
+
+
+def last_axis_doubt(name: object, shape: tuple[int, ...], transposed: bool) -> list[str]:
+    """A warning if N × height × width looks like height × width × N, as MATLAB users store it."""
+    if transposed or len(shape) != 3 or not shape[0] == shape[1] != shape[2]:
+        return []
+    return [
+        f"{name} is read as {shape[0]:,} pictures of {shape_text(shape[1:])}. "
+        f"If it holds {shape[2]:,} of {shape_text(shape[:2])}, add --transpose"
+    ]

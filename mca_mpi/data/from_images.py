@@ -9,6 +9,7 @@ import numpy as np
 
 from mca_mpi.data import preprocess
 from mca_mpi.data.catalogue import Picture, catalogue, open_source
+from mca_mpi.data.containers import last_axis_doubt
 from mca_mpi.data.cutting import Patches, cut_patches
 from mca_mpi.data.dataset import Dataset, Origins
 from mca_mpi.data.images import to_grey
@@ -146,6 +147,9 @@ def load_images(inputs: Sequence[str], request: Request) -> Dataset:
     image = np.searchsorted(bounds, np.arange(span.start, span.stop), "right") - 1
     names = tuple(picture.name for picture in pictures)
     warnings = [f"left out, as they yield only flat patches: {some(flat)}"] if flat else []
+    for first in (picture for picture in pictures if picture.source.stack and not picture.page):
+        shape = (first.n_pages, first.height, first.width)
+        warnings += last_axis_doubt(first.source.path, shape, options.transpose)
     n_used = int(np.count_nonzero(np.diff(bounds)))
     of_all = f"{n_used:,} of " if n_used < len(pictures) else ""
     return Dataset(

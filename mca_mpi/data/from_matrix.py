@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from mca_mpi.data import patch_file, preprocess
+from mca_mpi.data.containers import last_axis_doubt
 from mca_mpi.data.dataset import Dataset, Description, Layout
 from mca_mpi.data.fingerprint import fingerprint
 from mca_mpi.data.formats.arrays import Sparse
@@ -152,6 +153,7 @@ def load_rows(text: str, request: Request) -> Dataset:
     made = header.description if header else None
     with open_matrix(path, patch_file.ROWS if header else wanted, options, comm) as matrix:
         start, warnings = comm.share(matrix.shape[0]).start, list(matrix.warnings)
+        warnings += last_axis_doubt(matrix.name, matrix.shape, options.transpose)
         if options.preprocess and not (made and made.preprocessing):
             rows, description, note = _preprocessed(matrix, request)
         else:

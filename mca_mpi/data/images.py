@@ -39,7 +39,7 @@ def open_image(path: str | Path) -> Iterator[Pages]:
 
 def to_grey(channels: np.ndarray, name: object) -> np.ndarray:
     """(H, W, 1 or 3) as finite float32 (H, W). Three equal channels give that very value."""
-    grey = np.empty(channels.shape[:2], np.float32)
+    grey: np.ndarray = np.empty(channels.shape[:2], np.float32)
     step = max(1, (1 << 18) // grey.shape[1])
     for top in range(0, len(grey), step):
         block, out = channels[top : top + step], grey[top : top + step]

@@ -213,7 +213,9 @@ class DataOptions:
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> DataOptions:
         """The inverse of `to_options`. Other keys are ignored; missing ones take the default."""
-        return cls(**_given(cls, options) | {"preprocessing": Preprocessing.from_options(options)})
+        given = _given(cls, options)
+        given["preprocessing"] = Preprocessing.from_options(options)
+        return cls(**given)
 
 
 def _given(kind: Any, options: Mapping[str, Any]) -> dict[str, Any]:

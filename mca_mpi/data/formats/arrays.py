@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from io import BufferedReader
 from itertools import product
 from typing import Any
 
@@ -22,6 +23,11 @@ class Stream:
     shape: tuple[int, ...]
     dtype: np.dtype
 
+    @property
+    def chunks(self) -> tuple[int, ...] | None:
+        """A compressed stream must be read front to back."""
+        return None if isinstance(self.file, BufferedReader) else (1,) * len(self.shape)
+
     def __getitem__(self, box: tuple[slice, ...]) -> np.ndarray:
         out = np.empty([part.stop - part.start for part in box], self.dtype)
         # The axes after the last partial one are whole, so they form one run in the file.
@@ -34,7 +40,7 @@ class Stream:
         runs = out.reshape(math.prod(out.shape[:cut]), -1).view(np.uint8)
         for run, places in zip(runs, product(*steps), strict=True):
             self.file.seek(first + sum(places))
-            if self.file.readinto(memoryview(run)) != len(run):
+            if self.file.readinto(run.data) != len(run):
                 raise EOFError("it ends before its last value")
         return out
 
@@ -88,7 +94,9 @@ class Dense:
             return
         box = [span if k == self.axes[0] else range(n) for k, n in enumerate(self.stored.shape)]
         target = out.transpose(np.argsort(self.axes))
-        for tile in _tiles(box, getattr(self.stored, "chunks", None) or (1,) * len(box)):
+        # Where the file holds columns, several at once fill whole cache lines of `out`.
+        chunks = getattr(self.stored, "chunks", None) or (32, *(1,) * (len(box) - 1))
+        for tile in _tiles(box, chunks):
             values = self.stored[tile]
             if self.missing:
                 values = np.where(np.isin(values, self.missing), np.nan, values)

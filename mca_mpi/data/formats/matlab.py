@@ -42,7 +42,7 @@ class _Inflated:
     """A zlib stream inside a file, as a file. Seeking backwards starts again."""
 
     def __init__(self, file: Any, start: int) -> None:
-        self.file, self.start = file, start
+        self.file, self.start, self.size = file, start, 0
         self._rewind()
 
     def _rewind(self) -> None:
@@ -75,6 +75,8 @@ class _Inflated:
     def readinto(self, buffer: memoryview) -> int:
         content = self.read(len(buffer))
         buffer[: len(content)] = content
+        if self.size - self.position < 8:
+            self.read(16)  # to the end, where zlib compares its checksum
         return len(content)
 
 
@@ -155,10 +157,10 @@ def list_v5(path: Path, files: ExitStack) -> dict[str, Entry]:
         kind, size, _ = _element(file, order)
         if start + 8 + size > file_size:
             raise EOFError("it ends inside a variable")
-        source = file
+        source: Any = file
         if kind == _COMPRESSED:
             source = _Inflated(file, start + 8)
-            _element(source, order)
+            source.size = 8 + _element(source, order)[1]
         entries.update(_variable(source, order, path))
         start += 8 + size
     return entries

@@ -35,13 +35,13 @@ def list_npy(path: Path, files: ExitStack) -> dict[str, Entry]:
 
 def list_npz(path: Path, files: ExitStack) -> dict[str, Entry]:
     archive = files.enter_context(zipfile.ZipFile(path))
-    entries = {
-        member.filename[:-4]: _array(
-            files.enter_context(archive.open(member)), member.file_size, f"{path}:{member.filename}"
-        )
-        for member in archive.infolist()
-        if member.filename.endswith(".npy") and not member.filename.startswith("__MACOSX/")
-    }
+    entries = {}
+    for member in archive.infolist():
+        if member.filename.endswith(".npy") and not member.filename.startswith("__MACOSX/"):
+            name = member.filename.removesuffix(".npy")
+            file: Any = files.enter_context(archive.open(member))
+            file.MAX_SEEK_READ = 1 << 20  # what a seek decompresses at a time
+            entries[name] = _array(file, member.file_size, f"{path}:{name}")
     if not entries:
         raise InputError(
             f"{path} is a zip archive with no NumPy array in it. Unpack an archive; "

@@ -36,7 +36,6 @@ def _pixels(image: Any, path: Path) -> np.ndarray:
 
             if image.format == "JPEG2000":
                 return imagecodecs.jpeg2k_decode(path.read_bytes())
-            image.load()  # reports damage in plainer words than libpng does
             with quiet_logger("imagecodecs"):
                 return imagecodecs.png_decode(path.read_bytes())
     if image.mode in ("L", "LA", "RGB", "RGBA", "F") or image.mode.startswith("I"):
@@ -64,6 +63,9 @@ def open_pages(path: Path) -> Iterator[Pages]:
         n_frames = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
 
         def read(page: int) -> np.ndarray:
+            if image.format == "PNG" and page == 0:
+                with Image.open(path) as again:
+                    again.verify()  # decoding alone does not compare the pixels' checksums
             if page != image.tell():
                 image.seek(page)
             return upright(without_alpha(_pixels(image, path)), orientation)

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 
 SPREADSHEET_ERROR = r"#(?:N/A|NV|NA\b|[A-ZÄÖÜ/0¡]+[!?]|#{3,}\s*[,;\t]\s*[-\d#])"
 _MISSING = re.compile(
@@ -65,6 +66,14 @@ def parse(cell: str, mark: str) -> float:
     if not math.isfinite(value):
         raise ValueError(f"{cell!r} is too large")
     return value
+
+
+def is_readable(cell: str) -> bool:
+    """Whether a cell is a number with either decimal mark."""
+    for mark in ".," if is_number(cell) else "":
+        with suppress(ValueError):
+            return math.isfinite(parse(cell, mark))
+    return False
 
 
 def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:

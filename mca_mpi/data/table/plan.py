@@ -111,7 +111,11 @@ def _find_header(
             cells = [cell for cell in records[at].cells if cell]
             return len(set(cells)) == len(cells) and not cells[-1].startswith(("(", "["))
 
-        return records[([at for at in found if plain(at)] or found[:1])[-1]], found[-1] + 1
+        header, start = ([at for at in found if plain(at)] or found[:1])[-1], found[-1] + 1
+        for units in records[start : start + 1]:
+            dashes = count(units, lambda cell: cell in ("", "-"))
+            start += dashes < len(numeric) == dashes + count(units, is_text)
+        return records[header], start
     start = next((at for at, row in enumerate(records) if not is_title(row)), 0)
     if asked or (asked is None and _numbers_are_header(records[start:], numeric, warnings)):
         return records[start], start + 1
@@ -155,56 +159,72 @@ def _numeric_columns(rows: list[Record], width: int) -> list[int]:
     return columns
 
 
+def _commented_header(comments: list[Record], width: int, first_line: int) -> Record | None:
+    """A header in the last comment above the data, as numpy.savetxt writes it."""
+    for comment in [row for row in comments if row.line < first_line][-1:]:
+        if len(comment.cells) == width > 1 and all(map(is_text, comment.cells[1:])):
+            return comment
+    return None
+
+
+def _holds_row_names(cells: list[str], heading: str | None) -> bool:
+    if 2 * sum(map(is_text, cells)) > len(cells) or heading == "":
+        return True
+    return bool(heading and _INDEX_NAME.fullmatch(heading)) and _could_be_index(cells)
+
+
+def _roles(
+    body: list[Record], width: int, names: list[str], options: DataOptions, warnings: list[str]
+) -> tuple[list[int], list[int], int | None, list[int]]:
+    """The numeric columns, the blank ones, that of the row names, and the ignored ones."""
+    data = [row for row in body if any(map(is_number, row.cells))] or body
+    cells = [[_at(row, column) for row in data] for column in range(width)]
+    unwanted = _asked_to_ignore(options.ignore_columns, names, width)
+    blank = [c for c in range(width) if c not in unwanted and not any(cells[c])]
+    columns = [c for c in range(width) if c not in unwanted and any(cells[c])]
+    row_names = None
+    if len(columns) > 1 and options.row_names is not False:
+        first = columns[0]
+        if options.row_names or _holds_row_names(cells[first], names[first] if names else None):
+            row_names = columns.pop(0)
+        elif len(data) > 9 and _steps(cells[first]) == {1}:
+            warnings.append(
+                f"column {first + 1} counts the rows, and is read as data: "
+                "give --row-names if it is not"
+            )
+    # One number is enough: a column is never dropped because some of its cells are mistyped.
+    texts = {
+        c for c in columns if any(map(is_text, cells[c])) and not any(map(is_number, cells[c]))
+    }
+    numeric = [column for column in columns if column not in texts]
+    if not numeric or (not names and len(texts) > len(numeric)):
+        raise TableError(
+            f"line {body[0].line} does not start a table of numbers "
+            "(see --delimiter, --skip-rows and --ignore-columns)"
+        )
+    return numeric, blank, row_names, sorted(unwanted | texts)
+
+
 def make_plan(records: list[Record], comments: list[Record], options: DataOptions) -> Plan:
     """`records` are the first that are not blank, trimmed; `comments` lack their sign."""
     width = usual_width(record.cells for record in records)
     alike = [row for row in records if len(row.cells) == width and any(map(is_number, row.cells))]
     numeric = _numeric_columns(alike[1:] or alike, width)
     if not numeric:
-        raise TableError("no column of numbers was found (see --delimiter and --skip-rows)")
+        raise TableError("no row of numbers was found (see --delimiter and --skip-rows)")
     warnings: list[str] = []
     header, start = _find_header(records, width, numeric, options.header, warnings)
     body = records[start:]
     if not body:
         raise TableError("it has a header but no data")
     n_titles = start - (header is not None)
-    if header is None and options.header is not False:  # as numpy.savetxt writes one
-        for comment in [row for row in comments if row.line < body[0].line][-1:]:
-            if len(comment.cells) == width > 1 and all(map(is_text, comment.cells[1:])):
-                header = comment
+    if header is None and options.header is not False:
+        header = _commented_header(comments, width, body[0].line)
+    elif header is not None and header != records[start - 1]:
+        line = records[start - 1].line
+        warnings.append(f"line {line}, below the header, has no numbers and is skipped")
     if header is not None:
         header = _aligned(header, width, body)
         width = len(header.cells)
-    names = header.cells if header else []
-
-    data = [row for row in body if any(map(is_number, row.cells))] or body
-    cells = [[_at(row, column) for row in data] for column in range(width)]
-    unwanted = _asked_to_ignore(options.ignore_columns, names, width)
-    blank = [c for c in range(width) if not any(cells[c]) and not (names and names[c])]
-    columns = [c for c in range(width) if c not in blank and c not in unwanted]
-    # One number is enough: a column is never dropped because some of its cells are mistyped.
-    numeric = [
-        c for c in columns if any(map(is_number, cells[c])) or not any(map(is_text, cells[c]))
-    ]
-    row_names = None
-    if columns and options.row_names is not False:
-        first = columns[0]
-        texts = 2 * sum(map(is_text, cells[first])) > len(data)
-        indexed = names and _INDEX_NAME.fullmatch(names[first]) and len(numeric) > 1
-        if (
-            options.row_names
-            or texts
-            or (indexed and (not names[first] or _could_be_index(cells[first])))
-        ):
-            row_names = first
-        elif options.row_names is None and len(data) > 9 and _steps(cells[first]) == {1}:
-            warnings.append(
-                f"column {first + 1} counts the rows, and is read as data: "
-                "give --row-names if it is not"
-            )
-    numeric = [column for column in numeric if column != row_names]
-    if not numeric:
-        raise TableError("no column of numbers is left")
-    ignored = sorted({*columns, *unwanted} - {*numeric, row_names})
-    blank = [column for column in blank if column not in unwanted]
-    return Plan(body[0].line, width, header, numeric, blank, row_names, ignored, n_titles, warnings)
+    roles = _roles(body, width, header.cells if header else [], options, warnings)
+    return Plan(body[0].line, width, header, *roles, n_titles, warnings)

@@ -18,7 +18,15 @@ from mca_mpi.data.options import DELIMITERS, DataOptions
 from mca_mpi.data.reading import counted, reading, some
 from mca_mpi.data.table.cells import decimal_mark, is_number, is_text, parse
 from mca_mpi.data.table.plan import Plan, TableError, make_plan
-from mca_mpi.data.table.records import Line, Record, find_delimiter, is_comment, split, trimmed
+from mca_mpi.data.table.records import (
+    Line,
+    Record,
+    find_delimiter,
+    is_comment,
+    is_numbered,
+    split,
+    trimmed,
+)
 from mca_mpi.errors import InputError
 
 _SAMPLE_LINES = 300
@@ -38,8 +46,8 @@ class Labels:
 class _Body:
     """Collects the rows of data."""
 
-    def __init__(self, plan: Plan, delimiter: str, mark: str | None) -> None:
-        self.plan, self.delimiter, self.mark = plan, delimiter, mark
+    def __init__(self, plan: Plan, delimiter: str, mark: str | None, numbered: bool) -> None:
+        self.plan, self.delimiter, self.mark, self.numbered = plan, delimiter, mark, numbered
         self.values = array("d")
         self.names: list[str] = []
         self.notes: list[Record] = []
@@ -47,11 +55,11 @@ class _Body:
         self.skipped: Counter[str] = Counter()
 
     def without_comments(self, lines: Iterable[Line]) -> Iterator[Line]:
-        named = self.plan.row_names == 0 and self.plan.width > 1
         for line in lines:
-            numbered = named and re.match(r"#\d", line.text) and self.delimiter in line.text
-            if is_comment(line.text) and not numbered:
-                self.skipped["comment"] += not self.plan.header or line[0] != self.plan.header.line
+            if is_comment(line.text) and not (self.numbered and is_numbered(line.text)):
+                self.skipped["comment"] += (
+                    not self.plan.header or line.number != self.plan.header.line
+                )
             elif line.number >= self.plan.first_line:
                 yield line
 
@@ -149,6 +157,10 @@ def _records(lines: Iterable[Line], delimiter: str) -> list[Record]:
 def _start(sample: list[Line], options: DataOptions) -> _Body:
     """Settle the table's form from its first lines."""
     plain = [line for line in sample if not is_comment(line.text)]
+    # Among rows that start with a number, `#1,2.5` was commented out. Otherwise #1 is a name.
+    numbered = not any(re.match(r"[-+\d.]+[,;\t|]", line.text) for line in plain)
+    if numbered:
+        plain = [line for line in sample if not is_comment(line.text) or is_numbered(line.text)]
     if plain and re.fullmatch(r'"?sep=."?\s*', plain[0].text):  # Excel's own hint
         plain = plain[1:]
     if not any(line.text.strip() for line in plain):
@@ -169,9 +181,10 @@ def _start(sample: list[Line], options: DataOptions) -> _Body:
         if row.line >= plan.first_line and column < len(row.cells)
     )
     try:
-        return _Body(plan, delimiter, options.decimal or decimal_mark(cells, delimiter))
+        mark = options.decimal or decimal_mark(cells, delimiter)
     except ValueError as error:
         raise TableError(str(error)) from None
+    return _Body(plan, delimiter, mark, numbered and plan.row_names == 0)
 
 
 def _labels(body: _Body, n_rows: int, path: Path) -> Labels:
@@ -185,8 +198,9 @@ def _labels(body: _Body, n_rows: int, path: Path) -> Labels:
     ]
     if plan.row_names is not None:
         parts.append(f"row names from {plan.label(plan.row_names)}")
-    if plan.ignored:
-        parts.append(f"ignored {some([plan.label(column) for column in plan.ignored])}")
+    empty = [f"empty {plan.label(column)}" for column in plan.blank]
+    if ignored := [*map(plan.label, plan.ignored), *empty]:
+        parts.append(f"ignored {some(ignored)}")
     skipped = {"title row": plan.n_titles, **body.skipped, "footnote": len(body.notes)}
     if any(skipped.values()):
         parts.append("skipped " + ", ".join(counted(n, kind) for kind, n in skipped.items() if n))

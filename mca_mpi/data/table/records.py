@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from mca_mpi.data.table.cells import SPREADSHEET_ERROR, is_number, is_text
+from mca_mpi.data.table.cells import SPREADSHEET_ERROR, is_number, is_readable, is_text
 
 # "#N/A" in the first column is a missing value, and no comment.
 _COMMENT = re.compile(rf'\s*(?:(?!{SPREADSHEET_ERROR})#|"# |%[ %]|// )')
@@ -25,6 +25,11 @@ class Record(NamedTuple):
 
 def is_comment(text: str) -> bool:
     return bool(_COMMENT.match(text))
+
+
+def is_numbered(text: str) -> bool:
+    """Whether a line like `#1,2.5` could be a row named #1, as well as one commented out."""
+    return bool(re.match(r"#\d+[,;\t|].*\d", text))
 
 
 def split(lines: Iterable[Line], delimiter: str, strict: bool = False) -> Iterator[Record]:
@@ -71,7 +76,7 @@ def _fit(lines: list[Line], delimiter: str) -> tuple[int, int]:
     if usual_width(rows) < 2:
         return 0, 0
     cells = [cell for row in rows if len(row) > 1 for cell in row]
-    return sum(map(len, filter(is_number, cells))), sum(map(is_text, cells))
+    return sum(map(len, filter(is_readable, cells))), sum(map(is_text, cells))
 
 
 def find_delimiter(lines: list[Line]) -> str:

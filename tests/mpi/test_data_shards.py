@@ -1,0 +1,110 @@
+"""Each rank's shard is its part of what one process reads."""
+
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from PIL import Image
+from scipy import sparse
+from scipy.io import savemat
+
+from mca_mpi.data import matrix
+from mca_mpi.data.fingerprint import fingerprint
+from mca_mpi.data.load import signed_data_warning
+from mca_mpi.errors import InputError
+from mca_mpi.parallel.comm import Comm
+from mca_mpi.parallel.failure import on_root
+from mca_mpi.store import patches
+from tests.data.helpers import noise, read, save_hdf5, save_mat73
+
+pytestmark = [pytest.mark.mpi, pytest.mark.timeout(120)]
+
+
+def write_inputs(folder):
+    values = np.random.default_rng(0).normal(size=(23, 9))
+    np.save(folder / "a.npy", values)
+    np.save(folder / "one.npy", values[:1])
+    np.savez_compressed(folder / "a.npz", values)
+    save_hdf5(folder / "a.h5", values, compression="gzip", chunks=(5, 4))
+    savemat(folder / "a.mat", {"X": values}, do_compression=True)
+    save_mat73(folder / "a73.mat", X=values)
+    sparse.save_npz(folder / "sparse.npz", sparse.csr_array(values.clip(1) - 1))
+    lines = [f"r{n}," + ",".join(map(str, row)) for n, row in enumerate(values)]
+    (folder / "a.csv").write_text("\n".join(lines))
+    (folder / "one.csv").write_text(lines[0])
+    values[-1, 2] = np.nan
+    np.save(folder / "nan.npy", values)
+    for name in ("images", "broken"):
+        (folder / name).mkdir()
+        for index, image in enumerate(noise(4, 90, 80)):
+            image[: 30 * index] = 255  # ever more sky, and the last all flat
+            Image.fromarray(image).save(folder / name / f"{index}.png")
+    (folder / "broken/2.png").write_bytes((folder / "images/2.png").read_bytes()[:999])
+    return folder
+
+
+@pytest.fixture(scope="module")
+def folder(comm, tmp_path_factory) -> Path:
+    return on_root(comm, lambda: write_inputs(tmp_path_factory.mktemp("data")))
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        *[
+            (name, {"transpose": transpose})
+            for name in ("a.npy", "a.npz", "a.h5", "a.mat", "a73.mat", "a.csv", "sparse.npz")
+            for transpose in (False, True)
+        ],
+        ("one.npy", {"on_off": True}),
+        ("one.csv", {}),
+        ("one.npy", {"preprocess": True, "patch_size": 3, "gain": "fixed"}),
+        ("a.npy", {"preprocess": True, "patch_size": 3, "gain": "fixed"}),
+        ("images", {"patches": 301}),
+        ("images", {"patches": 301, "gain": "fixed", "log_intensity": True}),
+        ("images", {"patches": 1, "gain": "fixed"}),
+    ],
+)
+def test_shards_are_those_of_one_process(comm, folder, name, options, monkeypatch):
+    monkeypatch.setattr(matrix, "TILE_VALUES", 40)
+    whole, mine = read(folder / name, **options), read(folder / name, comm=comm, **options)
+    digest, warning = fingerprint(mine.rows, mine.start, comm), signed_data_warning(mine, comm)
+    span = comm.share(whole.n_total)
+    assert (mine.start, mine.n_total) == (span.start, whole.n_total)
+    assert mine.rows.tobytes() == whole.rows[span.start : span.stop].tobytes()
+    assert mine.row_names == (whole.row_names and whole.row_names[span.start : span.stop])
+    for field in ("description", "summary", "warnings"):
+        assert getattr(mine, field) == getattr(whole, field)
+    assert digest == fingerprint(whole.rows, 0, Comm())
+    assert warning == signed_data_warning(whole, Comm())
+
+
+@pytest.mark.parametrize("transpose", [False, True])
+def test_sparse_shards(comm, folder, transpose):
+    mine = read(folder / "sparse.npz", comm=comm, sparse=True, transpose=transpose)
+    whole = read(folder / "sparse.npz", transpose=transpose).rows
+    assert fingerprint(mine.rows, mine.start, comm) == fingerprint(whole, 0, Comm())
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("nan.npy", "row 23, column 3"), ("gone.npy", "No such file"), ("broken", r"2\.png")],
+)
+def test_one_ranks_error_is_raised_on_all(comm, folder, name, message):
+    with pytest.raises(InputError, match=message):
+        read(folder / name, comm=comm, patches=100)
+
+
+@pytest.mark.parametrize("n_patches", [1, 50])
+def test_a_patch_set_written_by_all_ranks(comm, folder, n_patches, monkeypatch):
+    monkeypatch.setattr(patches, "_BLOCK_BYTES", 20_000)
+    path, mine = folder / f"{n_patches}.h5", read(folder / "images", comm=comm, patches=n_patches)
+    patches.write_patches(path, mine, {}, comm)
+    with pytest.raises(InputError, match="--overwrite"):
+        patches.write_patches(path, mine, {}, comm)
+    again, whole = read(path, comm=comm), read(folder / "images", patches=n_patches)
+    assert (again.rows.tobytes(), again.description) == (mine.rows.tobytes(), mine.description)
+    with h5py.File(path, locking=False) as file:
+        for name in ("image", "position", "gain"):
+            np.testing.assert_array_equal(file[name], getattr(whole.origins, name))
