@@ -25,7 +25,15 @@ COLOURS = {
 NAMES = {"gabor": "other Gabor", "poor": "poor fit"}
 _IN_VIVO = "#C0392B"
 _DOTS: dict[str, Any] = {"s": 11, "linewidths": 0, "alpha": 0.8}
-_LEGEND: dict[str, Any] = {"loc": "outside lower center", "handletextpad": 0.1}
+_LEGEND: dict[str, Any] = {"loc": "lower center", "handletextpad": 0.1}
+
+
+def _figure(width: float, height: float, legend: bool = True, **spacing: float) -> Figure:
+    """With fixed margins: an automatic layout would take longer than all of the drawing."""
+    figure = Figure((width, height))
+    bottom = (0.8 if legend else 0.5) / height
+    figure.subplots_adjust(0.7 / width, bottom, 1 - 0.15 / width, 1 - 0.22 / height, **spacing)
+    return figure
 
 
 def _scatter_kinds(axes: Axes, shapes: Sequence[Shape], points: np.ndarray) -> None:
@@ -38,7 +46,7 @@ def _scatter_kinds(axes: Axes, shapes: Sequence[Shape], points: np.ndarray) -> N
 def angle_frequency(study: Study) -> Figure | None:
     if not study.shapes:
         return None
-    figure = Figure((5.2, 4.2), layout="constrained")
+    figure = _figure(4.8, 4.2, hspace=0.08)
     top, axes = figure.subplots(2, sharex=True, height_ratios=(1, 3))
     points = np.array([(np.degrees(s.gabor.angle), s.gabor.frequency) for s in study.shapes])
     _scatter_kinds(axes, study.shapes, points)
@@ -82,7 +90,7 @@ def shape_plane(study: Study, overlay: Overlay | None, raw: bool) -> Figure | No
     shapes = study.raw_shapes if raw else study.shapes
     if not shapes or (raw and shapes is study.shapes):
         return None
-    figure = Figure((4.6, 4.6), layout="constrained")
+    figure = _figure(4.6, 4.75)
     axes = figure.subplots()
     points = np.array([(shape.gabor.nx, shape.gabor.ny) for shape in shapes])
     _scatter_kinds(axes, shapes, points)
@@ -99,7 +107,7 @@ def recovery(study: Study) -> Figure | None:
     truth, matching = study.truth, study.matching
     if truth is None or truth.shapes is None or matching is None or not study.raw_shapes:
         return None
-    figure = Figure((4.6, 4.6), layout="constrained")
+    figure = _figure(4.6, 4.75)
     axes = figure.subplots()
     recovered = recovered_shapes(study)
     for points, colour, label in (
@@ -116,7 +124,7 @@ def recovery(study: Study) -> Figure | None:
 def usage(study: Study) -> Figure | None:
     if study.model is None or not study.model.state.history:
         return None
-    figure = Figure((5.2, 2.6), layout="constrained")
+    figure = _figure(4.8, 2.5, legend=False)
     axes = figure.subplots()
     share = 100 * study.usage[study.by_usage] / study.model.n_points
     axes.stairs(share, np.arange(len(share) + 1), fill=True, color=COLOURS["gabor"])
@@ -133,7 +141,7 @@ def tuning(study: Study) -> Figure | None:
     """Every responsive unit's curves about its starting grating, and the mean of each kind."""
     if study.tuning is None:
         return None
-    figure = Figure((6.4, 4.2), layout="constrained")
+    figure = _figure(5.8, 4.2, wspace=0.08, hspace=0.08)
     grid = figure.subplots(2, 3, sharex="col", sharey="row")
     kinds = np.array([shape.kind for shape in study.shapes])
     responsive = (study.tuning.peak_response >= RESPONSIVE) & ~study.dead
@@ -153,22 +161,24 @@ def tuning(study: Study) -> Figure | None:
     grid[0, 0].set(ylabel="mean response q(s = 1)", ylim=(-0.03, 1.03))
     grid[1, 0].set(ylabel="mean drive (nats)")
     if responsive.any():
-        figure.legend(ncols=4, loc="outside lower center")
+        figure.legend(ncols=4, loc="lower center")
     else:
         grid[0, 1].set_title("no unit responds")
     return figure
 
 
 def tuning_examples(study: Study) -> Figure | None:
-    """The most used responsive unit of each kind: its receptive field and its three curves."""
+    """The best-fitted responsive unit of each kind: its receptive field and its three curves."""
     if study.tuning is None:
         return None
     answers = study.tuning.peak_response >= RESPONSIVE
-    examples = {study.shapes[h].kind: h for h in study.by_usage[::-1] if answers[h]}
+    quality = [max(shape.gabor.r2, shape.dog.r2) for shape in study.shapes]
+    examples = {study.shapes[h].kind: h for h in np.argsort(quality) if answers[h]}
     units = [examples[kind] for kind in ("gabor", "elongated", "globular") if kind in examples]
     if not units:
         return None
-    figure = Figure((6.4, 0.5 + 1.3 * len(units)), layout="constrained")
+    figure = _figure(5.8, 0.5 + 1.2 * len(units), legend=False, wspace=0.25, hspace=0.45)
+    figure.subplots_adjust(left=0.03)
     grid = figure.subplots(len(units), 4, squeeze=False, width_ratios=(2, 3, 3, 3))
     for (picture, *panels), unit in zip(grid, units, strict=True):
         field, kind = study.receptive[unit], study.shapes[unit].kind

@@ -74,9 +74,13 @@ def shares(studies: Sequence[Study]) -> Figure | None:
 
 
 def held_out(studies: Sequence[Study]) -> Figure | None:
-    scores = {_label(i, study): study.held_out for i, study in enumerate(studies) if study.held_out}
-    if len({score.points_of for score in scores.values()}) == len(scores):
-        return None  # no two runs share their points
+    scores = {
+        _label(i, study): study.held_out
+        for i, study in enumerate(studies)
+        if study.held_out and np.isfinite(study.held_out.behind_best)
+    }
+    if not scores:
+        return None
     figure = Figure((11, 0.9 + 0.3 * len(scores)), layout="constrained")
     axes = figure.subplots()
     behind = [-score.behind_best for score in scores.values()]
@@ -85,5 +89,7 @@ def held_out(studies: Sequence[Study]) -> Figure | None:
     axes.axvline(0, color="#BBBBBB", lw=0.6, zorder=0)
     axes.set_yticks(range(len(scores)), list(scores))
     axes.set(ylim=(len(scores) - 0.5, -0.5))
-    axes.set_xlabel("held-out free energy, less that of the best run (nats a point)")
+    axes.set_xlabel(
+        "held-out free energy, less that of the best run on the same points (nats a point)"
+    )
     return figure

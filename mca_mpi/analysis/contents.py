@@ -67,7 +67,7 @@ def _shapes(page: Page, runs: Runs, overlay: Overlay | None) -> None:
             "Dead: on in less than one point in all. Poor fit: r² below 0.7 for both fits. "
             "Globular: a difference of Gaussians fits better than a Gabor, and its covariance "
             "eigenvalues differ by less than a factor of 3. Elongated: otherwise, ny > 2·nx.",
-            comparisons.shares(page.studies),
+            comparisons.shares,
         ),
         block(
             "Receptive fields",
@@ -164,7 +164,7 @@ def _physiology(page: Page, runs: Runs) -> None:
         page.each(
             "tuning-examples",
             "Tuning of single units",
-            "The response q(s = 1) of the most used responsive unit of each kind.",
+            "The response q(s = 1) of the best-fitted responsive unit of each kind.",
             charts.tuning_examples,
         ),
     )
@@ -177,20 +177,21 @@ def _learning(page: Page, runs: Runs) -> None:
             "learning",
             "Learning curves",
             "Each run under its own inference setting. Dashed: held-out points.",
-            comparisons.learning_curves(page.studies),
+            comparisons.learning_curves,
         ),
         page.each("usage", "Unit usage", "Mean q(s = 1) in the last iteration.", charts.usage),
         block(
             "Held-out free energy",
             "Runs on the same kind of data are scored on the same points under one inference "
-            "setting, so these figures can be compared. Higher is better.",
+            "setting, so these figures can be compared. Higher is better. A run that did not hold "
+            "out the same points may have been trained on them.",
             tables.runs_table(runs, tables.HELD_OUT),
         ),
         page.together(
             "held-out",
             "Distance from the best run",
             "With the paired standard error.",
-            comparisons.held_out(page.studies),
+            comparisons.held_out,
         ),
     )
 
@@ -199,7 +200,7 @@ def compose(
     studies: Sequence[Study], summary: dict[str, Any], overlay: Overlay | None
 ) -> tuple[str, dict[str, bytes]]:
     """The page, and its figures by file name."""
-    page, runs = Page(studies), summary["runs"]
+    page, runs = Page(studies, summary["options"]["figures"]), summary["runs"]
     page.section("Overview", tables.runs_table(runs, tables.RUN))
     with house_style():
         _fields(page)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mca_mpi.analysis import leastsq
-from mca_mpi.analysis.outline import extent
+from mca_mpi.analysis.outline import extent, spectral_peaks
 
 _SURROUND_LIMITS = (math.log(1.1), math.log(10))
 
@@ -42,9 +42,11 @@ def _starts(field: np.ndarray) -> np.ndarray:
     short = spread.short_axis
     along, across = spread.log_widths(short)
     starts = [[*spread.centre, short, along, across, 0.7]]
+    angle, frequency = spectral_peaks(field)[0]
+    stripe = math.log(0.2 / max(frequency, 0.05))
     for index in (field.argmax(), field.argmin()):
         pixel = divmod(index, field.shape[1])
-        starts.append([*pixel, short, along - 0.5, across, 0.5])
+        starts.append([*pixel, angle, stripe, stripe + 1, 0.3])
         # Slightly oval, since a circle's angle has no gradient.
         starts += [[*pixel, short + turn, 0.5, 0.7, 0.7] for turn in (0, math.pi / 4)]
     return np.array(starts)

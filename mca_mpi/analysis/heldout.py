@@ -24,12 +24,14 @@ class HeldOut:
     """Nats a point."""
     standard_error: float
     behind_best: float
-    """Below the best run on the same points."""
+    """Below the best run on the same points; NaN where no other run shares them."""
     behind_best_error: float
     """Of that difference, paired by point."""
     n_points: int
     points_of: int
     """The position of the run whose held-out points were used."""
+    own_points: bool
+    """Whether this run held out the same points. If not, it may have been trained on them."""
     selection: str
     candidates: int
     max_active: int
@@ -86,6 +88,11 @@ def compare(models: Sequence[Model], common: Settings, workers: Workers) -> dict
         evidence = {i: _evidence(model, rows, setting, workers) for i, model in group.items()}
         best = max(evidence.values(), key=lambda values: values.mean())
         for i, values in evidence.items():
-            figures = (*_mean_and_error(values), *_mean_and_error(best - values))
-            scores[i] = HeldOut(*figures, len(rows), owner, selection, candidates, active)
+            mean, error = _mean_and_error(values)
+            behind, paired = _mean_and_error(best - values) if len(group) > 1 else (np.nan, np.nan)
+            held = group[i].validation
+            own = held is not None and np.array_equal(held, rows)
+            scores[i] = HeldOut(
+                mean, error, behind, paired, len(rows), owner, own, selection, candidates, active
+            )
     return scores

@@ -11,6 +11,7 @@ The two weights are solved exactly at every trial (variable projection, with Kau
 which keeps Levenberg-Marquardt quick where the weights diverge, as for a Gabor of low frequency.
 """
 
+import cmath
 import math
 
 import numpy as np
@@ -23,30 +24,50 @@ _SHORT_STEPS, _LONG_STEPS, _FINALISTS = 6, 100, 3
 
 
 @inlined
-def _draw(model: int, p: np.ndarray, pair: np.ndarray) -> None:
-    """Fill `pair` (2, height, width) with the model's two pictures."""
+def _gaussian(p: np.ndarray, widen: float, pair: np.ndarray, which: int) -> None:
+    """Draw the envelope, with its squared distances times `widen`, as one picture of the pair.
+
+    Along a row the exponent is quadratic, so each pixel follows from the last by two products.
+    """
     _, height, width = pair.shape
     cos, sin = math.cos(p[2]), math.sin(p[2])
-    per_along, per_across = math.exp(-p[3]), math.exp(-p[4])
-    widen = 1.0 if model == GABOR else math.exp(-2 * p[5])
-    wave = 2 * math.pi * p[5]
-    turn = complex(math.cos(wave * cos), math.sin(wave * cos))
+    per_along, per_across = widen * math.exp(-2 * p[3]), widen * math.exp(-2 * p[4])
+    curvature = cos * cos * per_along + sin * sin * per_across
+    shear, decay = cos * sin * (per_along - per_across) / curvature, math.exp(-curvature)
     for row in range(height):
-        y = row - p[0]
-        phase = wave * (y * sin - p[1] * cos)
-        carrier = complex(math.cos(phase), math.sin(phase))
         for column in range(width):
-            x = column - p[1]
-            q = ((x * cos + y * sin) * per_along) ** 2 + ((y * cos - x * sin) * per_across) ** 2
-            envelope = math.exp(-0.5 * q) if q < _NEGLIGIBLE else 0.0
-            if model == GABOR:
-                pair[0, row, column] = envelope * carrier.real
-                pair[1, row, column] = envelope * carrier.imag
-                carrier *= turn
-            else:
-                q *= widen
-                pair[0, row, column] = envelope
-                pair[1, row, column] = math.exp(-0.5 * q) if q < _NEGLIGIBLE else 0.0
+            pair[which, row, column] = 0.0
+        y = row - p[0]
+        crest, least = p[1] - shear * y, y * y * per_along * per_across / curvature
+        if least < _NEGLIGIBLE:
+            reach = math.sqrt((_NEGLIGIBLE - least) / curvature)
+            first = max(0, math.ceil(crest - reach))
+            x = first - crest
+            value = math.exp(-0.5 * (least + curvature * x * x))
+            ratio = math.exp(-curvature * (x + 0.5))
+            for column in range(first, min(width, math.floor(crest + reach) + 1)):
+                pair[which, row, column] = value
+                value *= ratio
+                ratio *= decay
+
+
+@inlined
+def _draw(model: int, p: np.ndarray, pair: np.ndarray) -> None:
+    """Fill `pair` (2, height, width) with the model's two pictures."""
+    _gaussian(p, 1.0, pair, 0)
+    if model == DOG:
+        _gaussian(p, math.exp(-2 * p[5]), pair, 1)
+        return
+    across, down = 2 * math.pi * p[5] * math.cos(p[2]), 2 * math.pi * p[5] * math.sin(p[2])
+    corner = cmath.exp(-1j * (down * p[0] + across * p[1]))
+    turn_across, turn_down = cmath.exp(1j * across), cmath.exp(1j * down)
+    for row in range(pair.shape[1]):
+        carrier = corner
+        for column in range(pair.shape[2]):
+            pair[1, row, column] = pair[0, row, column] * carrier.imag
+            pair[0, row, column] *= carrier.real
+            carrier *= turn_across
+        corner *= turn_down
 
 
 @kernel
@@ -73,12 +94,13 @@ def normal_equations(
     cos, sin = math.cos(p[2]), math.sin(p[2])
     per_along, per_across = math.exp(-2 * p[3]), math.exp(-2 * p[4])
     widen = math.exp(-2 * p[5])
-    sums, j = np.zeros((9, 8)), np.empty(9)
+    jacobian, used = np.empty((field.size, 9)), 0
     for row in range(field.shape[0]):
         for column in range(field.shape[1]):
             a, b = pair[0, row, column], pair[1, row, column]
             if a == 0 and b == 0:
                 continue
+            j, used = jacobian[used], used + 1
             x, y = column - p[1], row - p[0]
             u, v = x * cos + y * sin, y * cos - x * sin
             value = first * a + second * b
@@ -94,10 +116,7 @@ def normal_equations(
             j[2] = by_u * v - by_v * u
             j[3], j[4] = slope * u * u * per_along, slope * v * v * per_across
             j[6], j[7], j[8] = a, b, field[row, column] - value
-            for i in range(9):
-                for k in range(8):
-                    sums[i, k] += j[i] * j[k]
-    return sums.T.copy()
+    return np.dot(jacobian[:used].T, jacobian[:used])[:8]
 
 
 @inlined
@@ -125,13 +144,13 @@ def _step(system: np.ndarray, damping: float, p: np.ndarray, bounds: np.ndarray)
     return trial
 
 
-@kernel
-def _descend(model: int, p: np.ndarray, field: np.ndarray, bounds: np.ndarray, long: bool) -> float:
+@inlined
+def _descend(model: int, p: np.ndarray, field: np.ndarray, bounds: np.ndarray, steps: int) -> float:
     """Improve `p` in place. Return the energy explained."""
     pair = np.empty((2, field.shape[0], field.shape[1]))
     explained, first, second = project(model, p, field, pair)
     damping = 0.01
-    for _ in range(_LONG_STEPS if long else _SHORT_STEPS):
+    for _ in range(steps):
         system = normal_equations(model, p, field, pair, first, second)
         while True:
             trial = _step(system, damping, p, bounds)
@@ -155,12 +174,12 @@ def _race(model: int, field: np.ndarray, starts: np.ndarray, bounds: np.ndarray)
     """Take a few steps from every start and finish the best few. Return the winner's row."""
     scores = np.empty(len(starts))
     for start in range(len(starts)):
-        scores[start] = _descend(model, starts[start], field, bounds, len(starts) <= _FINALISTS)
+        scores[start] = _descend(model, starts[start], field, bounds, _SHORT_STEPS)
     winner, most = 0, -1.0
     for _ in range(min(_FINALISTS, len(starts))):
-        start = scores.argmax()
+        start = int(scores.argmax())
         scores[start] = -1.0
-        explained = _descend(model, starts[start], field, bounds, len(starts) > 0)
+        explained = _descend(model, starts[start], field, bounds, _LONG_STEPS)
         if explained > most:
             winner, most = start, explained
     return winner

@@ -11,7 +11,8 @@ _ICA_ITERATIONS = 200
 _ICA_TOLERANCE = 1e-3
 _ICA_VARIANCE = 0.99
 _ICA_MOST_FEATURES = 8192  # their covariance is decomposed whole
-_BATCH, _STAGE = 1024, 10_240
+_LARGEST_BATCH, _BATCHES_A_STAGE = 1024, 10
+_BLOCK = 10_000
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,8 @@ def ica(patches: np.ndarray, n_components: int, seed: int, trim: bool = False) -
         )
     # Whitened here, since FastICA would blow up the directions that hold only rounding errors.
     scatter = np.zeros((patches.shape[1],) * 2)
-    for start in range(0, len(patches), _STAGE):
-        wide = patches[start : start + _STAGE].astype(np.float64)
+    for start in range(0, len(patches), _BLOCK):
+        wide = patches[start : start + _BLOCK].astype(np.float64)
         scatter += wide.T @ wide
     variances, axes = np.linalg.eigh(scatter / len(patches))
     count = min(n_components, int((variances > 1e-8 * variances[-1]).sum()))
@@ -83,10 +84,12 @@ def sparse_coding(
     rng = np.random.default_rng(seed)
     start = rng.standard_normal((n_components, patches.shape[1]))
     start /= np.linalg.norm(start, axis=1, keepdims=True)
+    batch = min(max(len(patches) // 20, 32), _LARGEST_BATCH)
+    n_stages = -(-len(patches) // (batch * _BATCHES_A_STAGE))
     model = MiniBatchDictionaryLearning(
         n_components,
         alpha=penalty,
-        batch_size=_BATCH,
+        batch_size=batch,
         max_iter=1,
         tol=0,
         max_no_improvement=None,
@@ -101,7 +104,7 @@ def sparse_coding(
         # The online update never forgets its first, poor codes. Until the last pass, then, it
         # starts afresh from its own dictionary every few batches.
         for _ in range(passes - 1):
-            for stage in np.array_split(rng.permutation(len(patches)), -(-len(patches) // _STAGE)):
+            for stage in np.array_split(rng.permutation(len(patches)), n_stages):
                 model.set_params(dict_init=model.fit(patches[stage]).components_)
         model.fit(patches)
         usage = np.count_nonzero(model.transform(patches[:: -(-len(patches) // 5000)]), axis=0)

@@ -15,7 +15,8 @@ class ReportOptions:
 
     reverse_correlation: int = 20_000
     probe: bool = True
-    aperture: float = 1.0
+    aperture: float = 3.0
+    figures: bool = True
     linear: bool = False
     linear_models: tuple[str, ...] = tuple(LINEAR_MODELS)
     linear_patches: int = 100_000

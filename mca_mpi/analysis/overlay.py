@@ -17,6 +17,9 @@ _BINS = ("nx_lo", "nx_hi", "ny_lo", "ny_hi", "count")
 _WANTED = f"it needs the columns {', '.join(_POINTS)} for points, or {', '.join(_BINS)} for bins"
 # No field has this many cycles: such a value is in other units, or was misread.
 _LARGEST = 50
+_SUMMARY_ROW = re.compile(r"\W*((grand |sub)?totals?|sum|mean|average|median|sd|std|sem)\W*", re.I)
+# The table reader points to flags that `report` does not have.
+_HINT = re.compile(r" \([^()]*--[a-z][^()]*\)")
 
 
 @dataclass(frozen=True)
@@ -69,8 +72,16 @@ def read_overlay(path: Path) -> Overlay:
                 raise InputError(f"{path} holds no rows")
             matrix.fill(range(len(table)), table)
     except InputError as error:
-        raise InputError(f"--overlay: {error}") from error
+        raise InputError(f"--overlay: {_HINT.sub('', str(error))}") from error
     values = table[:, _columns(path, matrix.feature_names, table.shape[1])]
+    warnings = [_HINT.sub("", text) for text in matrix.warnings]
+    if summaries := [
+        i for i, row in enumerate(matrix.row_names or ()) if _SUMMARY_ROW.fullmatch(row)
+    ]:
+        values = np.delete(values, summaries, axis=0)
+        warnings.append(f"--overlay {path}: left out {len(summaries)} row(s) of totals or averages")
+        if not len(values):
+            raise InputError(f"--overlay {path} holds only totals or averages")
     places, counts = (values, None) if values.shape[1] == 2 else (values[:, :4], values[:, 4])
     faults = {
         "a negative value": (values < 0).any(axis=1),
@@ -84,4 +95,4 @@ def read_overlay(path: Path) -> Overlay:
             raise InputError(f"--overlay {path}: data row {rows.argmax() + 1} has {fault}")
     if counts is not None and not counts.any():
         raise InputError(f"--overlay {path}: every count is 0")
-    return Overlay(printable(path.name), places, counts, matrix.warnings)
+    return Overlay(printable(path.name), places, counts, tuple(warnings))

@@ -19,8 +19,9 @@ _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 class Page:
     """Collects sections in order. `figures` maps a file's name to its bytes."""
 
-    def __init__(self, studies: Sequence[Study]) -> None:
+    def __init__(self, studies: Sequence[Study], with_figures: bool = True) -> None:
         self.studies = studies
+        self.with_figures = with_figures
         self.figures: dict[str, bytes] = {}
         self._sections: list[tuple[str, str]] = []
 
@@ -39,13 +40,16 @@ class Page:
         """A figure for each study that has one, side by side."""
         cells = ""
         for number, study in enumerate(self.studies, 1):
-            if (picture := draw(study)) is not None:
+            if self.with_figures and (picture := draw(study)) is not None:
                 name = f"{number}. {study.name}"
                 cells += self._figure(f"{number}-{stem}", picture, name, f"{heading}: {name}")
         return block(heading, note, cells and f'<div class="side">{cells}</div>')
 
-    def together(self, stem: str, heading: str, note: str, figure: Figure | None) -> str:
+    def together(
+        self, stem: str, heading: str, note: str, draw: Callable[[Sequence[Study]], Figure | None]
+    ) -> str:
         """One figure of all the studies."""
+        figure = draw(self.studies) if self.with_figures else None
         content = "" if figure is None else self._figure(stem, figure, "", heading)
         return block(heading, note, content)
 

@@ -61,6 +61,7 @@ HELD_OUT: list[Row] = [
     ("Its paired standard error", "held_out.behind_best_error", ".2f"),
     ("Points", "held_out.n_points", ","),
     ("Held out by run", "held_out.points_of", ""),
+    ("It held out the same points", "held_out.own_points", ""),
     ("Common selection", "held_out.selection", ""),
     ("Common H′", "held_out.candidates", ""),
     ("Common γ", "held_out.max_active", ""),

@@ -12,7 +12,7 @@ from mca_mpi.data.dataset import Layout
 from mca_mpi.store.files import write_bytes
 
 # Blue, white, red: ColorBrewer's RdBu, which colour-blind readers can tell apart.
-_COLOURS = np.array([(5, 48, 97), (67, 147, 195), (247, 247, 247), (214, 96, 77), (103, 0, 31)])
+_COLOURS = np.array([(5, 48, 97), (67, 147, 195), (255, 255, 255), (214, 96, 77), (103, 0, 31)])
 _BACKGROUND = (200, 203, 208)
 _TARGET_PIXELS = 1400
 _PROFILE_SHAPE = (48, 192)
@@ -59,6 +59,7 @@ def mosaic(
     zoom = max(1, zoom)
     down, across = height * zoom + _GAP, width * zoom + _GAP
     canvas = np.full((n_rows * down + _GAP, columns * across + _GAP), 255, np.uint8)
+    canvas[(n_rows - 1) * down + _GAP :, (count - (n_rows - 1) * columns) * across + _GAP :] = 127
     for index, tile in enumerate(tiles):
         top, left = index // columns * down, index % columns * across
         pixels = (

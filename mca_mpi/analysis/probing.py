@@ -66,7 +66,8 @@ def _gratings(screen: Screen, field: np.ndarray, aperture: float) -> tuple[np.nd
         along = np.multiply.outer(np.cos(angles), column) + np.multiply.outer(np.sin(angles), row)
         return window * np.exp(2j * np.pi * frequencies[:, None, None] * along)
 
-    angle, frequency = spectral_peaks(field)[0]
+    # Without its mean, which no grating of any orientation would match.
+    angle, frequency = spectral_peaks(field - field.mean() if np.ptp(field) else field)[0]
     frequency = min(max(frequency, 0.5 / max(field.shape)), 0.5)
     angles, frequencies = angle + _TURNS, frequency * _FACTORS
     turned = waves(angles, np.full(len(angles), frequency))

@@ -12,7 +12,7 @@ from mca_mpi.analysis.recovery import match
 from mca_mpi.analysis.study import Study
 
 # Options that may differ between the runs of one experiment.
-_INCIDENTAL = {"seed", "out"}
+_INCIDENTAL = {"seed", "init", "init_digest", "validation_fingerprint"}
 _COMPARED = (
     "pi_h",
     "sigma",

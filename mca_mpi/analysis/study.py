@@ -70,7 +70,7 @@ def study_run(name: str, model: Model, options: ReportOptions, workers: Workers)
     measured = _measure_fields(fields, dead, model.description, workers)
     study = Study(name, "mca", model.config, weights, fields, model.state.usage, dead, *measured)
     study = replace(
-        study, model=model, truth=truth, matching=truth and match(weights, truth.weights)
+        study, model=model, truth=truth, matching=match(weights, truth.weights) if truth else None
     )
     if study.shapes and (options.reverse_correlation or options.probe):
         screen = Screen.of(model)
@@ -112,5 +112,5 @@ def study_linear(
     measured = _measure_fields(fields, dead, model.description, workers)
     name = LINEAR_MODELS[method] + (f", seed {seed}" if options.linear_seeds > 1 else "")
     study = Study(name, method, config, basis.fields, fields, basis.usage, dead, *measured)
-    matching = truth and match(fields, layout.recombine(truth.weights), any_sign=True)
+    matching = match(fields, layout.recombine(truth.weights), any_sign=True) if truth else None
     return replace(study, basis=basis, truth=truth, matching=matching)

@@ -37,6 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, metavar="DIR", help="RUN/report, or mca-report for several runs")
     add("--overwrite", action="store_true", help="replace a report of other runs or options")
     add("--overlay", type=Path, metavar="TABLE", help="in-vivo nx/ny points or bins, to overlay")
+    add("--no-figures", dest="figures", action="store_false", help="tables only; much quicker")
     add("--threads", type=int, metavar="T", help="a rank's threads (all cores; 1 under mpirun)")
     group = parser.add_argument_group("physiology")
     option(group, "--reverse-correlation", "white-noise stimuli; 0 turns it off", metavar="N")

@@ -57,7 +57,8 @@ def resolve(kind: str, options: Mapping[str, Any]) -> dict[str, Any]:
             chosen[key] = int(value)
         else:
             low, high = _RANGES[key]
-            if isinstance(value, bool) or not isinstance(value, Real) or not low <= value <= high:
+            is_number = isinstance(value, Real) and not isinstance(value, bool)
+            if not (is_number and math.isfinite(value) and low <= value <= high):
                 raise InputError(f"{_flag(key)} must be from {low:g} to {high:g}, not {value!r}")
             chosen[key] = float(value)
     if kind == "bars":
