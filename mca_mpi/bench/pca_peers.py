@@ -14,6 +14,7 @@ from sklearn.decomposition import SparsePCA
 
 from mca_mpi.bench.pca_report import Report, Subject, timed
 from mca_mpi.pca.estimator import EMPCA
+from mca_mpi.pca.threshold import largest
 
 _TALL_SIZES, _WIDE_SIZES = (5, 20, 100), (10, 200, 1000)
 _R_SECONDS = 3600
@@ -67,46 +68,51 @@ def nsprcomp(rows: np.ndarray, k: int, nonneg: bool, seed: int, repeats: int) ->
 
 
 def matching_penalty(rows: np.ndarray, k: int) -> float:
-    """The L1 penalty at which SparsePCA keeps about k columns.
+    """The L1 penalty at which SparsePCA keeps k columns, or as few more as it can.
 
     With one component its lasso is a soft threshold, so the bisection can follow the same
     iteration in a small fraction of SparsePCA's time.
     """
-    first = np.linalg.svd(rows, full_matrices=False)[0][:, 0]
+    left, singular, _ = np.linalg.svd(rows, full_matrices=False)
+    defaults, energy = SparsePCA(), singular @ singular
 
     def kept(penalty: float) -> int:
-        scores = first
-        for _ in range(300):
-            product = scores @ rows
+        atom, cost = left[:, 0] * singular[0], np.inf
+        for _ in range(defaults.max_iter):
+            product = atom @ rows
             used = np.flatnonzero(np.abs(product) > penalty)
             if len(used) == 0:
                 break
-            before, scores = (
-                scores,
-                rows[:, used] @ (product[used] - penalty * np.sign(product[used])),
-            )
-            scores /= np.linalg.norm(scores)
-            if before @ scores > 1 - 1e-10:
+            code = (product[used] - penalty * np.sign(product[used])) / (atom @ atom)
+            scores = rows[:, used] @ code
+            atom = scores / max(code @ code, np.linalg.norm(scores))
+            error = energy - 2 * atom @ scores + (atom @ atom) * (code @ code)
+            before, cost = cost, error / 2 + penalty * np.abs(code).sum()
+            if before - cost < defaults.tol * cost:
                 break
         return len(used)
 
-    low, high, tried = 0.0, float(np.abs(first @ rows).max()), {}
+    low, high, tried = 0.0, float(np.linalg.norm(rows, axis=0).max()), {0.0: rows.shape[1]}
     for _ in range(30):
         middle = (low + high) / 2
         tried[middle] = count = kept(middle)
         if count == k:
             break
         low, high = (middle, high) if count > k else (low, middle)
-    return min(tried, key=lambda penalty: abs(tried[penalty] - k))
+    return min((count, penalty) for penalty, count in tried.items() if count >= k)[1]
 
 
-def sparse_pca(rows: np.ndarray, k: int, seed: int) -> Outcome:
-    """One fit of standardised rows. Its weights are recomputed on its support, in its favour."""
+def sparse_pca(rows: np.ndarray, k: int, seed: int) -> tuple[Outcome, int]:
+    """One fit of standardised rows, cut to its k largest loadings; and how many it had.
+
+    The weights are recomputed on those columns, which is in its favour.
+    """
     model = SparsePCA(1, alpha=matching_penalty(rows, k), random_state=seed % 2**32)
     seconds, _ = timed(lambda _: model.fit(rows), 1)
-    chosen = rows[:, model.components_[0] != 0]
+    sizes = np.abs(model.components_[0])
+    chosen = rows[:, largest(sizes, k) & (sizes > 0)]
     variance = np.linalg.norm(chosen, 2) ** 2 / (len(rows) - 1) if chosen.size else 0.0
-    return seconds, float(variance), chosen.shape[1]
+    return (seconds, float(variance), chosen.shape[1]), int(np.count_nonzero(sizes))
 
 
 def _ours(rows: np.ndarray, k: int, nonneg: bool, seed: int, repeats: int) -> Outcome:
@@ -131,7 +137,8 @@ def peers(
                 except PeerUnavailableError as error:
                     notes.add(f"nsprcomp was left out: {error}")
                 if not nonneg:  # SparsePCA has no sign constraint
-                    found["SparsePCA"] = sparse_pca(subject.standardised(), k, seed)
+                    outcome, had = sparse_pca(subject.standardised(), k, seed)
+                    found["SparsePCA" + f", cut from {had:,}" * (had > k)] = outcome
                 case = (subject.name, k, "non-negative" if nonneg else "any")
                 table += [
                     (*case, name, used, variance, seconds, round(seconds / found["mca-mpi"][0], 1))

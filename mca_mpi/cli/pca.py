@@ -110,24 +110,6 @@ def _settings(args: argparse.Namespace) -> Settings:
         raise InputError(f"--{_FLAG_NAMES.get(name, name)} {rest}") from None
 
 
-def _weights(text: str, data: Dataset, comm: Comm) -> Any:
-    """This rank's weights, as (n, 1)."""
-    from mca_mpi.data.load import is_matrix, load_matrix
-
-    if not is_matrix([text], DataOptions(), comm):
-        raise InputError(f"--weights {text}: give a table or an array, not images")
-    column = load_matrix(text, DataOptions(), comm)
-    if (column.n_total, column.rows.shape[1]) != (data.n_total, 1):
-        raise InputError(
-            f"--weights {text} holds {column.n_total:,} × {column.rows.shape[1]:,} values, but "
-            f"must hold one column of {data.n_total:,}: a weight for each row"
-        )
-    with together(comm):
-        if (column.rows < 0).any():
-            raise InputError(f"--weights {text} holds a negative weight")
-    return column.rows
-
-
 def _prepare(
     data: Dataset, weights: Any, settings: Settings, is_covariance: bool, comm: Comm
 ) -> Prepared:
@@ -137,9 +119,7 @@ def _prepare(
     from mca_mpi.pca import prepare
 
     if not is_covariance:
-        return prepare.from_rows(
-            data.rows, None if weights is None else weights[:, 0], settings, comm
-        )
+        return prepare.from_rows(data.rows, weights, settings, comm)
     if data.n_total != data.rows.shape[1]:
         raise InputError(
             f"--covariance needs a square matrix, not {data.n_total:,} × {data.rows.shape[1]:,}"
@@ -168,6 +148,7 @@ def execute(args: argparse.Namespace, comm: Comm) -> int:
     import numpy as np
 
     from mca_mpi.cli import pca_output
+    from mca_mpi.cli.pca_weights import read_weights
     from mca_mpi.data.fingerprint import fingerprint
     from mca_mpi.data.load import load
     from mca_mpi.pca import fit, model
@@ -177,12 +158,14 @@ def execute(args: argparse.Namespace, comm: Comm) -> int:
     say(comm, data.summary)
     for warning in data.warnings:
         warn(comm, warning)
-    weights = _weights(args.weights, data, comm) if args.weights else None
+    weights: Any = read_weights(args.weights, data.n_total, comm) if args.weights else None
     digest = fingerprint(data.rows, data.start, comm)
     config = options.to_options()
     config |= {_FLAG_NAMES.get(name, name): value for name, value in asdict(settings).items()}
     config |= {name: getattr(args, name) for name in ("inputs", "weights", "covariance", "path")}
-    config["weights_fingerprint"] = args.weights and fingerprint(weights, data.start, comm)
+    config["weights_fingerprint"] = args.weights and fingerprint(
+        np.reshape(weights, (-1, 1)), data.start, comm
+    )
     request = (args.out, config, data.description, digest, args.overwrite)
     if on_root(comm, lambda: pca_output.already_done(*request)):
         say(comm, f"{args.out} already holds the result of these data and options")

@@ -82,30 +82,39 @@ class DenseRows:
 
 @dataclass(frozen=True)
 class SparseRows:
-    """C = AᵀA - mmᵀ: centring is a correction of rank one, so A stays sparse."""
+    """C = AᵀA - mmᵀ: centring is a correction of rank one, so A stays sparse.
 
-    by_row: Any
-    by_column: Any
+    A is held in chunks of rows, whose scores stay in the cache however many rows there are.
+    """
+
+    chunks: tuple[tuple[Any, Any], ...]
+    """Each as CSR and as CSC."""
     offset: np.ndarray
 
     def times(self, loadings: np.ndarray) -> np.ndarray:
         used = _used(loadings)
-        part = self.by_column if isinstance(used, slice) else self.by_column[:, used]
-        step = max(1, (1 << 21) // max(1, part.shape[0]))  # bounds the dense (n, step) scores
-        products = [
-            (self.by_row.T @ (part @ loadings[start : start + step, used].T)).T
-            for start in range(0, len(loadings), step)
-        ]
-        return np.vstack(products) - np.outer(loadings @ self.offset, self.offset)
+        weights = np.ascontiguousarray(loadings[:, used].T)
+        total = np.outer(-self.offset, loadings @ self.offset)
+        for by_row, by_column in self.chunks:
+            part = by_row if isinstance(used, slice) else by_column[:, used]
+            total += by_row.T @ (part @ weights)
+        return np.ascontiguousarray(total.T)
 
     def columns(self, index: np.ndarray) -> np.ndarray:
-        raw = (self.by_column[:, index].T @ self.by_row).toarray()
-        return raw - np.outer(self.offset[index], self.offset)
+        total = np.outer(-self.offset[index], self.offset)
+        for by_row, by_column in self.chunks:
+            entries = (by_column[:, index].T @ by_row).tocoo()
+            total[entries.row, entries.col] += entries.data
+        return total
 
     def block(self, index: np.ndarray) -> np.ndarray:
-        part = self.by_column[:, index]
-        return (part.T @ part).toarray() - np.outer(self.offset[index], self.offset[index])
+        total = np.outer(-self.offset[index], self.offset[index])
+        for _, by_column in self.chunks:
+            part = by_column[:, index]
+            total += (part.T @ part).toarray()
+        return total
 
     def restricted(self, index: np.ndarray) -> Product:
-        part, offset = self.by_column[:, index], self.offset[index]
-        return lambda vector: part.T @ (part @ vector) - offset * (offset @ vector)
+        parts, offset = [by_column[:, index] for _, by_column in self.chunks], self.offset[index]
+        pairs = [(part, part.T) for part in parts]
+        return lambda v: sum((back @ (part @ v) for part, back in pairs), -offset * (offset @ v))

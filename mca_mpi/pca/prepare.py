@@ -18,6 +18,7 @@ from mca_mpi.pca.team import Sharded, Source, Team
 MAX_MATRIX_FEATURES = 4096
 MAX_SPARSE_MATRIX_FEATURES = 1024
 MAX_REPLICATED_VALUES = 1 << 23
+SPARSE_CHUNK_ROWS = 1 << 14
 _SELECTION_COST = 50  # of one entry of a column of C, in multiplications
 
 
@@ -76,11 +77,16 @@ def _sparse_part(
     # since the correction of rank one would cancel its digits.
     full = comm.allreduce(np.bincount(rows.indices, minlength=rows.shape[1])) == n_total
     with together(comm):
-        values = (rows.data - (found.mean * full)[rows.indices]) * factors[rows.indices]
-        values *= np.repeat(roots, np.diff(rows.indptr))
-        scaled = sparse.csr_array((values, rows.indices, rows.indptr), shape=rows.shape)
-        offset = found.mean * ~full * factors * np.sqrt(found.total_weight / found.divisor)
-        return SparseRows(scaled, scaled.tocsc(), offset * comm.is_root)
+        chunks, shift = [], found.mean * full
+        step = max(SPARSE_CHUNK_ROWS, rows.shape[1])  # each chunk costs a pass over the columns
+        for start in range(0, rows.shape[0], step):
+            chunk = rows[start : start + step].copy()
+            chunk.data -= shift[chunk.indices]
+            chunk.data *= factors[chunk.indices]
+            chunk.data *= np.repeat(roots[start : start + step], np.diff(chunk.indptr))
+            chunks.append((chunk, chunk.tocsc()))
+    offset = found.mean * ~full * factors * np.sqrt(found.total_weight / found.divisor)
+    return SparseRows(tuple(chunks), offset * comm.is_root)  # the sum over ranks needs it once
 
 
 def from_rows(rows: Any, weights: Any, settings: Settings, comm: Comm) -> Prepared:

@@ -78,13 +78,13 @@ def test_jaccard_index_and_entropy_ranking():
 def test_peers_without_r(monkeypatch, capsys):
     monkeypatch.setenv("PATH", "")
     table = bench("peers tall.npy --cardinality 3")
-    assert table["method"].tolist() == ["mca-mpi", "SparsePCA", "mca-mpi"]
+    assert table["method"].str.split(",").str[0].tolist() == ["mca-mpi", "SparsePCA", "mca-mpi"]
     assert table["variance"][0] >= table["variance"][1] - 1e-12
     assert "nsprcomp was left out" in capsys.readouterr().out
 
 
 def test_the_penalty_gives_sparse_pca_the_cardinality():
-    assert pca_peers.sparse_pca(Subject("", planted(60, 16)).standardised(), 5, 0)[2] == 5
+    assert pca_peers.sparse_pca(Subject("", planted(60, 16)).standardised(), 5, 0)[1] == 5
 
 
 def test_memory_grows_no_faster_than_the_rows():

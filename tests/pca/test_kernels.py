@@ -76,7 +76,8 @@ def test_em_follows_the_published_iteration(nonneg):
     ],
 )
 @pytest.mark.parametrize("n_earlier", [0, 2])
-def test_every_form_of_the_covariance(shape, convert, kind, n_earlier):
+def test_every_form_of_the_covariance(monkeypatch, shape, convert, kind, n_earlier):
+    monkeypatch.setattr(prepare, "SPARSE_CHUNK_ROWS", 1)
     rng = np.random.default_rng(0)
     rows = planted(*shape) * (rng.random(shape) < 0.5)
     rows[:, 3] = 1e6 + rng.normal(size=len(rows))
