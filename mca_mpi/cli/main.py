@@ -47,13 +47,20 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = Parser(prog="mca-mpi", description="Learn interpretable parts from data.")
     parser.add_argument("--version", action="version", version=f"mca-mpi {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    if list(argv[:2]) == ["bench", "pca"]:
+        command = Parser(prog="mca-mpi bench pca", allow_abbrev=False)
+        return _parse_command("pca_bench", command, argv[2:])
     for name, summary in COMMANDS.items():
         # No abbreviations: a later flag would make a script's abbreviation ambiguous.
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if argv and argv[0] == name:
-            import_module(f"mca_mpi.cli.{name}").add_arguments(command)
-            return command.parse_intermixed_args(argv[1:], argparse.Namespace(command=name))
+            return _parse_command(name, command, argv[1:])
     return parser.parse_args(argv)
+
+
+def _parse_command(module: str, parser: Parser, argv: Sequence[str]) -> argparse.Namespace:
+    import_module(f"mca_mpi.cli.{module}").add_arguments(parser)
+    return parser.parse_intermixed_args(argv, argparse.Namespace(command=module))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -59,3 +59,8 @@ def threads(args: argparse.Namespace) -> int:
     from mca_mpi.parallel.launch import default_threads
 
     return getattr(args, "threads", None) or default_threads()
+
+
+def add_output_arguments(parser: argparse.ArgumentParser, default: str) -> None:
+    parser.add_argument("--out", default=default, metavar="FILE", help=f"(default: {default})")
+    parser.add_argument("--overwrite", action="store_true", help="replace FILE if it exists")

@@ -20,11 +20,9 @@ from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel.comm import Comm
 from mca_mpi.parallel.failure import on_root, together
-from mca_mpi.parallel.signals import StopRequest
+from mca_mpi.parallel.signals import STOPPED, StopRequest
 from mca_mpi.store.model import Model
 from mca_mpi.store.start import read_params
-
-STOPPED = 75
 
 
 def run(args: argparse.Namespace, stop: StopRequest, comm: Comm) -> int:

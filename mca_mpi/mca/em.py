@@ -70,8 +70,7 @@ def fit(
     learner = Learner(hardware.engine(shard, settings, comm), comm)
     held_out = hardware.engine(validation, settings, comm) if validation else None
     if not isinstance(start, FitState):
-        params = learner.agreed(_first_params(start, shard, settings, comm))
-        start = FitState(params, (), np.zeros(settings.n_units))
+        start = first_state(learner, start)
     state = start
     while len(state.history) < (until or settings.n_iterations):
         state = advance(state, learner, held_out)
@@ -97,14 +96,16 @@ def advance(state: FitState, learner: Learner, held_out: Engine | None = None) -
     return FitState(params, (*state.history, step), usage)
 
 
-def _first_params(given: Params | None, shard: Shard, settings: Settings, comm: Comm) -> Params:
+def first_state(learner: Learner, given: Params | None = None) -> FitState:
+    """Collective. The start of a schedule: the `given` parameters, or ones near the data's mean."""
+    shard, settings = learner.shard, learner.settings
     if shard.largest < 1e-30:
         raise InputError("the data is zero everywhere (or below 1e-30): there is nothing to learn")
     if given is None:
-        return initial_params(*shard.moments(comm), settings, shard)
-    if max(largest_magnitude(given.weights), given.sigma) > 1e9 * shard.largest:
+        given = initial_params(*shard.moments(learner.comm), settings, shard)
+    elif max(largest_magnitude(given.weights), given.sigma) > 1e9 * shard.largest:
         raise InputError("the initial W or sigma is over 1e9 times the data's largest magnitude")
-    return bounded(given, settings, shard)
+    return FitState(learner.agreed(bounded(given, settings, shard)), (), np.zeros(settings.n_units))
 
 
 def _stop_wanted(callback: Callback | None, state: FitState, comm: Comm) -> bool:

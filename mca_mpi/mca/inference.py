@@ -40,11 +40,12 @@ def infer(
     wanted: Collection[str] = ("marginals",),
     n_states: int = 0,
     missing: bool = False,
+    candidates: np.ndarray | None = None,
 ) -> Inference:
     """The truncated posterior of rows (n, D). A row's result does not depend on the others.
 
     `wanted` may hold "marginals", "means" and "candidates". With `missing`, NaN marks the values
-    that were not observed.
+    that were not observed. `candidates` (n, H′) replace those of the selection.
     """
     rows = np.asarray(rows, np.float32)
     (n, n_features), n_units = rows.shape, settings.n_units
@@ -64,7 +65,7 @@ def infer(
     )
 
     def work(tile: Tile, part: slice) -> None:
-        tile.evaluate(rows[part])
+        tile.evaluate(rows[part], None if candidates is None else candidates[part])
         result.evidence[part] = tile.evidence()
         if "marginals" in wanted:
             result.marginals[part] = tile.marginals()[:, :n_units]

@@ -9,13 +9,14 @@ _BLOCK = 256
 
 
 def combine(weights: np.ndarray, causes: np.ndarray) -> np.ndarray:
-    """The noise-free points (n, D) of boolean causes (n, H).
+    """The noise-free points (n, D) of causes (n, H), each 0, 1 or a factor in between.
 
-    Each value is the active weight of largest magnitude, which for W >= 0 is the maximum.
+    Each value is the s_h·W_hd of largest magnitude, which for W >= 0 is the maximum.
     """
-    points = np.zeros((len(causes), weights.shape[1]), weights.dtype)
+    points = np.zeros((len(causes), weights.shape[1]), np.result_type(weights, causes))
     for unit in np.flatnonzero(causes.any(axis=0)):
-        rows, weight = causes[:, unit], weights[unit]
+        rows = np.flatnonzero(causes[:, unit])
+        weight = causes[rows, unit, None] * weights[unit]
         points[rows] = np.where(np.abs(weight) > np.abs(points[rows]), weight, points[rows])
     return points
 

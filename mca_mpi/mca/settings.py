@@ -150,6 +150,14 @@ def option_names() -> dict[str, str]:
     return {field.name: _OPTION_NAMES.get(field.name, field.name) for field in fields(Settings)}
 
 
+def with_search(settings: Settings, given: Mapping[str, Any]) -> Settings:
+    """A model's settings under another truncation, given by command-line names."""
+    options = settings.to_options()
+    names = ("candidates", "max_active", "selection", "greedy_rounds")
+    search = {name: given[name] for name in names if given.get(name) is not None}
+    return Settings.from_options(options | search | fit_sizes(search, options))
+
+
 def fit_sizes(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
     """H, H′ and γ, where the defaults of those not given yield to those that were."""
     units, candidates, active = (given.get(name) for name in ("units", "candidates", "max_active"))

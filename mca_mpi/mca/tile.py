@@ -46,11 +46,17 @@ class Tile:
         else:
             self._rows = aligned_zeros((settings.n_candidates + settings.max_active, width))
 
-    def evaluate(self, rows: np.ndarray) -> None:
-        """Find the posterior of `rows` (n, D), in which NaN is missing if the tile allows it."""
+    def evaluate(self, rows: np.ndarray, candidates: np.ndarray | None = None) -> None:
+        """Find the posterior of `rows` (n, D), in which NaN is missing if the tile allows it.
+
+        `candidates` (n, H′), if given, replace those of the selection.
+        """
         self.clock.restart()
         self._load(rows)
         self._select()
+        if candidates is not None:
+            self.candidates[: self.n] = candidates
+        self.candidates[: self.n].sort(axis=1)
         self.clock.lap("selection")
         magnitudes = self.errors[: self.n, self.model.empty] + np.float64(self.model.largest_norm)
         self._multi_unit_errors(magnitudes)
@@ -68,7 +74,7 @@ class Tile:
             y[absent] = 0
 
     def _select(self) -> None:
-        """Fill the candidates, in ascending order, and the single-unit errors."""
+        """Fill the candidates and the single-unit errors."""
         model, n, settings = self.model, self.n, self.model.settings
         scores.start_errors(self.y, n, model.norms, model.empty, self.errors)
         y = self.y
@@ -89,7 +95,6 @@ class Tile:
             self._select_greedily(y)
         else:
             choice.take_best(self._scores, n, 0, settings.n_candidates, self.candidates)
-        self.candidates[:n].sort(axis=1)
 
     def _residuals(self, y: np.ndarray, out: np.ndarray) -> None:
         model, n_units = self.model, self.model.settings.n_units

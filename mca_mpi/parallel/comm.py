@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import socket
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar
 
 if TYPE_CHECKING:
@@ -91,6 +93,17 @@ class Comm:
     def duplicate(self) -> Comm:
         """The same ranks, with messages that cannot be confused with this communicator's."""
         return self if self.size == 1 else Comm(self.mpi.Dup())
+
+    @contextmanager
+    def first(self, count: int) -> Iterator[Comm | None]:
+        """Collective. The first `count` ranks as a communicator; the others get None, and sleep."""
+        if self.size == 1:
+            yield self
+            return
+        part = self.mpi.Split(int(self.rank >= count), self.rank)
+        yield Comm(part) if self.rank < count else None
+        self.wait()
+        part.Free()
 
     def abort(self, code: int) -> NoReturn:
         """End every rank now."""

@@ -77,6 +77,13 @@ def world() -> Comm:
     return comm
 
 
+def lone_communicator() -> Any:
+    """This process alone as an mpi4py communicator, for a library that demands one."""
+    from mpi4py import MPI
+
+    return MPI.COMM_SELF
+
+
 def library_version() -> str:
     """The MPI library's name and version, without starting MPI. RuntimeError if there is none."""
     import mpi4py

@@ -6,7 +6,8 @@ import time
 from types import FrameType
 from typing import Any
 
-_SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
+STOPPED = 75
+"""The exit code of work that stopped early and can be resumed."""
 _INSISTENCE_SECONDS = 1.0
 
 
@@ -15,7 +16,8 @@ class StopRequest:
     MPICH sets a handler of its own for SIGUSR1.
     """
 
-    def __init__(self, max_seconds: float | None = None) -> None:
+    def __init__(self, max_seconds: float | None = None, catch_interrupt: bool = True) -> None:
+        self._signals = [signal.SIGUSR1] + [signal.SIGTERM, signal.SIGINT] * catch_interrupt
         self.reason: str | None = None
         self._deadline = None if max_seconds is None else time.monotonic() + max_seconds
         self._interrupted_at: float | None = None
@@ -23,7 +25,7 @@ class StopRequest:
 
     def __enter__(self) -> "StopRequest":
         if threading.current_thread() is threading.main_thread():
-            self._previous = {number: signal.signal(number, self._note) for number in _SIGNALS}
+            self._previous = {number: signal.signal(number, self._note) for number in self._signals}
         return self
 
     def __exit__(self, *error: object) -> None:

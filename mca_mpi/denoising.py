@@ -1,0 +1,135 @@
+"""Denoising and inpainting: learn MCA from an image's own patches, and average their posteriors."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from mca_mpi.errors import InputError
+from mca_mpi.mca.em import Callback, Hardware, fit
+from mca_mpi.mca.inference import infer, warm_up
+from mca_mpi.mca.params import Params
+from mca_mpi.mca.settings import Settings
+from mca_mpi.mca.shard import Shard, largest_magnitude
+from mca_mpi.parallel.comm import Comm
+from mca_mpi.parallel.failure import on_root
+from mca_mpi.parallel.sums import grid_offset
+
+_BLOCK = 8192
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Every `side` × `side` patch of an image (height, width, channels), numbered row by row."""
+
+    image: np.ndarray
+    side: int
+
+    @property
+    def across(self) -> int:
+        return self.image.shape[1] - self.side + 1
+
+    def __len__(self) -> int:
+        return (self.image.shape[0] - self.side + 1) * self.across
+
+    def pixels(self, numbers: np.ndarray) -> np.ndarray:
+        """Where the values of these patches lie in the flat image: (n, side², channels)."""
+        _, width, channels = self.image.shape
+        corners = numbers // self.across * width + numbers % self.across
+        within = (np.arange(self.side)[:, None] * width + np.arange(self.side)).ravel()
+        return (corners[:, None] + within)[..., None] * channels + np.arange(channels)
+
+    def centred(self, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Patches (n, D) less each channel's mean over its observed values, and those means."""
+        values = self.image.ravel()[self.pixels(numbers)]
+        counts = np.maximum(np.isfinite(values).sum(axis=1, keepdims=True), 1)
+        means = np.nansum(values, axis=1, keepdims=True, dtype=float) / counts
+        return (values - means).astype(np.float32).reshape(len(numbers), values[0].size), means
+
+
+def _blocks(numbers: np.ndarray) -> Iterator[np.ndarray]:
+    return (numbers[start : start + _BLOCK] for start in range(0, len(numbers), _BLOCK))
+
+
+def denoise(
+    image: np.ndarray,
+    settings: Settings,
+    comm: Comm,
+    *,
+    patch_size: int,
+    max_patches: int,
+    hardware: Hardware,
+    callback: Callback | None = None,
+) -> tuple[np.ndarray, Params | None]:
+    """Collective. The posterior mean of an image (height, width, channels), and its model.
+
+    NaN marks missing pixels. An image with no contrast needs no model.
+    """
+    if min(image.shape[:2]) < patch_size:
+        height, width = image.shape[:2]
+        raise InputError(f"the image is {width} × {height}: smaller than --patch-size {patch_size}")
+    if np.isnan(image).all():
+        raise InputError("every pixel is missing")
+    windows = Windows(np.ascontiguousarray(image, np.float32), patch_size)
+    count = min(len(windows), max_patches)
+    share = comm.share(count)
+    numbers = np.arange(share.start, share.stop) * len(windows) // count
+    rows = np.empty((len(numbers), patch_size**2 * image.shape[2]), np.float32)
+    for block in _blocks(np.arange(len(numbers))):
+        rows[block] = windows.centred(numbers[block])[0]
+    shard = Shard.of(rows, comm, missing=bool(np.isnan(image).any()))
+    if shard.largest == 0:
+        return np.where(np.isnan(image), np.nanmean(image, axis=(0, 1)), image), None
+    params = fit(shard, settings, comm, hardware=hardware, callback=callback).params
+    on_root(comm, lambda: warm_up(settings, rows.shape[1], shard.missing))
+    return _restore(windows, params, settings, hardware.threads, comm), params
+
+
+def _restore(
+    windows: Windows, params: Params, settings: Settings, threads: int, comm: Comm
+) -> np.ndarray:
+    """Average the overlapping patches. A hole wider than a patch is filled from its rim inward."""
+    share = comm.share(len(windows))
+    numbers = np.arange(share.start, share.stop)
+    result = known = _average(windows, numbers, params, settings, threads, comm)
+    while (holes := np.isnan(result)).any():
+        numbers = np.concatenate(
+            [numbers[:0]]
+            + [part[holes.ravel()[windows.pixels(part)].any((1, 2))] for part in _blocks(numbers)]
+        )
+        known = _average(Windows(result, windows.side), numbers, params, settings, threads, comm)
+        result = np.where(holes, known, result)
+    return result
+
+
+def _average(
+    windows: Windows,
+    numbers: np.ndarray,
+    params: Params,
+    settings: Settings,
+    threads: int,
+    comm: Comm,
+) -> np.ndarray:
+    """The weighted mean of all ranks' patches at each pixel; NaN where none has anything to say."""
+    image = windows.image
+    missing = bool(np.isnan(image).any())
+    bound = largest_magnitude(image) + largest_magnitude(params.weights)
+    offsets = [grid_offset(windows.side**2, limit) for limit in (bound, 1.0)]
+    totals = np.zeros((2, image.size))
+    for block in _blocks(numbers):
+        rows, levels = windows.centred(block)
+        found = infer(
+            rows, params, settings, threads=threads, wanted=("means", "marginals"), missing=missing
+        )
+        pixels = windows.pixels(block)
+        estimates = found.means.reshape(pixels.shape) + levels
+        # Each active unit is a choice that the noise had a say in, so simple patches count more.
+        trust = np.isfinite(rows).mean(axis=1) / (1 + found.marginals.sum(axis=1, dtype=float))
+        weights = np.broadcast_to(trust[:, None, None], pixels.shape)
+        for total, terms, offset in zip(
+            totals, (weights * estimates, weights), offsets, strict=True
+        ):
+            np.add.at(total, pixels.ravel(), ((terms + offset) - offset).ravel())
+    comm.allreduce(totals)
+    with np.errstate(invalid="ignore"):
+        return (totals[0] / totals[1]).reshape(image.shape).astype(np.float32)

@@ -1,0 +1,339 @@
+"""Maximal Causes Analysis as a scikit-learn estimator."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields, replace
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import check_array
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from mca_mpi.data.dataset import Description, Layout
+from mca_mpi.data.fingerprint import fingerprint
+from mca_mpi.errors import InputError
+from mca_mpi.estimators import KeepsCommunicator, integer_seed
+from mca_mpi.mca import em, inference, sampling, truncation
+from mca_mpi.mca.params import FitState, Params, Step
+from mca_mpi.mca.record import new_model
+from mca_mpi.mca.settings import SettingError, Settings, fit_sizes, with_search
+from mca_mpi.mca.shard import Shard
+from mca_mpi.parallel.comm import Comm
+from mca_mpi.parallel.failure import together
+from mca_mpi.parallel.launch import default_threads, usable_cores
+from mca_mpi.parallel.sums import exact_sum
+from mca_mpi.store.model import Model, read_model, write_model
+from mca_mpi.store.start import checked_params, read_params
+
+# Where a parameter's name differs from that of its field in `Settings`.
+_NAMES = {"n_units": "n_components", "n_iterations": "max_iter", "seed": "random_state"}
+_FLOATS = [np.float64, np.float32]
+
+
+@contextmanager
+def _in_own_words() -> Iterator[None]:
+    try:
+        yield
+    except SettingError as error:
+        raise InputError(error.worded(_NAMES)) from None
+
+
+class MCA(KeepsCommunicator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Sparse coding in which binary causes combine by a maximum, learnt by truncated EM.
+
+    Parameters
+    ----------
+    n_components : int
+        H, the number of causes.
+    n_candidates, max_active : int or None
+        H′ and γ: a point's states combine up to γ of its H′ best units. None: 10 and 4, or as near
+        as the other sizes allow.
+    max_iter : int
+        The length of the schedule. All its iterations are run.
+    selection : "l2", "l1", "greedy" or None
+        How candidates are chosen. None: "l2", or "greedy" for a signed model.
+    refine : bool
+        Recycle dead and duplicate units and split overloaded ones. Ignored if W is frozen.
+    random_state : int, RandomState or None
+        An integer gives the result of `mca-mpi run --seed`. Under MPI, rank 0's value counts.
+    comm : mpi4py communicator or None
+        With one, `fit` and `score` are collective, and each rank passes its own rows, possibly
+        none. A clone keeps the communicator; a pickle drops it.
+    greedy_rounds, weight_noise, cut, prune, freeze, unit_priors, signed, device
+        As the flags of `mca-mpi run`.
+    init : path, (W, sigma, pi) or None
+        Parameters to start from.
+    n_jobs : int or None
+        Threads; -1 is every core. None: every core, or one under an MPI launcher.
+    callback : callable or None
+        Called as `callback(estimator)` after each iteration, with the fitted attributes up to
+        date. A true result stops the fit.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (H, D)
+    sigma_ : float
+    pi_ : float, or ndarray of shape (H,) with `unit_priors`
+    usage_ : ndarray of shape (H,)
+        Σ_n q(s_h = 1) in the last E-step.
+    history_ : dict of ndarray
+        `free_energy`, `sigma`, `pi` and the rest of model.h5's history, an entry an iteration.
+    n_iter_ : int
+    """
+
+    def __init__(
+        self,
+        n_components: int = 100,
+        n_candidates: int | None = None,
+        max_active: int | None = None,
+        max_iter: int = 40,
+        selection: str | None = None,
+        refine: bool = True,
+        random_state: Any = 0,
+        comm: Any = None,
+        *,
+        greedy_rounds: int = 1,
+        weight_noise: float = 0.005,
+        cut: str = "ramp",
+        prune: float = 1e-4,
+        freeze: Any = (),
+        unit_priors: bool = False,
+        signed: bool = False,
+        init: Any = None,
+        n_jobs: int | None = None,
+        device: str = "cpu",
+        callback: Any = None,
+    ) -> None:
+        self.n_components = n_components
+        self.n_candidates = n_candidates
+        self.max_active = max_active
+        self.max_iter = max_iter
+        self.selection = selection
+        self.refine = refine
+        self.random_state = random_state
+        self.comm = comm
+        self.greedy_rounds = greedy_rounds
+        self.weight_noise = weight_noise
+        self.cut = cut
+        self.prune = prune
+        self.freeze = freeze
+        self.unit_priors = unit_priors
+        self.signed = signed
+        self.init = init
+        self.n_jobs = n_jobs
+        self.device = device
+        self.callback = callback
+
+    def fit(self, X: Any, y: Any = None, *, validation: Any = None) -> MCA:
+        """Learn from X (n, D). `validation` rows are scored after each iteration."""
+        comm = Comm(self.comm)
+        with together(comm):
+            settings, hardware = self._settings(), self._hardware()
+            rows = self._rows(X, reset=True)
+            other_rows = None if validation is None else self._rows(validation)
+            start = self._start(settings, rows.shape[1])
+            platform = hardware.record()
+        settings, start = comm.broadcast((settings, start))
+        if len(set(comm.allgather((rows.shape[1], validation is None)))) > 1:
+            raise InputError("the ranks differ in X's number of columns, or in having `validation`")
+        shard = Shard.of(rows, comm)
+        held_out = None if other_rows is None else Shard.of(other_rows, comm)
+        names = tuple(getattr(self, "feature_names_in_", ())) or None
+        about = Description(feature_names=names), fingerprint(rows, shard.start, comm)
+        model = new_model(settings.to_options(), shard, held_out, *about, comm)
+        model = replace(model, platform=platform)
+
+        def after_iteration(state: FitState) -> object:
+            self._adopt(replace(model, state=state))
+            return self.callback and self.callback(self)
+
+        em.fit(
+            *(shard, settings, comm),
+            start=start,
+            hardware=hardware,
+            validation=held_out,
+            callback=after_iteration,
+        )
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The posterior probability of each cause, (n, H)."""
+        marginals = self._infer(X, wanted=("marginals",)).marginals
+        return marginals if getattr(X, "dtype", None) == np.float32 else marginals.astype(float)
+
+    def inverse_transform(self, X: Any) -> np.ndarray:
+        """The noise-free points (n, D) of causes (n, H). A probability scales its unit."""
+        weights = self._params().weights
+        causes = check_array(X, dtype=_FLOATS, ensure_min_samples=0)
+        if causes.shape[1] != len(weights):
+            raise InputError(
+                f"X has {causes.shape[1]} columns, but there are {len(weights)} causes"
+            )
+        return sampling.combine(weights, causes)
+
+    def reconstruct(self, X: Any) -> np.ndarray:
+        """The posterior mean of each noise-free point, (n, D)."""
+        return self._infer(X, wanted=("means",)).means
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """Each point's evidence L_n in nats: a lower bound on its log-likelihood."""
+        return self._infer(X, wanted=()).evidence
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The free energy: the mean evidence, over all ranks' rows."""
+        comm = Comm(self.comm)
+        with together(comm):
+            evidence = self.score_samples(X)
+        return exact_sum(evidence, comm) / sum(comm.allgather(len(evidence)))
+
+    def top_states(self, X: Any, k: int = 5) -> tuple[np.ndarray, np.ndarray]:
+        """Each point's likeliest states, as booleans (n, k, H), and their probabilities (n, k)."""
+        found = self._infer(X, wanted=(), n_states=_count("k", k))
+        states = np.zeros((*found.states.shape[:2], len(self.components_) + 1), bool)
+        np.put_along_axis(states, found.states, True, axis=2)  # the padding marks a spare column
+        return states[..., :-1], np.exp(found.log_probabilities)
+
+    def truncation_mass(self, X: Any) -> np.ndarray:
+        """The posterior mass that each point's truncated states hold, (n,).
+
+        Exact for up to 16 causes; otherwise measured against a wider search, and so an upper bound.
+        """
+        model = self._params(), self._search()
+        return np.exp(truncation.log_mass_held(self._rows(X), *model, self._hardware().threads))
+
+    def sample(
+        self, n_samples: int = 1, random_state: Any = None, *, noise: bool = True
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Points (n, D) drawn from the model, and their causes (n, H)."""
+        seed = integer_seed(self.random_state if random_state is None else random_state)
+        indices = range(_count("n_samples", n_samples))
+        return sampling.sample(self._params(), indices, seed, noise=noise)
+
+    def save(self, path: str | Path, *, overwrite: bool = False, shape: Any = None) -> None:
+        """Write the model.h5 of `mca-mpi run`. Any rank may call this, or all.
+
+        `shape` (height, width) lets a report draw the units as pictures; if D is twice their size,
+        as ON minus OFF.
+        """
+        path, params = Path(path), self._params()
+        path = path / "model.h5" if path.is_dir() else path
+        model = replace(self._model, state=replace(self._model.state, params=params))
+        if shape is not None:
+            halves = self.n_features_in_ / np.prod(shape)
+            if len(shape) != 2 or halves not in (1, 2):
+                raise InputError(f"shape {shape} does not fit {self.n_features_in_} values a point")
+            layout = Layout((int(shape[0]), int(shape[1])), on_off=bool(halves == 2))
+            model = replace(model, description=replace(model.description, layout=layout))
+        if path.exists() and not overwrite and not _holds(path, params):
+            raise FileExistsError(f"{path} exists: choose another path, or pass overwrite=True")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_model(path, model)
+
+    @classmethod
+    def load(cls, path: str | Path, **parameters: Any) -> MCA:
+        """A fitted estimator from a model.h5 or a run's folder, with `parameters` changed."""
+        model = read_model(path)
+        settings = model.settings
+        stored = {_NAMES.get(f.name, f.name): getattr(settings, f.name) for f in fields(settings)}
+        estimator = cls(**stored | parameters)
+        estimator._adopt(model)
+        if model.description.feature_names:
+            estimator.feature_names_in_ = np.array(model.description.feature_names, object)
+        return estimator
+
+    def _adopt(self, model: Model) -> None:
+        self._model, params, steps = model, model.params, model.state.history
+        self.components_, self.sigma_ = params.weights, params.sigma
+        self.pi_ = params.pi if params.pi.ndim else float(params.pi)
+        self.usage_, self.n_iter_ = model.state.usage, len(steps)
+        self.history_ = {
+            f.name: np.array([getattr(s, f.name) for s in steps]) for f in fields(Step)
+        }
+        self._n_features_out, self.n_features_in_ = params.weights.shape
+
+    def _settings(self) -> Settings:
+        values = {f.name: getattr(self, _NAMES.get(f.name, f.name)) for f in fields(Settings)}
+        values["selection"] = self.selection or ("greedy" if self.signed else "l2")
+        values["seed"] = integer_seed(self.random_state)
+        values["refine"] = self.refine and "W" not in self.freeze
+        with _in_own_words():
+            checked = Settings(**values | {"n_candidates": 1, "max_active": 1})
+            sizes = {"units": checked.n_units, **self._given_search()}
+            defaults = {"candidates": Settings.n_candidates, "max_active": Settings.max_active}
+            return Settings.from_options(checked.to_options() | fit_sizes(sizes, defaults))
+
+    def _given_search(self) -> dict[str, Any]:
+        sizes = {"candidates": "n_candidates", "max_active": "max_active"}
+        given = {key: getattr(self, name) for key, name in sizes.items()}
+        return {key: n if n is None else _count(sizes[key], n) for key, n in given.items()}
+
+    def _search(self) -> Settings:
+        """The fitted model under the truncation that is set now."""
+        search = {"selection": self.selection, "greedy_rounds": self.greedy_rounds}
+        with _in_own_words():
+            return with_search(self._model.settings, search | self._given_search())
+
+    def _hardware(self) -> em.Hardware:
+        if self.device not in ("cpu", "cuda"):
+            raise InputError(f"device takes cpu, cuda, not {self.device!r}")
+        if self.n_jobs is None:
+            return em.Hardware(default_threads(), self.device)
+        if isinstance(self.n_jobs, Integral) and int(self.n_jobs) < 0:
+            return em.Hardware(max(1, usable_cores() + 1 + int(self.n_jobs)), self.device)
+        return em.Hardware(_count("n_jobs", self.n_jobs), self.device)
+
+    def _start(self, settings: Settings, n_features: int) -> Params | None:
+        if self.init is None:
+            return None
+        if isinstance(self.init, str | Path):
+            start = read_params(self.init)
+        elif isinstance(self.init, tuple | list) and len(self.init) == 3:
+            start = checked_params(self.init[0], self.init[1], self.init[2], source="init")
+        else:
+            raise InputError("init must be a path or (W, sigma, pi)")
+        if start.weights.shape != (settings.n_units, n_features):
+            raise InputError(
+                f"init has W of shape {start.weights.shape}, not {(settings.n_units, n_features)}"
+            )
+        return start
+
+    def _rows(self, X: Any, reset: bool = False) -> np.ndarray:
+        least = 1 if self.comm is None else 0
+        return validate_data(
+            self, X, reset=reset, dtype=np.float32, order="C", ensure_min_samples=least
+        )
+
+    def _params(self) -> Params:
+        check_is_fitted(self, "components_")
+        return checked_params(self.components_, self.sigma_, self.pi_, source="the fitted model")
+
+    def _infer(self, X: Any, **wanted: Any) -> inference.Inference:
+        model = self._params(), self._search()
+        return inference.infer(self._rows(X), *model, threads=self._hardware().threads, **wanted)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def _count(name: str, value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
+        raise InputError(f"{name} must be an integer >= 1, not {value!r}")
+    return int(value)
+
+
+def _holds(path: Path, params: Params) -> bool:
+    """Whether the file has these very parameters, as when another rank has just saved them."""
+    try:
+        stored = read_model(path).params
+    except InputError:
+        return False
+    return all(
+        np.array_equal(getattr(stored, f.name), getattr(params, f.name)) for f in fields(params)
+    )
