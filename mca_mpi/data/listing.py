@@ -62,7 +62,8 @@ def _lines(path: Path) -> list[tuple[int, str]]:
 
 def _locate(entry: str, list_file: Path) -> str | None:
     """A list's entry: beside the list, or else in the working folder."""
-    for text in (os.path.expanduser(entry), entry.replace("\\", "/")):
+    as_on_disk = os.fsdecode(entry.encode())  # differs in an ASCII locale, as batch jobs may have
+    for text in (os.path.expanduser(entry), entry.replace("\\", "/"), as_on_disk):
         for place in (os.path.join(list_file.parent, text), text):
             if os.path.exists(split_name(place)[0]):
                 return place

@@ -57,6 +57,8 @@ def _check(page: Any, path: Path, file_size: int) -> None:
     check_image_size(path, page.imagelength * page.imagedepth, page.imagewidth)
     if page.imagedepth > 1 or page.dtype is None or page.dtype.kind not in "buif":
         raise InputError(f"{path} holds a volume or complex numbers: save plain pages")
+    if page.samplesperpixel < {_RGB: 3, _YCBCR: 3, _CMYK: 4}.get(page.photometric, 1):
+        raise ValueError("it has too few channels for its colour space")
     pieces = zip(page.dataoffsets, page.databytecounts, strict=True)
     if max(start + count for start, count in pieces) > file_size:
         raise ValueError("its pixels reach beyond the end of the file")

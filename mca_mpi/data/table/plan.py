@@ -55,6 +55,15 @@ def _could_be_index(cells: list[str]) -> bool:
     return whole and len(set(cells)) == len(cells)
 
 
+def _evenly_spaced(cells: list[str]) -> bool:
+    """Roughly, as rounded wavelengths or times are."""
+    try:
+        steps = [b - a for a, b in pairwise(float(cell.replace(",", ".")) for cell in cells)]
+    except ValueError:
+        return False
+    return len(steps) > 1 and all(abs(step - steps[0]) < 0.2 * abs(steps[0]) for step in steps)
+
+
 def _numbers_are_header(rows: list[Record], numeric: list[int], warnings: list[str]) -> bool:
     """Whether a first row of numbers names the columns, as pandas' 0, 1, 2 or years do."""
     if len(rows) < 2:
@@ -62,24 +71,26 @@ def _numbers_are_header(rows: list[Record], numeric: list[int], warnings: list[s
     first, rest = rows[0], rows[1:]
     corner, below = _at(first, 0), [_at(row, 0) for row in rest]
     names = [_at(first, column) for column in numeric if column or is_number(corner)]
-    if not all(map(is_number, names)):
+    filled = [cell for cell in first.cells if cell]
+    from_zero = len(filled) > 2 and filled == list(map(str, range(len(filled))))
+    if len(filled) == len(rest[0].cells) - 1 and _could_be_index(below) and all(below):
+        # A heading for every column but an index.
+        counts = _steps(below) <= {1} and (filled == ["0", "1"] or _evenly_spaced(filled))
+        if from_zero or (not corner and (counts or 0 not in numeric)):
+            return True
+    if not _evenly_spaced(names) or _evenly_spaced([_at(rest[0], column) for column in numeric]):
         return False
-    if not corner and all(below) and _could_be_index(below):
-        return 0 not in numeric or (_steps(below) <= {1} and min(_steps(names), default=0) > 0)
-    steps = _steps(names)
-    if len(names) < 3 or len(steps) != 1 or min(steps) <= 0:
-        return False
-    if len(_steps([_at(rest[0], column) for column in numeric])) == 1:
-        return False  # the data count upwards too
-    start = int(names[0])
-    likely = (start, min(steps)) == (0, 1) or 1800 < start < 2200 or len(names) >= 6
+    whole = all(map(is_integer, names))
+    years = whole and 1800 < int(names[0]) < 2200
     cells = [_at(row, column) for row in rest for column in numeric]
-    if likely and 2 * sum(map(is_integer, cells)) < len(cells):
+    likely = from_zero or years or len(names) >= 6
+    if likely and whole and 2 * sum(map(is_integer, cells)) < len(cells):
         return True
     doubt = f"line {first.line} ({some(names, 3)}) may be column names or data"
-    if likely and (len(names) > 3 or start):
+    if likely and (years or len(names) > 3):
         raise TableError(f"{doubt}: give --header or --no-header")
-    warnings.append(f"{doubt}, and is read as data: give --header if it is not")
+    if whole or len(names) > 3:
+        warnings.append(f"{doubt}, and is read as data: give --header if it is not")
     return False
 
 

@@ -127,10 +127,9 @@ class _Body:
                 self.mark = self.mark or decimal_mark([cells[column]], self.delimiter)
                 numbers.append(parse(cells[column], self.mark or "."))
             except ValueError as error:
-                hint = ""
-                if is_text(cells[column]) and not is_number(cells[column]):
-                    first = record.line == plan.first_line and not plan.header
-                    hint = f" (see {'--header, ' * first}--ignore-columns)"
+                flags = ["--header"] * (record.line == plan.first_line and not plan.header)
+                flags += ["--ignore-columns"] * is_text(cells[column])
+                hint = f" (see {', '.join(flags)})" if flags else ""
                 raise TableError(
                     f"line {record.line}, {plan.label(column)}: {error}{hint}"
                 ) from None
