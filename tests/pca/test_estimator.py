@@ -171,6 +171,7 @@ def test_wide_data_get_no_square_array(cardinality):
 
 
 def test_sparse_input_is_never_made_dense():
-    rows = sparse.random_array((30_000, 3000), density=3e-4, format="csr", random_state=0)
+    rng = np.random.default_rng(0)
+    rows = sparse.random_array((30_000, 3000), density=3e-4, format="csr", random_state=rng)
     model = EMPCA(2, 10, restarts=2, max_iter=20)
     assert peak_bytes(lambda: model.fit_transform(rows)) < 30_000 * 3000 / 3
