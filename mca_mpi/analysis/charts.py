@@ -43,7 +43,7 @@ def _scatter_kinds(axes: Axes, shapes: Sequence[Shape], points: np.ndarray) -> N
         axes.scatter(x, y, color=COLOURS[kind], label=NAMES.get(kind, kind), **_DOTS)
 
 
-def angle_frequency(study: Study) -> Figure | None:
+def angle_frequency(study: Study, limit: float) -> Figure | None:
     if not study.shapes:
         return None
     figure = _figure(4.8, 4.2, hspace=0.08)
@@ -51,13 +51,14 @@ def angle_frequency(study: Study) -> Figure | None:
     points = np.array([(np.degrees(s.gabor.angle), s.gabor.frequency) for s in study.shapes])
     _scatter_kinds(axes, study.shapes, points)
     axes.set(xlabel="angle of the wave vector (degrees)", ylabel="frequency (cycles a pixel)")
-    axes.set(xlim=(0, 180), xticks=range(0, 181, 45), ylim=(0, None))
+    axes.set(xlim=(0, 180), xticks=range(0, 181, 45), ylim=(0, limit))
     counts = orientation_statistics([s.gabor.angle for s in study.shapes if s.oriented])[
         "histogram"
     ]
     # The bin about 0° is also the bin about 180°.
     top.bar(np.linspace(0, 180, len(counts) + 1), [*counts, counts[0]], 14, color="#7F8FA0")
     top.set(ylabel="oriented\nfields", ylim=(0, None))
+    top.locator_params(axis="y", integer=True, nbins=3)
     figure.legend(ncols=4, **_LEGEND)
     return figure
 
@@ -76,17 +77,31 @@ def _draw_overlay(axes: Axes, overlay: Overlay) -> None:
     axes.scatter([], [], 40, _IN_VIVO, marker="s", alpha=0.4, lw=0, label="in vivo")
 
 
-def _shape_plane(axes: Axes, points: np.ndarray, least: float) -> None:
-    """Square axes that hold nearly all points. Those beyond are counted, not dropped silently."""
-    reach = points[np.isfinite(points).all(axis=1)].max(axis=1)
-    limit = max(least, 1.1 * np.percentile(reach, 98)) if len(reach) else least
+def _limit(values: np.ndarray, least: float) -> float:
+    """The end of an axis that holds nearly all of the values."""
+    values = values[np.isfinite(values)]
+    return max(least, 1.1 * float(np.percentile(values, 98))) if len(values) else least
+
+
+def common_limits(studies: Sequence[Study], overlay: Overlay | None) -> tuple[float, float]:
+    """The ends of the frequency axis and of the nx/ny axes, so that runs can be compared."""
+    fits = [shape.gabor for study in studies for shape in study.shapes if not shape.dead]
+    frequencies = np.array([fit.frequency for fit in fits])
+    widths = np.array([max(fit.nx, fit.ny) for fit in fits])
+    highest = 1.05 * np.nanmax(frequencies, initial=0.1)
+    return highest, _limit(widths, max(1.0, 1.02 * overlay.reach if overlay else 0))
+
+
+def _shape_plane(axes: Axes, points: np.ndarray, limit: float) -> None:
+    """Square axes. Points beyond them are counted, not dropped silently."""
+    reach = points.max(axis=1)
     axes.set(xlim=(0, limit), ylim=(0, limit), xlabel="nx", ylabel="ny", aspect="equal")
     if beyond := int((reach > limit).sum()):
         note = f"{beyond} beyond the axes"
         axes.text(0.98, 0.02, note, ha="right", size=7.5, transform=axes.transAxes)
 
 
-def shape_plane(study: Study, overlay: Overlay | None, raw: bool) -> Figure | None:
+def shape_plane(study: Study, overlay: Overlay | None, limit: float, raw: bool) -> Figure | None:
     shapes = study.raw_shapes if raw else study.shapes
     if not shapes or (raw and shapes is study.shapes):
         return None
@@ -98,7 +113,7 @@ def shape_plane(study: Study, overlay: Overlay | None, raw: bool) -> Figure | No
         _draw_overlay(axes, overlay)
     for slope in (1, ELONGATION):
         axes.axline((0, 0), slope=slope, color="#BBBBBB", lw=0.6, zorder=0)
-    _shape_plane(axes, points[~study.dead], max(1.0, 1.02 * overlay.reach if overlay else 0))
+    _shape_plane(axes, points[~study.dead], limit)
     figure.legend(ncols=5, columnspacing=0.6, **_LEGEND)
     return figure
 
@@ -116,7 +131,7 @@ def recovery(study: Study) -> Figure | None:
         (recovered[~matching.matched], "#D55E00", "recovered: outlier"),
     ):
         axes.scatter(*points.T, color=colour, label=label, **_DOTS)
-    _shape_plane(axes, np.concatenate([recovered, truth.shapes]), 1.05 * truth.shapes.max())
+    _shape_plane(axes, recovered, _limit(recovered.max(axis=1), 1.05 * truth.shapes.max()))
     figure.legend(ncols=3, **_LEGEND)
     return figure
 

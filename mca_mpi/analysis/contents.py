@@ -26,7 +26,7 @@ def notices(runs: Runs) -> list[str]:
         if run.get("converged") is False:
             found.append(f"{name} did not converge in {run['iterations']} iterations.")
         if run["receptive"] is None:
-            found.append(f"{name}: the data is not pictures, so no shapes are fitted or probed.")
+            found.append(f"{name}: no fits or probing; the data is not pictures of 3 × 3 or more.")
     return found
 
 
@@ -59,6 +59,7 @@ def _fields(page: Page) -> None:
 
 def _shapes(page: Page, runs: Runs, overlay: Overlay | None) -> None:
     in_vivo = f" In vivo: {overlay.description}." if overlay else ""
+    highest, widest = charts.common_limits(page.studies, overlay)
     page.section(
         "Shapes",
         page.together(
@@ -86,20 +87,20 @@ def _shapes(page: Page, runs: Runs, overlay: Overlay | None) -> None:
             "angle-frequency",
             "Angle against frequency",
             "Of the Gabors fitted to the receptive fields.",
-            charts.angle_frequency,
+            partial(charts.angle_frequency, limit=highest),
         ),
         page.each(
             "nxny",
             "nx/ny of the receptive fields",
             "The envelope's width along (nx) and across (ny) the wave vector, in wavelengths. "
             "The lines are ny = nx and ny = 2·nx." + in_vivo,
-            partial(charts.shape_plane, overlay=overlay, raw=False),
+            partial(charts.shape_plane, overlay=overlay, limit=widest, raw=False),
         ),
         page.each(
             "nxny-raw",
             "nx/ny of the raw fields",
             "The same, without the convolution.",
-            partial(charts.shape_plane, overlay=overlay, raw=True),
+            partial(charts.shape_plane, overlay=overlay, limit=widest, raw=True),
         ),
     )
 
@@ -210,7 +211,7 @@ def compose(
         _learning(page, runs)
     note = (
         "Runs that differ only in their seed: mean ± standard deviation (range). A twin is a live "
-        "unit of another run within cosine 0.9."
+        "unit of another run within cosine 0.9. On generated data, each seed has its own generators."
     )
     page.section("Seeds", block("", note, tables.seeds_table(summary["seeds"])))
     note = f"Of this report: {json.dumps(summary['options'])}. Of each run:"

@@ -67,6 +67,8 @@ class Page:
             for i, (heading, content) in enumerate(self._sections)
         )
         warnings = "".join(f'<p class="notice">{escape(text)}</p>' for text in notices)
+        where = "The figures are also in the folder <code>figures</code>, as PNG and PDF."
+        where *= self.with_figures
         style = files("mca_mpi.analysis").joinpath("report.css").read_text("utf-8")
         return (
             '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">\n'
@@ -76,8 +78,7 @@ class Page:
             f"<title>MCA report: {escape(names)}</title><style>{style}</style></head>\n"
             f"<body><header><h1>MCA report</h1><p>{escape(names)}</p></header>\n"
             f"<nav>{links}</nav><main>{warnings}\n{sections}</main>\n"
-            f"<footer>Made by mca-mpi {escape(summary['package_version'])}. Each figure is also in "
-            "the folder <code>figures</code>, as PNG and PDF, under the name above it.</footer>\n"
+            f"<footer>Made by mca-mpi {escape(summary['package_version'])}. {where}</footer>\n"
             "</body></html>\n"
         )
 

@@ -59,7 +59,8 @@ def mosaic(
     zoom = max(1, zoom)
     down, across = height * zoom + _GAP, width * zoom + _GAP
     canvas = np.full((n_rows * down + _GAP, columns * across + _GAP), 255, np.uint8)
-    canvas[(n_rows - 1) * down + _GAP :, (count - (n_rows - 1) * columns) * across + _GAP :] = 127
+    full_rows, rest = divmod(count, columns)
+    canvas[full_rows * down + _GAP * (full_rows > 0) :, rest * across + _GAP :] = 127  # no tile
     for index, tile in enumerate(tiles):
         top, left = index // columns * down, index % columns * across
         pixels = (

@@ -1,9 +1,11 @@
 """All that is measured of one set of fields, be it an MCA run or a linear model."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from mca_mpi.analysis import linear
 from mca_mpi.analysis.heldout import HeldOut
@@ -96,15 +98,13 @@ def study_linear(
     count = options.linear_components or len(model.params.weights)
     config: dict[str, Any] = {"seed": seed, "patches": workers.comm.broadcast(len(patches))}
     if method == "ica":
-        trim = options.linear_components is None
-        basis = on_root(workers.comm, lambda: linear.ica(patches, count, seed, trim))
+        fit = partial(linear.ica, trim=options.linear_components is None)
     else:
-        penalty = options.linear_penalty
         passes = options.linear_passes or linear.default_passes(config["patches"])
-        config |= {"penalty": penalty, "passes": passes}
-        basis = on_root(
-            workers.comm, lambda: linear.sparse_coding(patches, count, seed, penalty, passes)
-        )
+        config |= {"penalty": options.linear_penalty, "passes": passes}
+        fit = partial(linear.sparse_coding, penalty=options.linear_penalty, passes=passes)
+    with threadpool_limits(workers.threads):
+        basis = on_root(workers.comm, lambda: fit(patches, count, seed))
     config["components"] = len(basis.fields)
     layout, truth = model.description.layout, model.truth
     fields = replace(layout, on_off=False).recombine(basis.fields)

@@ -152,6 +152,8 @@ def execute(args: argparse.Namespace, comm: Comm) -> int:
         say(comm, _line(study))
         if study.model and not study.model.finished:
             warn(comm, f"{study.name} is unfinished")
+        if study.basis and study.basis.converged is False:
+            warn(comm, f"{study.name} did not converge in {study.basis.iterations} iterations")
         studies.append(study)
 
     def write() -> None:
