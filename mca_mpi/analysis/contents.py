@@ -211,7 +211,7 @@ def compose(
         _learning(page, runs)
     note = (
         "Runs that differ only in their seed: mean ± standard deviation (range). A twin is a live "
-        "unit of another run within cosine 0.9. On generated data, each seed has its own generators."
+        "unit of another run within cosine 0.9. Generated data has other generators for each seed."
     )
     page.section("Seeds", block("", note, tables.seeds_table(summary["seeds"])))
     note = f"Of this report: {json.dumps(summary['options'])}. Of each run:"
