@@ -12,7 +12,6 @@ dependencies:
   - mpich
   - numba>=0.61
   - numpy>=2.0
-  - pandas>=2.2
   - pillow>=10.3
   - psutil>=5.9
   - scikit-image>=0.24

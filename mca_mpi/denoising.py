@@ -91,7 +91,7 @@ def _restore(
     """Average the overlapping patches. A hole wider than a patch is filled from its rim inward."""
     share = comm.share(len(windows))
     numbers = np.arange(share.start, share.stop)
-    result = known = _average(windows, numbers, params, settings, threads, comm)
+    result = _average(windows, numbers, params, settings, threads, comm)
     while (holes := np.isnan(result)).any():
         numbers = np.concatenate(
             [numbers[:0]]

@@ -52,7 +52,7 @@ def real_and_generated(study: Study) -> Image | None:
     width = min(width, count)
     count -= count % width
     real = model.samples[np.arange(count) * len(model.samples) // count]
-    drawn, _ = sample(model.params, range(count), 0, signed=model.settings.signed, noise=False)
+    drawn, _ = sample(model.params, range(count), 0, noise=False)
     halves = [rows.reshape(count // width, width, -1) for rows in (real, drawn)]
     rows = np.concatenate(halves, axis=1).reshape(2 * count, -1)
     return mosaic(model.description.layout.recombine(rows), 2 * width, own_scale=False, halves=True)

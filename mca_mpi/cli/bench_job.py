@@ -35,13 +35,15 @@ def run(args: argparse.Namespace, stop: StopRequest, comm: Comm) -> int:
     if work.trained and work.trained.weights.shape[1] != width:
         raise InputError(f"--model {args.model} does not fit data of {width} values a point")
     settings = work.settings
-    say(
-        comm,
-        f"N = {work.n_points:,}, D = {width:,}, H = {settings.n_units}, H′ = {settings.n_candidates}, "
-        f"γ = {settings.max_active}; {', '.join(f'{key} {value}' for key, value in platform.items())}",
-    )
+    sizes = f"H = {settings.n_units}, H′ = {settings.n_candidates}, γ = {settings.max_active}"
+    say(comm, f"N = {work.n_points:,}, D = {width:,}, {sizes}")
+    say(comm, ", ".join(f"{key} {value}" for key, value in platform.items()))
     options = {key: value for key, value in vars(args).items() if key not in ("suite", "overwrite")}
-    study = {"options": options | {"ranks": comm.size}, "platform": platform, "suites": {}}
+    study: dict[str, Any] = {
+        "options": options | {"ranks": comm.size},
+        "platform": platform,
+        "suites": {},
+    }
     path = Path(args.out, "bench.json") if args.out else None
     if path:
         study = on_root(comm, lambda: _begin(path, study, args.overwrite))

@@ -20,7 +20,7 @@ from mca_mpi.parallel.failure import on_root
 
 _SRUN_PLUGINS = {"MPICH": "pmi2", "Open MPI": "pmix"}
 _SHARED_BYTES_A_RANK = 5 << 20
-_PROBE = "from mca_mpi.parallel.launch import world; print('size', world().size)"
+_PROBE = "from mca_mpi.parallel.launch import world; print(f'size {world().size}')"
 
 
 @dataclass(frozen=True)

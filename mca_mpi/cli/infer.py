@@ -61,18 +61,19 @@ def execute(args: argparse.Namespace, comm: Comm) -> int:
 
     from mca_mpi.cli.preflight import check_memory, fit_bytes
     from mca_mpi.data.load import load
+    from mca_mpi.data.reading import split_name
     from mca_mpi.mca import inference, truncation
     from mca_mpi.parallel.sums import exact_sum
+    from mca_mpi.store.files import check_target
     from mca_mpi.store.inference import write_inference
     from mca_mpi.store.model import model_path, read_model
-    from mca_mpi.store.sharded import check_target
 
     out, n_threads = Path(args.out), threads(args)
     model = on_root(comm, lambda: read_model(args.model))
     params, settings = model.params, with_search(model.settings, vars(args))
     width = params.weights.shape[1]
     _refuse_other_preprocessing(vars(args), model.description.preprocessing)
-    sources = [model_path(args.model), *args.inputs]
+    sources = [model_path(args.model), *(split_name(text)[0] for text in args.inputs)]
     on_root(comm, lambda: check_target(out, args.overwrite, sources))
 
     def reserve(n_total: int, n_features: int) -> None:

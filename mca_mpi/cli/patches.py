@@ -6,10 +6,9 @@ from pathlib import Path
 
 from mca_mpi.cli.console import say, warn
 from mca_mpi.cli.data_options import add_data_arguments
+from mca_mpi.cli.model_options import add_output_arguments, add_threads_argument, threads
 from mca_mpi.cli.presets import PRESETS
 from mca_mpi.data.options import DataOptions
-from mca_mpi.errors import InputError
-from mca_mpi.parallel import launch
 from mca_mpi.parallel.comm import Comm
 from mca_mpi.parallel.failure import on_root
 
@@ -23,10 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="INPUT",
         help="images, folders or list files, or one matrix (default: the demo photographs)",
     )
-    parser.add_argument(
-        "--out", default="patches.h5", metavar="FILE", help="the patch set (default: patches.h5)"
-    )
-    parser.add_argument("--overwrite", action="store_true", help="replace FILE if it exists")
+    add_output_arguments(parser, "patches.h5")
     parser.add_argument(
         "--preset",
         choices=[name for name, preset in PRESETS.items() if not preset["generated"]],
@@ -36,37 +32,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--seed", type=int, default=argparse.SUPPRESS, help="decides the places (default: 0)"
     )
-    parser.add_argument(
-        "--threads", type=int, metavar="N", help="a rank (default: 1 under a launcher, else all)"
-    )
+    add_threads_argument(parser)
     add_data_arguments(parser)
-
-
-def _check_target(out: Path, args: argparse.Namespace) -> None:
-    from mca_mpi.data.reading import split_name
-    from mca_mpi.store.patches import check_target
-
-    if os.path.realpath(out) in (os.path.realpath(split_name(text)[0]) for text in args.inputs):
-        raise InputError(f"--out {out} is also an input: choose another name")
-    check_target(out, args.overwrite)
 
 
 def execute(args: argparse.Namespace, comm: Comm) -> int:
     from mca_mpi.cli.preflight import check_memory
     from mca_mpi.data.load import load
+    from mca_mpi.data.reading import split_name
+    from mca_mpi.store.files import check_target
     from mca_mpi.store.patches import write_patches
 
     options = DataOptions.from_options(PRESETS[args.preset] | vars(args))
-    threads = launch.default_threads() if args.threads is None else args.threads
-    if threads < 1:
-        raise InputError(f"--threads must be an integer >= 1, not {threads}")
     out = Path(os.path.expanduser(args.out))
-    on_root(comm, lambda: _check_target(out, args))
+    sources = [split_name(text)[0] for text in args.inputs]
+    on_root(comm, lambda: check_target(out, args.overwrite, sources))
 
     def reserve(n_total: int, n_features: int) -> None:
         check_memory(len(comm.share(n_total)) * (4 * n_features + _ORIGIN_BYTES), comm)
 
-    dataset = load(args.inputs, options, comm, threads=threads, reserve=reserve)
+    dataset = load(args.inputs, options, comm, threads=threads(args), reserve=reserve)
     say(comm, dataset.summary)
     for warning in dataset.warnings:
         warn(comm, warning)

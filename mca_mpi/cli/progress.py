@@ -1,6 +1,7 @@
 """What a run tells the user: a bar on a terminal, and a line an iteration in logs."""
 
 import math
+import shutil
 import sys
 import time
 from contextlib import suppress
@@ -68,7 +69,10 @@ class Progress:
                 from tqdm import tqdm
 
                 shape = "{bar:14} {n}/{total}  {desc}"
-                self._bar = tqdm(total=total, file=sys.stdout, bar_format=shape)
+                columns, lines = shutil.get_terminal_size((120, 24))
+                self._bar = tqdm(
+                    total=total, file=sys.stdout, bar_format=shape, ncols=columns - 1, nrows=lines
+                )
             self._bar.n = done
             self._bar.set_description_str(summary)
 

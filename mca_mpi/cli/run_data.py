@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mca_mpi.data.dataset import Dataset, Description
+from mca_mpi.data.fingerprint import fingerprint
 from mca_mpi.data.load import load
 from mca_mpi.data.options import DataOptions
 from mca_mpi.data.synthetic import generate
@@ -38,6 +39,9 @@ def reload_dataset(model: Model, comm: Comm, n_rows: int | None = None) -> Datas
     if "inputs" not in model.config:
         raise InputError("this model was fitted in Python, so it does not know where its data is")
     dataset = load_dataset(model.config, model.config["inputs"], comm)
+    if fingerprint(dataset.rows, dataset.start, comm) != model.fingerprint:
+        source = ", ".join(model.config["inputs"][:3]) or "the preset's data"
+        raise InputError(f"{source} no longer gives the data that the run learnt from")
     if n_rows is None or n_rows >= dataset.n_total:
         return dataset
     rows = dataset.rows[_spaced_mask(dataset, n_rows, dataset.n_total)]

@@ -32,15 +32,16 @@ def execute(args: argparse.Namespace, comm: Comm) -> int:
     from mca_mpi.cli.preflight import check_memory
     from mca_mpi.data.dataset import Dataset
     from mca_mpi.mca.sampling import sample
+    from mca_mpi.store.files import check_target
     from mca_mpi.store.model import model_path, read_model
     from mca_mpi.store.patches import write_patches
-    from mca_mpi.store.sharded import check_target
 
     out = Path(args.out)
     picture = out.with_name(out.stem + ".png") if out.suffix != ".png" else Path(f"{out}.png")
     model = on_root(comm, lambda: read_model(args.model))
     sources = [model_path(args.model)]
-    on_root(comm, lambda: [check_target(path, args.overwrite, sources) for path in (out, picture)])
+    on_root(comm, lambda: check_target(out, args.overwrite, sources))
+    on_root(comm, lambda: check_target(picture, args.overwrite, sources))
     indices, (n_units, width) = comm.share(args.count), model.params.weights.shape
     check_memory(len(indices) * (4 * width + n_units), comm)
     rows, causes = sample(model.params, indices, args.seed, noise=args.noise)

@@ -262,7 +262,8 @@ class MCA(KeepsCommunicator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
         values["seed"] = integer_seed(self.random_state)
         values["refine"] = self.refine and "W" not in self.freeze
         with _in_own_words():
-            checked = Settings(**values | {"n_candidates": 1, "max_active": 1})
+            values.update(n_candidates=1, max_active=1)
+            checked = Settings(**values)
             sizes = {"units": checked.n_units, **self._given_search()}
             defaults = {"candidates": Settings.n_candidates, "max_active": Settings.max_active}
             return Settings.from_options(checked.to_options() | fit_sizes(sizes, defaults))

@@ -22,7 +22,7 @@ def combine(weights: np.ndarray, causes: np.ndarray) -> np.ndarray:
 
 
 def sample(
-    params: Params, indices: range, seed: int, *, noise: bool = True, signed: bool = False
+    params: Params, indices: range, seed: int, *, noise: bool = True
 ) -> tuple[np.ndarray, np.ndarray]:
     """Points (n, D) and their causes (n, H). Each depends only on the seed and its index."""
     n_units, n_features = params.weights.shape

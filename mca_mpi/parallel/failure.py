@@ -18,9 +18,10 @@ def together(comm: Comm, *also: type[Exception]) -> Iterator[None]:
     no collective.
     """
     mine: Exception | None = None
+    foreseen: tuple[type[Exception], ...] = (ValueError, TypeError, OSError, MemoryError, *also)
     try:
         yield
-    except (ValueError, TypeError, OSError, MemoryError, *also) as error:
+    except foreseen as error:
         if comm.size == 1:
             raise
         mine = error

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import check_array, check_random_state
+from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mca_mpi.errors import InputError
+from mca_mpi.estimators import KeepsCommunicator, integer_seed
 from mca_mpi.parallel.comm import Comm
 from mca_mpi.parallel.failure import together
 from mca_mpi.pca import fit, model, prepare
@@ -22,7 +21,7 @@ from mca_mpi.pca.settings import Settings
 _ROWS: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 
 
-class EMPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class EMPCA(KeepsCommunicator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     """Principal components with at most K non-zero loadings, no negative ones, or both.
 
     Parameters
@@ -150,11 +149,9 @@ class EMPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
     ) -> tuple[Settings, prepare.Prepared]:
         comm = Comm(self.comm)
         with together(comm):
-            seed = self.random_state
-            if not isinstance(seed, Integral):
-                seed = check_random_state(seed).randint(2**31 - 1)
+            seed = integer_seed(self.random_state)
             names = (field.name for field in fields(Settings) if field.name != "seed")
-            settings = Settings(seed=int(seed), **{name: getattr(self, name) for name in names})
+            settings = Settings(seed=seed, **{name: getattr(self, name) for name in names})
             least = 1 if is_covariance else self._least_rows
             rows = validate_data(self, X, ensure_min_samples=least, **_ROWS)
         settings = comm.broadcast(settings)
@@ -188,11 +185,3 @@ class EMPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
-
-    def __sklearn_clone__(self) -> EMPCA:
-        # A communicator is a handle to share; only the predefined ones can be copied.
-        alone = copy.copy(self).set_params(comm=None)
-        return BaseEstimator.__sklearn_clone__(alone).set_params(comm=self.comm)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "comm": None}

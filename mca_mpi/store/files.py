@@ -3,7 +3,7 @@
 import io
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -16,6 +16,21 @@ from mca_mpi.errors import InputError, StorageError
 def cause(error: OSError) -> str:
     """The operating system's few words for an error, where it has them."""
     return os.strerror(error.errno) if error.errno else str(error)
+
+
+def check_target(path: Path, overwrite: bool, sources: Iterable[str | Path] = ()) -> None:
+    """Refuse a path that cannot take the file, before any work is done."""
+    if os.path.realpath(path) in map(os.path.realpath, sources):
+        raise InputError(f"--out {path} is also an input: choose another name")
+    if os.path.isdir(path):
+        raise InputError(f"--out {path} is a folder: name a file")
+    if os.path.lexists(path) and not overwrite:
+        raise InputError(f"{path} exists: choose another --out, or replace it with --overwrite")
+    if os.path.exists(path) and not path.is_file():
+        raise InputError(f"--out {path} is not an ordinary file")
+    folder = next(parent for parent in path.absolute().parents if os.path.exists(parent))
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"cannot write {path}: {folder} is not a folder that can be written to")
 
 
 def _sync(path: Path) -> None:

@@ -1,164 +1,51 @@
-"""Writing a patch set. `data.patch_file` reads it back.
+"""Writing a patch set. `data.patch_file` reads it back."""
 
-HDF5 lays the file out, with a fixed place for every array; rank 0 then fills those places with
-plain writes as the ranks hand over their rows, a block at a time. So no rank holds more than its
-shard, only rank 0 needs to see the folder, and a full disk is an ordinary error.
-"""
-
-import io
 import json
-import os
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
-import h5py
 import numpy as np
 
 from mca_mpi.data.dataset import Dataset
 from mca_mpi.data.fingerprint import fingerprint
 from mca_mpi.data.patch_file import FORMAT_VERSION, KIND, ROWS
-from mca_mpi.errors import InputError, StorageError
 from mca_mpi.parallel.comm import Comm
-from mca_mpi.parallel.failure import together
-from mca_mpi.store.files import cause, replacing, stamp
-
-_BLOCK_BYTES = 1 << 24
+from mca_mpi.store.sharded import ShardedFile, write_sharded
 
 
-class _Layout(io.RawIOBase):
-    """A file in memory that keeps only the bytes written to it, and not the gaps between them."""
-
-    def __init__(self) -> None:
-        self.writes: list[tuple[int, bytes]] = []
-        self.position = self.size = 0
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self.position = offset + (0, self.position, self.size)[whence]
-        return self.position
-
-    def write(self, content: Any) -> int:
-        self.writes.append((self.position, bytes(content)))
-        self.size = max(self.size, self.seek(len(content), os.SEEK_CUR))
-        return len(content)
-
-    def readinto(self, buffer: Any) -> int:
-        view, start = memoryview(buffer).cast("B"), self.position
-        view[:] = bytes(len(view))
-        for at, content in self.writes:
-            low, high = max(at, start), min(at + len(content), start + len(view))
-            if low < high:
-                view[low - start : high - start] = content[low - at : high - at]
-        self.position += len(view)
-        return len(view)
-
-    def truncate(self, size: int | None = None) -> int:
-        self.size = self.position if size is None else size
-        return self.size
-
-
-def _arrays(dataset: Dataset) -> dict[str, np.ndarray]:
-    arrays = {ROWS: dataset.rows.astype("<f4", copy=False)}
-    if origins := dataset.origins:
-        arrays["image"] = origins.image.astype("<i4")
-        arrays["position"] = origins.position.astype("<i4")
-        arrays["gain"] = origins.gain.astype("<f8")
-    return arrays
-
-
-def _lay_out(
-    stream: BinaryIO, dataset: Dataset, arrays: dict[str, np.ndarray], attributes: dict[str, str]
-) -> dict[str, int]:
-    """Write everything but the arrays' values, and return the offset of each array."""
-    layout, offsets = _Layout(), {}
-    texts = {
-        "image_names": dataset.origins.image_names if dataset.origins else None,
-        "feature_names": dataset.description.feature_names,
+def origin_arrays(dataset: Dataset) -> dict[str, np.ndarray]:
+    """Each patch's image, position and gain, where the rows were cut from images."""
+    if not (origins := dataset.origins):
+        return {}
+    return {
+        "image": origins.image.astype("<i4"),
+        "position": origins.position.astype("<i4"),
+        "gain": origins.gain.astype("<f8"),
     }
-    with h5py.File(layout, "w", libver=("v108", "v108")) as file:
-        stamp(file, KIND, FORMAT_VERSION)
-        file.attrs.update(attributes)
-        for name, values in texts.items():
-            if values:  # a file's name need not be valid UTF-8
-                encoded = [text.encode("utf-8", "backslashreplace") for text in values]
-                file.create_dataset(name, data=encoded, dtype=h5py.string_dtype())
-        for name, array in arrays.items():
-            plan = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-            plan.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-            plan.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
-            plan.set_obj_track_times(False)
-            space = h5py.h5s.create_simple((dataset.n_total, *array.shape[1:]))
-            kind = h5py.h5t.py_create(array.dtype)
-            offsets[name] = h5py.h5d.create(file.id, name.encode(), kind, space, plan).get_offset()
-    for at, content in layout.writes:
-        stream.seek(at)
-        stream.write(content)
-    stream.truncate(layout.size)
-    return offsets
-
-
-def check_target(path: Path, overwrite: bool) -> None:
-    """Refuse a path that cannot take the file, before any work is done."""
-    if os.path.isdir(path):
-        raise InputError(f"--out {path} is a folder: name a file, such as {path / 'patches.h5'}")
-    if os.path.lexists(path) and not overwrite:
-        raise InputError(f"{path} exists: choose another --out, or replace it with --overwrite")
-    if os.path.exists(path) and not path.is_file():
-        raise InputError(f"--out {path} is not an ordinary file")
-    folder = next(parent for parent in path.absolute().parents if os.path.exists(parent))
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise InputError(f"cannot write {path}: {folder} is not a folder that can be written to")
-
-
-@contextmanager
-def _writing(path: Path, comm: Comm) -> Iterator[None]:
-    with together(comm):
-        try:
-            yield
-        except StorageError:
-            raise
-        except OSError as error:
-            raise StorageError(f"cannot write {path}: {cause(error)}") from error
 
 
 def write_patches(
-    path: Path, dataset: Dataset, config: Mapping[str, Any], comm: Comm, overwrite: bool = False
+    path: Path,
+    dataset: Dataset,
+    config: Mapping[str, Any],
+    comm: Comm,
+    overwrite: bool = False,
+    more: Mapping[str, np.ndarray] | None = None,
 ) -> None:
-    """Store all ranks' rows in one file, whole or not at all. Collective."""
-    arrays, description = _arrays(dataset), dataset.description
+    """Collective. `more` holds further arrays with a row for each of this rank's patches."""
+    rows, description = dataset.rows.astype("<f4", copy=False), dataset.description
     layout = {"shape": description.layout.shape, "on_off": description.layout.on_off}
     attributes = {
         "config": json.dumps(dict(config)),
         "layout": json.dumps(layout),
         "preprocessing": json.dumps(description.preprocessing),
-        "fingerprint": fingerprint(arrays[ROWS], dataset.start, comm),
+        "fingerprint": fingerprint(rows, dataset.start, comm),
     }
-    counts = comm.allgather(len(dataset.rows))
-    with ExitStack() as unfinished:
-        with _writing(path, comm):
-            if comm.is_root:
-                check_target(path, overwrite)
-                path.parent.mkdir(parents=True, exist_ok=True)
-                stream = unfinished.enter_context(
-                    unfinished.enter_context(replacing(path)).open("wb")
-                )
-                offsets = _lay_out(stream, dataset, arrays, attributes)
-        for name, mine in arrays.items():
-            step = max(1, _BLOCK_BYTES // (mine.itemsize * int(np.prod(mine.shape[1:]))))
-            done = 0
-            for owner, count in enumerate(counts):
-                for start in range(0, count, step):
-                    block = np.empty((min(step, count - start), *mine.shape[1:]), mine.dtype)
-                    if owner == comm.rank:
-                        block[:] = mine[start : start + step]
-                    comm.broadcast_array(block, owner)
-                    with _writing(path, comm):
-                        if comm.is_root:
-                            stream.seek(offsets[name] + done)
-                            stream.write(block.data)
-                    done += block.nbytes
-        with _writing(path, comm):
-            if comm.is_root:
-                check_target(path, overwrite)  # another job may have written it meanwhile
-                unfinished.close()
+    texts = {
+        "image_names": dataset.origins.image_names if dataset.origins else None,
+        "feature_names": description.feature_names,
+    }
+    arrays = {ROWS: rows, **origin_arrays(dataset), **(more or {})}
+    content = ShardedFile(KIND, FORMAT_VERSION, arrays, texts, attributes)
+    write_sharded(path, content, comm, overwrite)

@@ -32,7 +32,7 @@ def read_params(path: str | Path) -> Params:
         raise InputError(f"cannot read --init {path}: {reason}") from error
     if absent := [name for name in _NAMES if name not in found]:
         raise InputError(f"--init {path} lacks {' and '.join(absent)}: it needs W, sigma and pi")
-    return checked_params(*found.values(), source=f"--init {path}")
+    return checked_params(found["W"], found["sigma"], found["pi"], source=f"--init {path}")
 
 
 def checked_params(weights: Any, sigma: Any, pi: Any, source: str) -> Params:

@@ -15,7 +15,7 @@ from mca_mpi.data.load import signed_data_warning
 from mca_mpi.errors import InputError
 from mca_mpi.parallel.comm import Comm
 from mca_mpi.parallel.failure import on_root
-from mca_mpi.store import patches
+from mca_mpi.store import patches, sharded
 from tests.data.helpers import noise, read, save_hdf5, save_mat73
 
 pytestmark = [pytest.mark.mpi, pytest.mark.timeout(120)]
@@ -98,7 +98,7 @@ def test_one_ranks_error_is_raised_on_all(comm, folder, name, message):
 
 @pytest.mark.parametrize("n_patches", [1, 50])
 def test_a_patch_set_written_by_all_ranks(comm, folder, n_patches, monkeypatch):
-    monkeypatch.setattr(patches, "_BLOCK_BYTES", 20_000)
+    monkeypatch.setattr(sharded, "_BLOCK_BYTES", 20_000)
     path, mine = folder / f"{n_patches}.h5", read(folder / "images", comm=comm, patches=n_patches)
     patches.write_patches(path, mine, {}, comm)
     with pytest.raises(InputError, match="--overwrite"):

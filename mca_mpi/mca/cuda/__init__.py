@@ -59,6 +59,7 @@ class CudaEngine(Engine):
             self._rows *= np.float32(self.scale)
             # Members ascend, so a running maximum repeats the last one over the padding.
             self._members = cp.asarray(np.maximum.accumulate(states.members, axis=1))
+            self._families = cp.asarray(states.families())
             self._sizes = cp.asarray(states.sizes)
             self._q = cp.empty((self._batch, n_places), np.float32)
             self._scores = cp.empty((self._batch, n_units), np.float32)
@@ -138,7 +139,11 @@ class CudaEngine(Engine):
 
     def _normalise(self, y: Any) -> np.ndarray:
         n, states = len(y), (self._candidates, self._members)
-        self._launch("state_errors", (n,), 256, y, self._weights, *states, self._q)
+        count = len(self._families)
+        self._launch(
+            *("state_errors", (n,), min(512, 32 * max(4, -(-count // 32))), y, self._weights),
+            *(self._candidates, self._families, count, self._q),
+        )
         self._lap("state errors")
         summary = self._cp.empty((3, n))
         model = self._log_odds, np.float64(0.5 / (self._params.sigma * self.scale) ** 2)

@@ -114,9 +114,16 @@ __global__ void take_best(
     }
 }
 
-// A block a point, a thread a state. `members` repeats a state's last slot up to G.
-__global__ void __launch_bounds__(256) state_errors(
-    const float* y, const float* w, const int* candidates, const slot_t* members, float* errors
+__device__ __forceinline__ float4 combine(float4 a, float4 b) {
+    return {combine(a.x, b.x), combine(a.y, b.y), combine(a.z, b.z), combine(a.w, b.w)};
+}
+
+// A block a point. Shared memory is the limit here, so a thread takes a family: up to four states
+// that differ only in their last slot. Its row of `families` holds the G slots of their parent
+// (repeating the last), their four last slots, and their four numbers (-1 for none).
+__global__ void __launch_bounds__(512) state_errors(
+    const float* y, const float* w, const int* candidates, const int* families, int n_families,
+    float* errors
 ) {
     __shared__ float4 rows[C + 1][CHUNK / 4 + 1];  // an odd pitch spreads the rows over the banks
     const int t = blockIdx.x;
@@ -124,32 +131,40 @@ __global__ void __launch_bounds__(256) state_errors(
         __syncthreads();
         for (int i = threadIdx.x; i < (C + 1) * CHUNK; i += blockDim.x) {
             const int slot = i / CHUNK, d = d0 + i % CHUNK;
-            float value = 0.f;
-            if (d < D && !absent(y[(size_t)t * D + d]))
-                value = slot == C ? y[(size_t)t * D + d]
-                                  : w[(size_t)candidates[(size_t)t * C + slot] * D + d];
+            float value = d < D ? y[(size_t)t * D + d] : 0.f;
+            if (d >= D || absent(value)) value = 0.f;
+            else if (slot < C)  // a maximum commutes with subtracting y
+                value = w[(size_t)candidates[(size_t)t * C + slot] * D + d] - (SIGNED ? 0.f : value);
             ((float*)rows[slot])[i % CHUNK] = value;
         }
         __syncthreads();
         const int length = min(CHUNK, D - d0 + 3) / 4;
-        for (int s = threadIdx.x; s < S; s += blockDim.x) {
-            const float4* row[G];
+        for (int f = threadIdx.x; f < n_families; f += blockDim.x) {
+            const int* family = families + (size_t)f * (G + 8);
+            const float4* row[G + 4];
 #pragma unroll
-            for (int j = 0; j < G; j++) row[j] = rows[members[(size_t)s * G + j]];
-            float4 sum = {0.f, 0.f, 0.f, 0.f};
+            for (int j = 0; j < G + 4; j++) row[j] = rows[family[j]];
+            float sum[4] = {};
             for (int i = 0; i < length; i++) {
-                float4 m = row[0][i];
+                float4 parent = row[0][i];
 #pragma unroll
-                for (int j = 1; j < G; j++) {
-                    const float4 v = row[j][i];
-                    m = {combine(m.x, v.x), combine(m.y, v.y), combine(m.z, v.z), combine(m.w, v.w)};
+                for (int j = 1; j < G - 1; j++) parent = combine(parent, row[j][i]);
+#pragma unroll
+                for (int k = 0; k < 4; k++) {
+                    float4 m = combine(parent, row[G + k][i]);
+                    if (SIGNED) {
+                        const float4 target = rows[C][i];
+                        m = {m.x - target.x, m.y - target.y, m.z - target.z, m.w - target.w};
+                    }
+                    sum[k] += m.x * m.x + m.y * m.y + m.z * m.z + m.w * m.w;
                 }
-                const float4 target = rows[C][i];
-                m = {m.x - target.x, m.y - target.y, m.z - target.z, m.w - target.w};
-                sum = {sum.x + m.x * m.x, sum.y + m.y * m.y, sum.z + m.z * m.z, sum.w + m.w * m.w};
             }
-            float* error = errors + (size_t)t * K + H + s;
-            *error = (d0 ? *error : 0.f) + ((sum.x + sum.y) + (sum.z + sum.w));
+#pragma unroll
+            for (int k = 0; k < 4; k++) {
+                if (family[G + 4 + k] < 0) continue;
+                float* error = errors + (size_t)t * K + H + family[G + 4 + k];
+                *error = (d0 ? *error : 0.f) + sum[k];
+            }
         }
     }
 }

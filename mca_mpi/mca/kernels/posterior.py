@@ -54,7 +54,7 @@ def state_rows(
         starts[0] = place * width
         return 1
     s = place - first
-    size = np.int64(sizes[s]) if s < len(sizes) else 0
+    size = int(sizes[s]) if s < len(sizes) else 0
     for i in range(size):
         starts[i] = candidates[members[s, i]] * width
     return size

@@ -1,0 +1,30 @@
+#!/usr/bin/env bash
+# Install into .venv if need be, then run the linter, the type checker and every test: alone, under
+# MPICH and under Open MPI.
+set -euo pipefail
+source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
+cd "$ROOT"
+export OPENBLAS_NUM_THREADS=1 MPIR_CVAR_ENABLE_HEAVY_YIELD=1
+# Open MPI's own way to say --allow-run-as-root --oversubscribe.
+export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+export PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+
+# `under_mpi VENV RANKS [TESTS]`. `-m mpi4py` and -x make a failure on one rank end the others.
+under_mpi() {
+    echo "== $1 on $2 ranks"
+    timeout --kill-after 10 600 "$1/bin/mpirun" -n "$2" "$1/bin/python" -m mpi4py \
+        -m pytest --with-mpi -x -q -p no:cacheprovider "${3:-tests/mpi}" </dev/null
+}
+
+prepare_venv "$ROOT/.venv" mpich,test
+.venv/bin/ruff check mca_mpi tests
+.venv/bin/ruff format --check mca_mpi tests
+.venv/bin/mypy
+.venv/bin/python -m pytest -q -n 2 --dist loadfile --ignore tests/mpi --durations 10
+under_mpi .venv 2
+under_mpi .venv 3
+under_mpi .venv 7 tests/mpi/test_mca.py
+
+prepare_venv "$ROOT/.venv-openmpi" openmpi,test
+under_mpi .venv-openmpi 2
+.venv-openmpi/bin/python -m pytest -q -n 2 --dist loadfile --ignore tests/mpi -m launcher

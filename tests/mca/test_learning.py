@@ -1,0 +1,113 @@
+"""The schedule, the prior, the start, and what whole runs find."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import binom
+
+from mca_mpi.analysis.recovery import all_bars_found
+from mca_mpi.data.synthetic import generate
+from mca_mpi.mca import em, prior, schedule
+from mca_mpi.mca.learner import Learner, free_energy
+from mca_mpi.mca.m_step import with_noise
+from mca_mpi.mca.params import Params
+from mca_mpi.mca.refine import refine
+from mca_mpi.mca.settings import Settings
+from mca_mpi.mca.shard import Shard
+from mca_mpi.mca.states import multi_unit_states
+from mca_mpi.parallel.comm import Comm
+from tests.mca import reference
+from tests.mca.problems import assert_iteration_matches, problem
+
+ALONE = Comm()
+
+
+def learner_for(rows, settings):
+    return Learner(em.Hardware().engine(Shard.of(rows, ALONE), settings, ALONE), ALONE)
+
+
+@given(st.integers(0, 10_000), st.integers(1, 5), st.integers(0, 3), st.integers(1, 70))
+def test_random_problems_match_the_reference(seed, candidates, spare_units, features):
+    rows, params = problem(6, candidates + spare_units, features, seed=seed)
+    settings = Settings(candidates + spare_units, candidates, 1 + seed % candidates, prune=0.0)
+    assert_iteration_matches(rows, params, settings)
+
+
+@given(st.lists(st.floats(1e-6, 0.99), min_size=1, max_size=12), st.integers(1, 12))
+def test_tail_of_the_prior(pi, max_active):
+    expected = reference.count_distribution(pi)[max_active + 1 :].sum()
+    assert prior.tail(np.array(pi), max_active) == pytest.approx(expected, rel=1e-9, abs=0)
+
+
+def test_the_prior_far_from_the_truncation():
+    assert prior.tail(np.full(400, 1e-6), 4) == pytest.approx(binom.sf(4, 400, 1e-6), rel=1e-9)
+    assert prior.truncation_factors(np.full(5000, 0.5), 4) == pytest.approx(625, rel=0.01)
+
+
+@given(st.integers(1, 9), st.integers(1, 9))
+def test_states_and_their_families(n_candidates, max_active):
+    states = multi_unit_states(n_candidates, max_active)
+    listed = [tuple(row[:size]) for row, size in zip(states.members, states.sizes, strict=True)]
+    assert listed == sorted(reference.truncated_states(0, range(n_candidates), max_active)[1:])
+    rebuilt = [
+        (number, (*sorted(set(row[:-8])), last))
+        for row in states.families()
+        for last, number in zip(row[-8:-4], row[-4:], strict=True)
+        if number >= 0
+    ]
+    assert sorted(rebuilt) == list(enumerate(listed))
+
+
+def test_schedule():
+    settings = Settings(n_iterations=6)
+    assert [schedule.ramp(t, settings) for t in range(7)] == [0, 0, 0.5, 1, 1, 1, 1]
+    assert [schedule.noise_level(t, settings) for t in (0, 2, 3)] == [0.005, 0.0025, 0]
+
+
+def test_the_start_and_the_weight_noise():
+    rows = np.random.default_rng(0).gamma(2, 2, (200, 50)).astype(np.float32)
+    learner = learner_for(rows, Settings())
+    start = em.first_state(learner).params
+    assert (start.weights / rows.mean(0) - 1).std() == pytest.approx(0.005, rel=0.05)
+    assert start.sigma == pytest.approx(np.sqrt(rows.var(0).mean())) and start.pi == 0.02
+    first, second = (with_noise(start, 0.01, t, Settings(), learner.shard).weights for t in (0, 1))
+    assert (first - start.weights).std() == pytest.approx(0.01 * start.weights.mean(), rel=0.05)
+    assert not np.array_equal(first, second)
+
+
+def test_the_statistics_do_not_depend_on_the_last_cut():
+    rows, params = problem(300)
+    fresh, used = (learner_for(rows, Settings(9, 5, 3)).engine for _ in range(2))
+    earlier, kept = np.random.default_rng(0).random((2, 300)) < 0.5
+    used.statistics(used.e_step(params), earlier)
+    sums = [engine.statistics(engine.e_step(params), kept).buffer for engine in (fresh, used)]
+    assert np.array_equal(*sums)
+
+
+@pytest.mark.parametrize(
+    ("side", "noise", "factor"), [(5, 1, 1), (5, 2, 1e-4), (5, 2, 1e4), (8, 2, 1), (5, 0, 1)]
+)
+@pytest.mark.parametrize("seed", range(3))
+def test_refinement_finds_all_bars(side, noise, factor, seed):
+    options = {"patches": 2000, "patch_size": side, "seed": seed}
+    options |= {"generator_noise": noise * factor, "generator_amplitude": 10 * factor}
+    data = generate("bars", options, ALONE)
+    settings = Settings(2 * side, 6, 4, 60, seed, refine=True)
+    params = em.fit(Shard.of(data.rows, ALONE), settings, ALONE).params
+    assert all_bars_found(params.weights, data.truth.weights)
+    assert params.sigma / factor == pytest.approx(noise, rel=0.1, abs=0.02 + (noise == 0))
+    assert params.pi * side == pytest.approx(1, rel=0.1)
+
+
+def test_a_move_is_kept_only_if_the_free_energy_rises():
+    data = generate("bars", {}, ALONE)
+    learner = learner_for(data.rows, Settings(10, 6, 4, refine=True))
+    right = Params(np.maximum(data.truth.weights, 0.01), 2.0, np.asarray(0.2))
+    kept, _, moved = refine(learner, right, 0)
+    assert kept is right and moved == 0
+    duplicated = Params(right.weights[[0, 0, *range(2, 10)]], 2.0, right.pi)
+    mended, _, moved = refine(learner, duplicated, 0)
+    assert moved and all_bars_found(mended.weights, data.truth.weights)
+    before, after = (free_energy(learner.engine, p, ALONE) for p in (duplicated, mended))
+    assert after > before

@@ -1,0 +1,125 @@
+"""Under several ranks, MCA gives the bits that one process gives."""
+
+import math
+
+import numpy as np
+import pytest
+
+from mca_mpi.denoising import denoise
+from mca_mpi.errors import InputError, StorageError
+from mca_mpi.mca import em, learner
+from mca_mpi.mca.settings import Settings
+from mca_mpi.mca.shard import Shard
+from mca_mpi.parallel import comm as comm_module
+from mca_mpi.parallel.comm import Comm
+from mca_mpi.parallel.failure import together
+from mca_mpi.parallel.sums import exact_sum
+from mca_mpi.parallel.threshold import top_k
+from tests.mca.problems import problem
+
+pytestmark = pytest.mark.mpi
+SETTINGS = Settings(n_units=9, n_candidates=5, max_active=2, n_iterations=10)
+
+
+def uneven(array, comm, seed=0):
+    """This rank's part of a random split, which may leave it nothing."""
+    cuts = np.sort(np.random.default_rng(seed).integers(0, len(array) + 1, comm.size - 1))
+    return np.split(array, cuts)[comm.rank]
+
+
+def bits(state):
+    params, history = state.params, [(step.free_energy, step.n_used) for step in state.history]
+    return (
+        params.weights.tobytes(),
+        params.sigma,
+        params.pi.tobytes(),
+        state.usage.tobytes(),
+        history,
+    )
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {},
+        {"selection": "l1", "cut": "full", "prune": 0.0},
+        {"selection": "greedy", "signed": True, "unit_priors": True},
+        {"refine": True},
+    ],
+)
+@pytest.mark.parametrize("kind", ["distinct", "duplicates", "two rows"])
+def test_same_bits(comm, change, kind):
+    rows, _ = problem(120)
+    rows = {"distinct": rows, "duplicates": rows[np.arange(120) % 4], "two rows": rows[:2]}[kind]
+    settings = Settings(**vars(SETTINGS) | change)
+    shared = em.fit(Shard.of(uneven(rows, comm), comm), settings, comm)
+    assert bits(shared) == bits(em.fit(Shard.of(rows, Comm()), settings, Comm()))
+
+
+@pytest.mark.parametrize("k", [0, 1, 17, 50, 99, 100])
+def test_threshold_with_ties(comm, k):
+    values = np.random.default_rng(k).choice([-2.5, -0.0, 0.0, 1, np.nextafter(1, 2), 7e300], 100)
+    expected = np.isin(np.arange(100), np.argsort(-values, kind="stable")[:k])
+    assert np.array_equal(top_k(uneven(values, comm), k, 100, comm), uneven(expected, comm))
+
+
+def test_exact_sum(comm):
+    values = np.random.default_rng(0).standard_normal(500) * 10.0 ** np.arange(-250, 250)
+    assert exact_sum(uneven(values, comm), comm) == math.fsum(values)
+
+
+def test_large_buffers_go_in_pieces(comm, monkeypatch):
+    monkeypatch.setattr(comm_module, "MAX_MESSAGE_BYTES", 56)
+    ramp = np.arange(100.0).reshape(10, 10)
+    assert np.array_equal(comm.allreduce(ramp.copy()), comm.size * ramp)
+    assert np.array_equal(comm.broadcast_array(ramp + comm.rank), ramp)
+
+
+def test_an_error_on_one_rank_is_raised_on_all(comm):
+    def fail_on_the_last(error):
+        if comm.rank == comm.size - 1:
+            raise error
+
+    with pytest.raises(InputError, match="row 7"), together(comm):
+        fail_on_the_last(InputError("row 7"))
+    shard = Shard.of(uneven(problem()[0], comm), comm)
+    with pytest.raises(StorageError):
+        em.fit(shard, SETTINGS, comm, callback=lambda _: fail_on_the_last(StorageError()))
+    stopped = em.fit(shard, SETTINGS, comm, callback=lambda _: comm.rank == comm.size - 1)
+    assert len(stopped.history) == 1
+
+
+def test_ranks_that_round_differently_still_agree(comm, monkeypatch):
+    def skewed(*arguments, m_step=learner.m_step):
+        params = m_step(*arguments)
+        return type(params)(
+            params.weights * np.float32(1 + 1e-6 * comm.rank), params.sigma, params.pi
+        )
+
+    monkeypatch.setattr(learner, "platform_record", lambda: {"cpu": str(comm.rank)})
+    monkeypatch.setattr(learner, "m_step", skewed)
+    state = em.fit(Shard.of(uneven(problem()[0], comm), comm), SETTINGS, comm)
+    assert len(set(comm.allgather(state.params.weights.tobytes()))) == 1
+
+
+def test_estimator(comm):
+    from mca_mpi import MCA
+
+    rows, _ = problem(90)
+    mine = uneven(rows, comm, seed=3)
+    shared = MCA(9, 5, 2, 10, comm=comm.mpi).fit(mine)
+    alone = MCA(9, 5, 2, 10).fit(rows)
+    assert np.array_equal(shared.components_, alone.components_)
+    assert shared.score(mine) == alone.score(rows)
+    assert np.array_equal(shared.transform(mine), uneven(alone.transform(rows), comm, seed=3))
+    with pytest.raises(ValueError, match="NaN"):
+        shared.fit(rows * np.nan if comm.rank == comm.size - 1 else rows)
+
+
+def test_inpainting(comm):
+    image = np.random.default_rng(0).normal(100, 20, (24, 24, 1)).astype(np.float32)
+    image[6:16, 6:16] = np.nan
+    settings = Settings(8, 4, 3, 3, selection="greedy", signed=True)
+    options = {"patch_size": 3, "max_patches": 300, "hardware": em.Hardware()}
+    shared, alone = (denoise(image, settings, ranks, **options)[0] for ranks in (comm, Comm()))
+    assert np.array_equal(shared, alone)
