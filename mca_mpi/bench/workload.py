@@ -62,7 +62,7 @@ class Timer:
         learner = self.learner
         learner.comm.wait()
         begun = time.perf_counter()
-        self.params = learner.iterate(self.params, learner.settings.n_iterations).params
+        self.params = learner.iterate(self.params, cut_share=1.0).params
         self.seconds.append(time.perf_counter() - begun)
 
     def repeat(self, count: int) -> Timer:

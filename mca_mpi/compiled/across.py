@@ -1,4 +1,4 @@
-"""Functions that work across the registers of one vector: sorts, scans and subset sums."""
+"""Functions that work across the registers of one vector: sorts and subset sums."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -54,19 +54,6 @@ def numbered(builder: Any, items: list[Any]) -> list[Any]:
 
 
 @_across
-def running_sums(builder: Any, items: list[Any]) -> list[Any]:
-    for i in range(1, len(items)):
-        items[i] = builder.add(items[i - 1], items[i])
-    return items
-
-
-@_across
-def differences(builder: Any, items: list[Any]) -> list[Any]:
-    """The inverse of `running_sums`."""
-    return [items[0], *map(builder.sub, items[1:], items)]
-
-
-@_across
 def subset_sums(builder: Any, items: list[Any]) -> list[Any]:
     """Each place gets the sum over the places whose index is a subset of its own index's bits."""
     zero = items[0].type(None)
@@ -76,18 +63,6 @@ def subset_sums(builder: Any, items: list[Any]) -> list[Any]:
     for bit in (1 << i for i in range((len(items) - 1).bit_length())):
         items = [builder.add(x, items[i - bit]) if i & bit else x for i, x in enumerate(items)]
     return items
-
-
-@intrinsic(prefer_literal=True)
-def head(typing: Any, vector: Any, count: Any) -> Any:
-    """The first `count` registers."""
-    if not isinstance(count, types.IntegerLiteral):
-        return None
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return pack(builder, unpack(builder, args[0])[: count.literal_value])
-
-    return Vector(vector.dtype, count.literal_value)(vector, count), lower
 
 
 @intrinsic(prefer_literal=True)
@@ -107,3 +82,17 @@ def load_rows(typing: Any, array: Any, starts: Any, offset: Any, count: Any) -> 
         return pack(builder, registers)
 
     return result(array, starts, types.intp, count), lower
+
+
+@intrinsic
+def store_rows(typing: Any, array: Any, offset: Any, stride: Any, vector: Any) -> Any:
+    """Write register i at the flat offset `offset + i * stride`."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        where = args[1]
+        for register in unpack(builder, args[3]):
+            place = address(context, builder, array, args[0], where, vector.register)
+            builder.store(register, place, align=4)
+            where = builder.add(where, args[2])
+
+    return types.void(array, types.intp, types.intp, vector), lower

@@ -177,3 +177,18 @@ def splat(typing: Any, number: Any, count: Any) -> Any:
         return pack(builder, _registers(context, builder, args[0], number, result))
 
     return result(number, count), lower
+
+
+@intrinsic
+def opaque(typing: Any, number: Any) -> Any:
+    """The integer itself, hidden from the optimiser.
+
+    A loop whose counter passes through it is not unrolled, which would interleave two rounds and
+    spill the sums of a loop that already fills the registers.
+    """
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(args[0].type, [args[0].type])
+        return builder.asm(kind, "", "=r,0", args, side_effect=False)
+
+    return number(number), lower

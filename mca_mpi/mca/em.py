@@ -82,7 +82,7 @@ def fit(
 def advance(state: FitState, learner: Learner, held_out: Engine | None = None) -> FitState:
     """Collective. The next iteration of the schedule, with its noise and refinement."""
     begun, iteration, settings = time.perf_counter(), len(state.history), learner.settings
-    update = learner.iterate(state.params, iteration)
+    update = learner.iterate(state.params, schedule.cut_share(iteration, settings))
     level = schedule.noise_level(iteration, settings)
     params = learner.agreed(with_noise(update.params, level, iteration, settings, learner.shard))
     learner.engine.clock.lap("m-step")
@@ -130,6 +130,6 @@ def compile_kernels(settings: Settings, n_features: int, missing: bool = False) 
     small = replace(settings, n_units=settings.n_candidates, freeze=(), refine=False)
     shard = Shard(np.ones((1, n_features), np.float32), 0, 1, 1.0, missing)
     params = initial_params(np.ones(n_features), 1.0, small, shard)
-    Learner(make_engine(shard, small), Comm()).iterate(with_noise(params, 0.1, 0, small, shard), 0)
+    Learner(make_engine(shard, small), Comm()).iterate(with_noise(params, 0.1, 0, small, shard))
     if settings.refine:
         warm_up(settings, n_features, missing)

@@ -33,9 +33,9 @@ class Learner:
         records = comm.allgather(platform_record())
         self._mixed = any(record != records[0] for record in records)
 
-    def iterate(self, params: Params, iteration: int) -> Update:
+    def iterate(self, params: Params, cut_share: float = 0.0) -> Update:
         engine, comm, n_points = self.engine, self.comm, self.shard.n_total
-        n_cut = schedule.points_to_keep(iteration, self.settings, params, n_points)
+        n_cut = schedule.points_to_keep(cut_share, self.settings, params, n_points)
         if self._mixed:
             n_cut = comm.broadcast(n_cut)
 

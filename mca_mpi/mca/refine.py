@@ -32,17 +32,20 @@ def is_due(iteration: int, settings: Settings) -> bool:
 def refine(learner: Learner, params: Params, iteration: int) -> tuple[Params, np.ndarray, int]:
     """Collective. The parameters after one round, their usage, and how many units moved.
 
-    A trial moves some units and takes a few EM steps. It is kept if its free energy is above both
-    the present one and the one that the same steps reach without the moves.
+    A trial moves some units and takes a few EM steps. It is kept if its free energy is above any
+    that the same steps reach without the moves. These steps use all points: under the cut, σ
+    shrinks until the points left out ruin the free energy, and any disturbance would raise it.
     """
     settings, shard = learner.settings, learner.shard
 
-    def settle(update: Update) -> tuple[Params, Update]:
+    def settle(update: Update) -> tuple[Params, Update, float]:
+        highest = update.free_energy
         for _ in range(_TRIAL_STEPS):
-            reached, update = update.params, learner.iterate(update.params, iteration)
-        return reached, update
+            reached, update = update.params, learner.iterate(update.params)
+            highest = max(highest, update.free_energy)
+        return reached, update, highest
 
-    present = learner.iterate(params, iteration)
+    present = learner.iterate(params)
     to_beat, n_moved, n_refused = None, 0, 0
     for attempt in range(6 if shard.n_total * params.weights.size < _SMALL_PROBLEM else 2):
         n_dead = int(np.count_nonzero(present.usage < DEAD_USAGE))
@@ -52,8 +55,8 @@ def refine(learner: Learner, params: Params, iteration: int) -> tuple[Params, np
         if not count:
             continue
         if to_beat is None:
-            to_beat = max(present.free_energy, settle(present)[1].free_energy)
-        trial, outcome = settle(learner.iterate(bounded(trial, settings, shard), iteration))
+            to_beat = settle(present)[2]
+        trial, outcome, _ = settle(learner.iterate(bounded(trial, settings, shard)))
         if outcome.free_energy > to_beat + _LEAST_GAIN:
             params, present, to_beat, n_moved = trial, outcome, None, n_moved + count
         else:

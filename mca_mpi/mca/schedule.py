@@ -17,9 +17,13 @@ def noise_level(iteration: int, settings: Settings) -> float:
     return (1 - ramp(iteration, settings)) * settings.weight_noise
 
 
-def points_to_keep(iteration: int, settings: Settings, params: Params, n_points: int) -> int:
+def cut_share(iteration: int, settings: Settings) -> float:
+    """r: how much of the cut applies."""
+    return {"ramp": ramp(iteration, settings), "none": 0.0, "full": 1.0}[settings.cut]
+
+
+def points_to_keep(share: float, settings: Settings, params: Params, n_points: int) -> int:
     """N^cut (Eq. 12)."""
-    share = {"ramp": ramp(iteration, settings), "none": 0.0, "full": 1.0}[settings.cut]
     if share == 0:
         return n_points
     tail = prior.tail(params.unit_pi, settings.max_active)

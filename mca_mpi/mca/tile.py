@@ -41,7 +41,7 @@ class Tile:
         )
         if self.by_ranking:
             self._complements = model.states.complements(settings.n_candidates)
-            self._steps = aligned_zeros((2, settings.n_candidates * SLAB), np.int32)
+            self._steps = aligned_zeros((3, settings.n_candidates * SLAB), np.int32)
             self._table = aligned_zeros(errors.table_size(settings.n_candidates), np.int32)
         else:
             self._rows = aligned_zeros((settings.n_candidates + settings.max_active, width))
@@ -75,26 +75,26 @@ class Tile:
 
     def _select(self) -> None:
         """Fill the candidates and the single-unit errors."""
-        model, n, settings = self.model, self.n, self.model.settings
+        model, n, selection = self.model, self.n, self.model.settings.selection
         scores.start_errors(self.y, n, model.norms, model.empty, self.errors)
         y = self.y
         explanation = self._pixels
-        if self.missing or settings.selection == "greedy":
+        if self.missing or selection == "greedy":
             explanation[:n] = (1 - self.observed[:n]) * _FAR if self.missing else 0
         if self.missing:
             y = y[:n] + explanation[:n]
-        if settings.selection != "greedy":
-            self._scores[:n] = model.sums if settings.selection == "l1" else model.norms
-        if not (self.missing and settings.selection == "greedy"):
-            scores.list_nonzeros(y, n, *self._nonzeros)
-            overlaps = scores.overlaps(settings.selection)
-            overlaps(model.panels, *self._nonzeros, n, self.errors, self._scores)
+        if not (self.missing and selection == "greedy"):
+            self._scores[:n] = model.sums if selection == "l1" else 0
+            listed = y if selection == "l1" else self.y
+            scores.list_nonzeros(listed, n, model.n_features, *self._nonzeros)
+            scores.overlaps(selection)(model.panels, *self._nonzeros, n, self.errors, self._scores)
         if self.missing:
             self._residuals(y, self.errors)
-        if settings.selection == "greedy":
-            self._select_greedily(y)
-        else:
-            choice.take_best(self._scores, n, 0, settings.n_candidates, self.candidates)
+        if selection == "greedy":
+            return self._select_greedily(y)
+        if selection == "l2":
+            self._scores[:n] += self.errors[:n, : model.first_multi]
+        choice.take_best(self._scores, n, 0, model.settings.n_candidates, self.candidates)
 
     def _residuals(self, y: np.ndarray, out: np.ndarray) -> None:
         model, n_units = self.model, self.model.settings.n_units
@@ -189,6 +189,6 @@ class Tile:
 
 def make_tiles(model: Packed, n_points: int, threads: int, missing: bool) -> list[Tile]:
     """A tile a thread: large enough to pay for a pass over W, small enough to stay in cache."""
-    size = min(1024, (1 << 20) // (3 * model.width + 2 * len(model.prior)))
+    size = min(1024, (1 << 21) // (3 * model.width + 2 * len(model.prior)))
     size = max(1, min(size, max(n_points // threads, 256), n_points))
     return [Tile(model, size, missing) for _ in range(max(1, min(threads, -(-n_points // size))))]

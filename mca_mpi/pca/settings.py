@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
-import numpy as np
-
 from mca_mpi.errors import InputError
 
 METHODS = ("search", "published")
@@ -41,6 +39,8 @@ class Settings:
     seed: int = 0
 
     def __post_init__(self) -> None:
+        import numpy as np  # not at the top, since `--help` needs this module
+
         for name in ("n_components", "restarts", "max_iter"):
             whole(name, getattr(self, name))
         whole("seed", self.seed, 0)
@@ -65,6 +65,8 @@ class Settings:
                 )
 
     def _given(self) -> list[int]:
+        import numpy as np
+
         values = np.atleast_1d(np.array(self.cardinality, dtype=object))
         return [whole("cardinality", value) for value in values]
 

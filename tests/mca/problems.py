@@ -40,7 +40,9 @@ def checked_candidates(Y, params, settings):
             assert settings.selection != "greedy"
             scores = reference.overshoot_scores(y, W, settings.selection)
             assert len(set(ours)) == len(best)
-            assert scores[ours].max() <= scores[best].max() + 1e-6 * (W**2 + W).sum(1).max()
+            assert scores[ours].max() <= scores[best].max() + 1e-6 * (
+                np.nansum(y**2) + (W**2 + W).sum(1).max()
+            )
     return found
 
 

@@ -6,17 +6,15 @@ from typing import Any
 import numpy as np
 
 from mca_mpi.compiled.across import (
-    differences,
-    head,
     load_rows,
     numbered,
-    running_sums,
     sort_descending,
+    store_rows,
     subset_sums,
 )
 from mca_mpi.compiled.arithmetic import as_bits, as_floats, fma, larger, stronger, total, truncate
 from mca_mpi.compiled.jit import inlined, variant
-from mca_mpi.compiled.vector import LANES, load, splat, store
+from mca_mpi.compiled.vector import LANES, load, opaque, splat, store
 from mca_mpi.mca.kernels.blocking import SLAB, WIDE
 
 u64 = np.uint64
@@ -55,6 +53,23 @@ def _sum_over_subsets(table: np.ndarray) -> None:
             store(table, i + bit, load(table, i + bit, WIDE) + load(table, i, WIDE))
 
 
+@inlined
+def _fixed_error(key: Any, gain: float, target: Any) -> Any:
+    miss = fma(as_floats(key), gain, target)
+    return truncate(fma(miss, miss, 0.5))
+
+
+@inlined
+def _scatter(
+    masks: np.ndarray, steps: np.ndarray, first: int, stride: int, count: int, table: np.ndarray
+) -> None:
+    """Add `count` pairs of steps to the table. Loads are the limit, so each reads two pixels."""
+    for k in range(count):
+        mask, step = masks[u64(first + k * stride)], steps[u64(first + k * stride)]
+        table[np.uint32(mask)] += np.int32(step)
+        table[mask >> u64(32)] += np.int32(step >> u64(32))
+
+
 @cache
 def by_ranking(n_candidates: int) -> Any:
     """The kernel whose cost does not depend on γ, for non-negative weights.
@@ -65,7 +80,7 @@ def by_ranking(n_candidates: int) -> Any:
     the sum of the table over all subsets of the slots that it leaves out. The sums are in fixed
     point, where the steps cancel exactly and an overflow on the way does no harm.
     """
-    n_errors, n_steps = n_candidates - 1, n_candidates - 2  # the last is never the larger of two
+    n_steps = n_candidates - 2  # the last is never the larger of two
 
     def by_ranking(
         weights: np.ndarray,
@@ -77,11 +92,13 @@ def by_ranking(n_candidates: int) -> Any:
         first: int,
         errors: np.ndarray,
         starts: np.ndarray,
+        ranked: np.ndarray,
         masks: np.ndarray,
         steps: np.ndarray,
         table: np.ndarray,
     ) -> None:
         width = y.shape[1]
+        mask_pairs, step_pairs = masks.view(u64), steps.view(u64)
         for t in range(n):
             for slot in range(n_candidates):
                 starts[slot] = candidates[t, slot] * width
@@ -90,23 +107,27 @@ def by_ranking(n_candidates: int) -> Any:
                 store(table, i, splat(0, WIDE))
             base = splat(0, 1)
             for begin in range(0, width, SLAB):
-                for part in range(WIDE):
-                    d = begin + part * LANES
-                    ranked = sort_descending(
-                        numbered(as_bits(load_rows(weights, starts, d, n_candidates)))
-                    )
-                    at = part * n_errors * LANES
-                    store(masks, at, running_sums(1 << (head(ranked, n_steps) & 15)))
-                    target = load(y, t * width + d, 1) * -gain
-                    miss = fma(as_floats(head(ranked, n_errors)), gain, target)
-                    change = differences(truncate(fma(miss, miss, 0.5)))
-                    store(steps, at, change)
-                    base = base + head(change, 1)
-                for part in range(WIDE):
-                    for lane in range(LANES):
-                        for k in range(n_steps):
-                            place = u64((part * n_errors + k) * LANES + lane)
-                            table[np.uint32(masks[place])] += steps[place + u64(LANES)]
+                # Sorting fills the registers, so it has a loop to itself.
+                at = 0
+                while at < SLAB:
+                    keys = numbered(as_bits(load_rows(weights, starts, begin + at, n_candidates)))
+                    store_rows(ranked, at, SLAB, sort_descending(keys))
+                    at = opaque(at + LANES)
+                at = 0
+                while at < SLAB:
+                    target = load(y, t * width + begin + at, 1) * -gain
+                    key, mask = load(ranked, at, 1), splat(0, 1)
+                    error = _fixed_error(key, gain, target)
+                    base = base + error
+                    for k in range(n_steps):
+                        mask = mask | (1 << (key & 15))
+                        key, before = load(ranked, (k + 1) * SLAB + at, 1), error
+                        error = _fixed_error(key, gain, target)
+                        store(masks, k * SLAB + at, mask)
+                        store(steps, k * SLAB + at, error - before)
+                    at = opaque(at + LANES)
+                for pair in range(SLAB // 2):
+                    _scatter(mask_pairs, step_pairs, pair, SLAB // 2, n_steps, table)
             table[0] = total(base)
             _sum_over_subsets(table)
             unit = np.float32(1.0 / (np.float64(gain) * np.float64(gain)))

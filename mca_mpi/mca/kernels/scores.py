@@ -11,7 +11,7 @@ import numpy as np
 
 from mca_mpi.compiled.arithmetic import fma, larger, smaller, stronger, total
 from mca_mpi.compiled.jit import kernel, variant
-from mca_mpi.compiled.vector import load, splat, store
+from mca_mpi.compiled.vector import load, opaque, splat, store
 from mca_mpi.mca.kernels.blocking import PIXEL_BLOCK, SLAB, UNIT_BLOCK, UNIT_REGISTERS, WIDE
 
 u64 = np.uint64  # an unsigned index spares Numba's test for a negative one
@@ -35,22 +35,25 @@ def start_errors(
 
 @kernel
 def list_nonzeros(
-    y: np.ndarray, n: int, places: np.ndarray, values: np.ndarray, ends: np.ndarray
+    y: np.ndarray, n: int, n_features: int, places: np.ndarray, values: np.ndarray, ends: np.ndarray
 ) -> None:
     """List the non-zero values of y (T, Dp), with their offsets in a panel.
 
     The list runs through the points for one block of pixels after another; `ends[block, t]`
-    is where each part stops.
+    is where each part stops. A block takes the same pixels of both halves of a row. After the
+    ON/OFF split every part is then equally long, and the processor predicts where its loop ends.
     """
-    count = u64(0)
+    count, half = u64(0), -(-n_features // 2)
     for block in range(len(ends)):
-        first = block * PIXEL_BLOCK
+        first = block * (PIXEL_BLOCK // 2)
+        last = min(first + PIXEL_BLOCK // 2, half)
         for t in range(n):
-            for d in range(u64(first), u64(min(first + PIXEL_BLOCK, y.shape[1]))):
-                value = y[t, d]
-                places[count] = d * u64(UNIT_BLOCK)
-                values[count] = value
-                count += u64(value != 0)
+            for shift in (0, half):
+                for d in range(u64(first + shift), u64(min(last + shift, n_features))):
+                    value = y[t, d]
+                    places[count] = d * u64(UNIT_BLOCK)
+                    values[count] = value
+                    count += u64(value != 0)
             ends[block, t] = count
 
 
@@ -58,8 +61,8 @@ def list_nonzeros(
 def overlaps(selection: str) -> Any:
     """The kernel that subtracts what the non-zero pixels explain from each unit's totals.
 
-    With m = min(W, y): `errors` (T, K) loses 2·Σ W·y; `scores` (T, Hp) loses Σ m for `l1` and
-    Σ m·(2W − m) for `l2`, and is left alone otherwise.
+    `errors` (T, K) loses 2·Σ W·y. With m = min(W, y), `scores` (T, Hp) loses Σ m for `l1`, whose
+    score is Σ W less that; and Σ (y − m)² for `l2`, whose score is the error less that.
     """
     l1, l2 = selection == "l1", selection == "l2"
 
@@ -74,28 +77,27 @@ def overlaps(selection: str) -> Any:
     ) -> None:
         for block in range(len(panels)):
             panel = panels[block]
-            begin = u64(0)
+            i = u64(0)
             for pixels in range(len(ends)):
                 for t in range(n):
                     dot = splat(0.0, UNIT_REGISTERS)
                     shared = splat(0.0, UNIT_REGISTERS)
                     end = u64(ends[pixels, t])
-                    for i in range(begin, end):
+                    while i < end:
                         w = load(panel, places[i], UNIT_REGISTERS)
                         y = values[i]
                         dot = fma(w, y, dot)
                         if l1:
                             shared = shared + smaller(w, y)
                         if l2:
-                            m = smaller(w, y)
-                            shared = fma(m, fma(m, -0.5, w), shared)
-                    begin = end
+                            short = y - smaller(w, y)
+                            shared = fma(short, short, shared)
+                        i = opaque(i + u64(1))
                     at = t * errors.shape[1] + block * UNIT_BLOCK
                     store(errors, at, fma(dot, -2.0, load(errors, at, UNIT_REGISTERS)))
                     if l1 or l2:
                         at = t * scores.shape[1] + block * UNIT_BLOCK
-                        before = load(scores, at, UNIT_REGISTERS)
-                        store(scores, at, fma(shared, -2.0 if l2 else -1.0, before))
+                        store(scores, at, load(scores, at, UNIT_REGISTERS) - shared)
 
     return variant(overlaps, selection)
 
