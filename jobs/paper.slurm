@@ -10,8 +10,8 @@
 set -euo pipefail
 
 # sbatch runs a copy of this file, so ask SLURM where the original lies.
-original=$(scontrol show job "$SLURM_JOB_ID" | sed -n 's/^ *Command=\(.*\)\/paper\.slurm.*/\1/p' | head -n 1)
-MCA_MPI_JOBS=${MCA_MPI_JOBS:-$original}
-source "$MCA_MPI_JOBS/slurm.sh"
+original=$(scontrol show job "$SLURM_JOB_ID" | sed -n 's|^ *Command=\(.*\)/[^/]*\.slurm.*|\1|p')
+MCA_MPI_JOBS=${MCA_MPI_JOBS:-${original%%$'\n'*}}
+source "${MCA_MPI_JOBS:?set it to the folder that holds slurm.sh}/slurm.sh"
 
 until_done run --threads "$THREADS" --preset paper --out mca-paper "$@"

@@ -6,14 +6,14 @@
 #SBATCH --ntasks=64
 #SBATCH --mem-per-cpu=1G
 #SBATCH --time=00:30:00
-#SBATCH --signal=B:USR1@120
+#SBATCH --signal=B:USR1@300
 #SBATCH --requeue
 #SBATCH --open-mode=append
 set -euo pipefail
 
 # sbatch runs a copy of this file, so ask SLURM where the original lies.
-original=$(scontrol show job "$SLURM_JOB_ID" | sed -n 's/^ *Command=\(.*\)\/scaling\.slurm.*/\1/p' | head -n 1)
-MCA_MPI_JOBS=${MCA_MPI_JOBS:-$original}
-source "$MCA_MPI_JOBS/slurm.sh"
+original=$(scontrol show job "$SLURM_JOB_ID" | sed -n 's|^ *Command=\(.*\)/[^/]*\.slurm.*|\1|p')
+MCA_MPI_JOBS=${MCA_MPI_JOBS:-${original%%$'\n'*}}
+source "${MCA_MPI_JOBS:?set it to the folder that holds slurm.sh}/slurm.sh"
 
 until_done bench --suite stages,scaling,projection --out mca-scaling "$@"

@@ -13,9 +13,9 @@
 set -euo pipefail
 
 # sbatch runs a copy of this file, so ask SLURM where the original lies.
-original=$(scontrol show job "$SLURM_JOB_ID" | sed -n 's/^ *Command=\(.*\)\/units\.slurm.*/\1/p' | head -n 1)
-MCA_MPI_JOBS=${MCA_MPI_JOBS:-$original}
-source "$MCA_MPI_JOBS/slurm.sh"
+original=$(scontrol show job "$SLURM_JOB_ID" | sed -n 's|^ *Command=\(.*\)/[^/]*\.slurm.*|\1|p')
+MCA_MPI_JOBS=${MCA_MPI_JOBS:-${original%%$'\n'*}}
+source "${MCA_MPI_JOBS:?set it to the folder that holds slurm.sh}/slurm.sh"
 
 take_out mca-units "$@"
 until_done run --threads "$THREADS" --preset paper "${OTHERS[@]}" \

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from mca_mpi.mca.params import DEAD_USAGE
+
 if TYPE_CHECKING:
     from mca_mpi.data.dataset import Truth
     from mca_mpi.store.model import Model
 
 MATCH_COSINE = 0.9
-DEAD_USAGE = 1.0
 
 
 def cosines(first: np.ndarray, second: np.ndarray) -> np.ndarray:

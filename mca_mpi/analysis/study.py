@@ -12,12 +12,13 @@ from mca_mpi.analysis.heldout import HeldOut
 from mca_mpi.analysis.options import LINEAR_MODELS, ReportOptions
 from mca_mpi.analysis.probing import Tuning, probe
 from mca_mpi.analysis.receptive import filtered
-from mca_mpi.analysis.recovery import DEAD_USAGE, Matching, dead_units, match
+from mca_mpi.analysis.recovery import Matching, dead_units, match
 from mca_mpi.analysis.reverse import ReverseCorrelation, reverse_correlate
 from mca_mpi.analysis.shapes import Shape, fit_shapes
 from mca_mpi.analysis.stimuli import Screen
 from mca_mpi.analysis.workers import Workers
 from mca_mpi.data.dataset import Description, Truth
+from mca_mpi.mca.params import DEAD_USAGE
 from mca_mpi.parallel.failure import on_root
 from mca_mpi.store.model import Model
 

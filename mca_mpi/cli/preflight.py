@@ -21,7 +21,7 @@ def size_text(count: float) -> str:
 def fit_bytes(n_rows: int, n_features: int, settings: Settings, threads: int) -> int:
     """About what one rank needs for a fit, beyond what its process holds already."""
     weights = settings.n_units * n_features
-    a_thread = 16 * weights + (8 << 20) + 8 * settings.n_multi_states
+    a_thread = 16 * weights + (16 << 20) + 8 * settings.n_multi_states
     return n_rows * (4 * n_features + _BYTES_A_POINT) + 48 * weights + threads * a_thread
 
 

@@ -38,8 +38,11 @@ class Progress:
         self._log: Path | None = None
         self._unlogged: list[str] = []
 
-    def log_to(self, path: Path) -> None:
+    def log_to(self, path: Path, anew: bool) -> None:
         """Append all that was said, and all that will be, to a file."""
+        if anew and self._comm.is_root:
+            with suppress(OSError):
+                path.unlink()
         self._log = path
 
     def say(self, text: str) -> None:

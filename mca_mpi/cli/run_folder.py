@@ -1,6 +1,7 @@
 """A run's folder: its lock, its checkpoints and its picture. Rank 0 does the work."""
 
 import math
+import os
 import time
 from pathlib import Path
 
@@ -23,7 +24,7 @@ class RunFolder:
         self._saved_iterations = 0
 
     def __enter__(self) -> "RunFolder":
-        self._is_new = self._comm.is_root and not self.path.exists()
+        self._is_new = self._comm.is_root and not os.path.exists(self.path)
         on_root(self._comm, self._lock.acquire)
         return self
 

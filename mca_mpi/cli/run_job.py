@@ -47,7 +47,7 @@ def run(args: argparse.Namespace, stop: StopRequest, comm: Comm) -> int:
             progress.say(f"{out} already holds this run, finished: {figures(stored.state)}")
             return 0
 
-        progress.log_to(folder.log)
+        progress.log_to(folder.log, anew=given.get("overwrite", False))
         _announce(model, stored, hardware, progress, comm)
 
         def after_iteration(state: FitState) -> bool:
@@ -129,6 +129,8 @@ def _prepare(
         needed = preflight.fit_bytes(n_rows, n_features, settings, hardware.threads)
         preflight.check_memory(needed, comm)
 
+    if start is not None and not settings.signed and start.weights.min() < 0:
+        progress.warn("the negative weights of --init are raised to 0; --signed would keep them")
     dataset = run_data.load_dataset(config, inputs, comm, hardware.threads, reserve)
     progress.say(dataset.summary)
     for warning in dataset.warnings:

@@ -105,7 +105,12 @@ def variant(function: Callable[..., Any], label: object) -> Any:
     return kernel(function)
 
 
+def subroutine(function: Callable[..., Any], **options: Any) -> Any:
+    """A function that only kernels call, with any types. It is cached as part of each of them."""
+    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(error_model="numpy", **options)(function)
+
+
 def inlined(function: Callable[..., Any]) -> Any:
-    """A helper that only kernels call, and that LLVM merges into them."""
-    options: dict[str, Any] = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return numba.njit(error_model="numpy", forceinline=True, **options)(function)
+    """A subroutine that LLVM merges into its callers."""
+    return subroutine(function, forceinline=True)

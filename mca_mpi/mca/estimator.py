@@ -27,7 +27,7 @@ from mca_mpi.parallel.comm import Comm
 from mca_mpi.parallel.failure import together
 from mca_mpi.parallel.launch import default_threads, usable_cores
 from mca_mpi.parallel.sums import exact_sum
-from mca_mpi.store.model import Model, read_model, write_model
+from mca_mpi.store.model import Model, model_path, read_model, write_model
 from mca_mpi.store.start import checked_params, read_params
 
 # Where a parameter's name differs from that of its field in `Settings`.
@@ -220,8 +220,7 @@ class MCA(KeepsCommunicator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
         `shape` (height, width) lets a report draw the units as pictures; if D is twice their size,
         as ON minus OFF.
         """
-        path, params = Path(path), self._params()
-        path = path / "model.h5" if path.is_dir() else path
+        path, params = model_path(path), self._params()
         model = replace(self._model, state=replace(self._model.state, params=params))
         if shape is not None:
             halves = self.n_features_in_ / np.prod(shape)

@@ -5,11 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from mca_mpi.mca.inference import infer
-from mca_mpi.mca.params import Params
+from mca_mpi.mca.params import DEAD_USAGE, Params
 from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import largest_magnitude
 
-DEAD_USAGE = 1.0
 _SPLIT_SHARE = 0.15
 """A unit that overshoots a point by this share of its error stands for more than one cause."""
 

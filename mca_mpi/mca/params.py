@@ -6,6 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+DEAD_USAGE = 1.0
+"""A unit is dead if Σ_n q(s_h = 1) is below this."""
+
 
 @dataclass(frozen=True)
 class Params:

@@ -8,8 +8,8 @@ import numpy as np
 
 from mca_mpi.mca.learner import Learner, Update
 from mca_mpi.mca.m_step import bounded
-from mca_mpi.mca.moves import DEAD_USAGE, propose
-from mca_mpi.mca.params import Params
+from mca_mpi.mca.moves import propose
+from mca_mpi.mca.params import DEAD_USAGE, Params
 from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.streams import Stream, generator, uniforms
 from mca_mpi.parallel.failure import on_root

@@ -50,7 +50,7 @@ class Checkpoints:
         """Replace model.h5. At no moment is the folder without its last good checkpoint."""
         aside = self.latest.with_name(".partial-previous")
         try:
-            for leftover in self.latest.parent.glob(".partial-*.h5"):
+            for leftover in self.latest.parent.glob(f".partial-*-{MODEL_NAME}"):
                 leftover.unlink()
             aside.unlink(missing_ok=True)
             if not self._continued:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -109,7 +110,7 @@ def write_model(path: Path, model: Model) -> None:
 def model_path(path: str | Path) -> Path:
     """The model file that `path` names: the file itself, or a run's folder."""
     path = Path(path)
-    return path / MODEL_NAME if path.is_dir() else path
+    return path / MODEL_NAME if os.path.isdir(path) else path
 
 
 def read_model(path: str | Path, verify: bool = False) -> Model:

@@ -28,12 +28,12 @@ for selection in ("l1", "l2", "greedy"):
     em.compile_kernels(Settings(12, 12, 4, selection=selection), 1352)
 for kernel in (
     *(scores.overlaps("l1"), scores.overlaps("l2"), scores.residuals(False), errors.by_ranking(12)),
-    *(statistics.add_single_unit, statistics._add_responsibilities),
+    *(statistics.add_single_unit, statistics.add_multi_unit),
 ):
     blocks = re.split(r"\n(?=\.LBB)", kernel.inspect_asm(kernel.signatures[0]))
     loops = [re.match(r"(?s)(\.LBB\w+):.*\sj\w+\s+\1\n", block) for block in blocks]
-    loops = [loop[0] for loop in loops if loop and re.search(r"vfn?m(add|sub)\d+p[sd].*%[yz]mm", loop[0])]
-    assert loops, f"{kernel} has no loop of vector FMAs"
+    loops = [loop[0] for loop in loops if loop]
+    assert re.search(r"vfmadd\d+p[sd].*%[yz]mm", "".join(loops)), f"{kernel} has no vector FMA"
     for loop in loops:
         assert not re.search(r"%[yz]mm\d+, [-\d]*\(%r[sb]p\)", loop), f"{kernel} spills:\n{loop}"
 """

@@ -61,13 +61,15 @@ def _fixed_error(key: Any, gain: float, target: Any) -> Any:
 
 @inlined
 def _scatter(
-    masks: np.ndarray, steps: np.ndarray, first: int, stride: int, count: int, table: np.ndarray
+    masks: np.ndarray, steps: np.ndarray, first: int, n_steps: int, table: np.ndarray
 ) -> None:
-    """Add `count` pairs of steps to the table. Loads are the limit, so each reads two pixels."""
-    for k in range(count):
-        mask, step = masks[u64(first + k * stride)], steps[u64(first + k * stride)]
-        table[np.uint32(mask)] += np.int32(step)
-        table[mask >> u64(32)] += np.int32(step >> u64(32))
+    """Add the steps of LANES / 2 pixels to the table. Loads are the limit, so each reads two."""
+    for pair in range(LANES // 4):
+        for k in range(n_steps):
+            at = u64((first >> 1) + pair + k * (SLAB // 2))
+            mask, step = masks[at], steps[at]
+            table[np.uint32(mask)] += np.int32(step)
+            table[mask >> u64(32)] += np.int32(step >> u64(32))
 
 
 @cache
@@ -106,12 +108,16 @@ def by_ranking(n_candidates: int) -> Any:
             for i in range(0, len(table), SLAB):
                 store(table, i, splat(0, WIDE))
             base = splat(0, 1)
+            # While the vector units work on a slab, the integer units scatter the one before.
+            new, old = 0, n_steps * SLAB
+            for k in range(n_steps):
+                store(steps, old + k * SLAB, splat(0, WIDE))
             for begin in range(0, width, SLAB):
-                # Sorting fills the registers, so it has a loop to itself.
                 at = 0
-                while at < SLAB:
+                while at < SLAB:  # sorting fills the registers, so it has a loop of its own
                     keys = numbered(as_bits(load_rows(weights, starts, begin + at, n_candidates)))
                     store_rows(ranked, at, SLAB, sort_descending(keys))
+                    _scatter(mask_pairs, step_pairs, old + (at >> 1), n_steps, table)
                     at = opaque(at + LANES)
                 at = 0
                 while at < SLAB:
@@ -123,11 +129,13 @@ def by_ranking(n_candidates: int) -> Any:
                         mask = mask | (1 << (key & 15))
                         key, before = load(ranked, (k + 1) * SLAB + at, 1), error
                         error = _fixed_error(key, gain, target)
-                        store(masks, k * SLAB + at, mask)
-                        store(steps, k * SLAB + at, error - before)
+                        store(masks, new + k * SLAB + at, mask)
+                        store(steps, new + k * SLAB + at, error - before)
+                    _scatter(mask_pairs, step_pairs, old + ((SLAB + at) >> 1), n_steps, table)
                     at = opaque(at + LANES)
-                for pair in range(SLAB // 2):
-                    _scatter(mask_pairs, step_pairs, pair, SLAB // 2, n_steps, table)
+                new, old = old, new
+            for at in range(0, SLAB, LANES // 2):
+                _scatter(mask_pairs, step_pairs, old + at, n_steps, table)
             table[0] = total(base)
             _sum_over_subsets(table)
             unit = np.float32(1.0 / (np.float64(gain) * np.float64(gain)))

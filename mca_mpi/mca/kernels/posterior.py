@@ -16,7 +16,7 @@ from mca_mpi.compiled.arithmetic import (
     stronger,
     total,
 )
-from mca_mpi.compiled.jit import inlined, kernel
+from mca_mpi.compiled.jit import inlined, kernel, subroutine
 from mca_mpi.compiled.vector import LANES, load, splat, store
 from mca_mpi.mca.kernels.blocking import SLAB, WIDE
 
@@ -25,7 +25,7 @@ _ROUNDING = 2e-7
 """Of the fast errors, relative to the squared norms whose difference they are."""
 
 
-@kernel
+@subroutine
 def list_states(q: np.ndarray, t: int, begin: int, end: int, limit: float, out: np.ndarray) -> int:
     """List the places from `begin` (a multiple of SLAB) to `end` where `q[t] >= limit`."""
     count = 0
@@ -39,7 +39,7 @@ def list_states(q: np.ndarray, t: int, begin: int, end: int, limit: float, out: 
     return count
 
 
-@kernel
+@subroutine
 def state_rows(
     place: int,
     first: int,
@@ -68,7 +68,7 @@ def _state_mean(weights: np.ndarray, starts: np.ndarray, size: int, d: int) -> A
     return mean
 
 
-@kernel
+@subroutine
 def _log_odds(
     errors: np.ndarray, t: int, prior: np.ndarray, precision: float, out: np.ndarray
 ) -> tuple[float, float]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mca_mpi.compiled.arithmetic import add_on_grid, fma, larger, magnitude, odd, sqrt, widen
-from mca_mpi.compiled.jit import inlined, kernel
+from mca_mpi.compiled.jit import inlined, kernel, subroutine
 from mca_mpi.compiled.vector import LANES, load, splat, store
 from mca_mpi.mca.kernels.blocking import SLAB, WIDE
 from mca_mpi.mca.kernels.posterior import list_states
@@ -35,7 +35,7 @@ def _power_minus_095(sums: Any) -> Any:
     return fma(fma(fma(fma(high, x, c[4]), x, c[5]), x, c[6]), x, c[7])
 
 
-@kernel
+@subroutine
 def _add_responsibilities(
     weights: np.ndarray,
     units: np.ndarray,
