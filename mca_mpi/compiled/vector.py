@@ -192,3 +192,22 @@ def opaque(typing: Any, number: Any) -> Any:
         return builder.asm(kind, "", "=r,0", args, side_effect=False)
 
     return number(number), lower
+
+
+@intrinsic(prefer_literal=True)
+def prefetch(typing: Any, array: Any, offset: Any, count: Any) -> Any:
+    """Start fetching `count` registers' worth of an array. An offset beyond its end is harmless."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(array)(context, builder, args[0]).data
+        start = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, INT32, INT32, INT32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for_reading, into_second_level, as_data = map(INT32, (0, 2, 1))
+        for byte in range(0, count.literal_value * LANES * array.dtype.bitwidth // 8, 64):
+            line = builder.gep(start, [INT32(byte)])
+            builder.call(function, [line, for_reading, into_second_level, as_data])
+
+    return types.void(array, types.intp, count), lower

@@ -31,17 +31,19 @@ class Tile:
         self._summary = np.zeros((2, size))
         self._starts = np.zeros(settings.n_candidates, np.int64)
         self._pixels = aligned_zeros((size, width))
+        self._norms = np.zeros(size, np.float32)
+        n_blocks = -(-width // PIXEL_BLOCK)
         self._nonzeros = (
-            np.zeros(size * width + 1, np.uint32),
-            np.zeros(size * width + 1, np.float32),
-            np.zeros((-(-width // PIXEL_BLOCK), size), np.int64),
+            np.zeros((n_blocks, size * min(width, PIXEL_BLOCK)), np.uint32),
+            np.zeros((n_blocks, size * min(width, PIXEL_BLOCK)), np.float32),
+            np.zeros((n_blocks, size), np.int64),
         )
         self.by_ranking = not (settings.signed or missing) and errors.ranking_is_faster(
             settings.n_candidates, len(model.states), width
         )
         if self.by_ranking:
             self._complements = model.states.complements(settings.n_candidates)
-            self._steps = aligned_zeros((3, settings.n_candidates * SLAB), np.int32)
+            self._steps = aligned_zeros((3, 2 * settings.n_candidates * SLAB), np.int32)
             self._table = aligned_zeros(errors.table_size(settings.n_candidates), np.int32)
         else:
             self._rows = aligned_zeros((settings.n_candidates + settings.max_active, width))
@@ -65,28 +67,33 @@ class Tile:
         self.clock.lap("posterior")
 
     def _load(self, rows: np.ndarray) -> None:
-        self.n = len(rows)
-        y = self.y[: self.n, : self.model.n_features]
-        np.multiply(rows, np.float32(self.model.scale), out=y)
+        model, n = self.model, len(rows)
         if self.missing:
-            absent = np.isnan(y)
-            self.observed[: self.n, : self.model.n_features] = ~absent
-            y[absent] = 0
+            absent = np.isnan(rows)
+            self.observed[:n, : model.n_features] = ~absent
+            rows = np.where(absent, np.float32(0), rows)
+        self._list(rows, model.scale, self.y)
+        self.n, self.errors[:n, model.empty] = n, self._norms[:n]
+        np.add(self._norms[:n, None], model.norms, out=self.errors[:n, : model.first_multi])
+
+    def _list(self, rows: np.ndarray, scale: float, out: np.ndarray) -> None:
+        rows = np.ascontiguousarray(rows).view()
+        rows.flags.writeable = False  # one type for the kernel, whatever the caller passed
+        scores.load_points(rows, scale, out, self._norms, *self._nonzeros)
 
     def _select(self) -> None:
         """Fill the candidates and the single-unit errors."""
         model, n, selection = self.model, self.n, self.model.settings.selection
-        scores.start_errors(self.y, n, model.norms, model.empty, self.errors)
         y = self.y
         explanation = self._pixels
         if self.missing or selection == "greedy":
             explanation[:n] = (1 - self.observed[:n]) * _FAR if self.missing else 0
         if self.missing:
             y = y[:n] + explanation[:n]
+            if selection == "l1":
+                self._list(y[:, : model.n_features], 1.0, np.zeros_like(y))
         if not (self.missing and selection == "greedy"):
             self._scores[:n] = model.sums if selection == "l1" else 0
-            listed = y if selection == "l1" else self.y
-            scores.list_nonzeros(listed, n, model.n_features, *self._nonzeros)
             scores.overlaps(selection)(model.panels, *self._nonzeros, n, self.errors, self._scores)
         if self.missing:
             self._residuals(y, self.errors)

@@ -9,51 +9,66 @@ from typing import Any
 
 import numpy as np
 
-from mca_mpi.compiled.arithmetic import fma, larger, smaller, stronger, total
+from mca_mpi.compiled.arithmetic import (
+    at_least,
+    fma,
+    larger,
+    lowest_bit,
+    magnitude,
+    smaller,
+    stronger,
+    total,
+)
 from mca_mpi.compiled.jit import kernel, variant
-from mca_mpi.compiled.vector import load, opaque, splat, store
+from mca_mpi.compiled.vector import load, opaque, prefetch, splat, store
 from mca_mpi.mca.kernels.blocking import PIXEL_BLOCK, SLAB, UNIT_BLOCK, UNIT_REGISTERS, WIDE
 
 u64 = np.uint64  # an unsigned index spares Numba's test for a negative one
+_LEAST = 1e-36
 
 
 @kernel
-def start_errors(
-    y: np.ndarray, n: int, unit_norms: np.ndarray, empty: int, errors: np.ndarray
+def load_points(
+    rows: np.ndarray,
+    scale: float,
+    y: np.ndarray,
+    norms: np.ndarray,
+    places: np.ndarray,
+    values: np.ndarray,
+    ends: np.ndarray,
 ) -> None:
-    """Set the empty state's error to ‖y‖², and each unit's to ‖y‖² + `unit_norms` (Hp,)."""
-    for t in range(n):
-        squares = splat(0.0, WIDE)
-        for d in range(0, y.shape[1], SLAB):
-            values = load(y, t * y.shape[1] + d, WIDE)
-            squares = fma(values, values, squares)
-        norm = total(squares)
-        errors[t, empty] = norm
-        for h in range(0, len(unit_norms), SLAB):
-            store(errors, t * errors.shape[1] + h, load(unit_norms, h, WIDE) + norm)
+    """Copy `rows` (n, D), times `scale`, to y; find ‖y‖²; and list the non-zero values.
 
-
-@kernel
-def list_nonzeros(
-    y: np.ndarray, n: int, n_features: int, places: np.ndarray, values: np.ndarray, ends: np.ndarray
-) -> None:
-    """List the non-zero values of y (T, Dp), with their offsets in a panel.
-
-    The list runs through the points for one block of pixels after another; `ends[block, t]`
-    is where each part stops. A block takes the same pixels of both halves of a row. After the
-    ON/OFF split every part is then equally long, and the processor predicts where its loop ends.
+    Each block of pixels has a list of values, and of their offsets in a panel; `ends[block, t]`
+    is where point t's part of it stops. A block takes the same pixels of both halves of a row.
+    After the ON/OFF split every part is then equally long, and the processor predicts its end.
     """
-    count, half = u64(0), -(-n_features // 2)
-    for block in range(len(ends)):
-        first = block * (PIXEL_BLOCK // 2)
-        last = min(first + PIXEL_BLOCK // 2, half)
-        for t in range(n):
+    (n, n_features), width = rows.shape, y.shape[1]
+    half, factor = -(-n_features // 2), np.float32(scale)
+    for t in range(n):
+        source, row = rows[t], y[t]
+        for d in range(n_features):
+            row[d] = source[d] * factor
+        squares = splat(0.0, WIDE)
+        for d in range(0, width, SLAB):
+            squares = fma(load(row, d, WIDE), load(row, d, WIDE), squares)
+        norms[t] = total(squares)
+        for block in range(len(ends)):
+            count = u64(ends[block, t - 1] if t else 0)
             for shift in (0, half):
-                for d in range(u64(first + shift), u64(min(last + shift, n_features))):
-                    value = y[t, d]
-                    places[count] = d * u64(UNIT_BLOCK)
-                    values[count] = value
-                    count += u64(value != 0)
+                first = shift + block * (PIXEL_BLOCK // 2)
+                last = min(first + PIXEL_BLOCK // 2, shift + half, n_features)
+                for d in range(first, last, SLAB):
+                    prefetch(source, n_features + d, WIDE)
+                    begin = min(d, width - SLAB)
+                    found = at_least(magnitude(load(row, begin, WIDE)), splat(_LEAST, WIDE))
+                    found = (found >> (d - begin)) & ~(-2 << (min(last - d, SLAB) - 1))
+                    while found:
+                        pixel = u64(d + lowest_bit(found))
+                        places[block, count] = pixel * u64(UNIT_BLOCK)
+                        values[block, count] = row[pixel]
+                        count += u64(1)
+                        found &= found - 1
             ends[block, t] = count
 
 
@@ -77,15 +92,15 @@ def overlaps(selection: str) -> Any:
     ) -> None:
         for block in range(len(panels)):
             panel = panels[block]
-            i = u64(0)
             for pixels in range(len(ends)):
+                offsets, listed, i = places[pixels], values[pixels], u64(0)
                 for t in range(n):
                     dot = splat(0.0, UNIT_REGISTERS)
                     shared = splat(0.0, UNIT_REGISTERS)
                     end = u64(ends[pixels, t])
                     while i < end:
-                        w = load(panel, places[i], UNIT_REGISTERS)
-                        y = values[i]
+                        w = load(panel, offsets[i], UNIT_REGISTERS)
+                        y = listed[i]
                         dot = fma(w, y, dot)
                         if l1:
                             shared = shared + smaller(w, y)

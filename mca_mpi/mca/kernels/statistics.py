@@ -10,7 +10,7 @@ import numpy as np
 
 from mca_mpi.compiled.arithmetic import add_on_grid, fma, larger, magnitude, odd, sqrt, widen
 from mca_mpi.compiled.jit import inlined, kernel, subroutine
-from mca_mpi.compiled.vector import LANES, load, splat, store
+from mca_mpi.compiled.vector import LANES, load, prefetch, splat, store
 from mca_mpi.mca.kernels.blocking import SLAB, WIDE
 from mca_mpi.mca.kernels.posterior import list_states
 
@@ -44,10 +44,12 @@ def _add_responsibilities(
     mass: float,
     shares: np.ndarray,
     powers: np.ndarray,
+    upcoming: tuple[np.ndarray, np.ndarray],
 ) -> None:
     """Add q(s)·a_hd(s) of one state to the rows `slots` of `shares` (H′, Dp).
 
-    With r = |W| / max |W|, a = r**19 · (Σ r**20)**-0.95, which cannot overflow.
+    With r = |W| / max |W|, a = r**19 · (Σ r**20)**-0.95, which cannot overflow. The units' rows
+    of the `upcoming` arrays are fetched meanwhile.
     """
     width = weights.shape[1]
     for d in range(0, width, SLAB):
@@ -58,6 +60,8 @@ def _add_responsibilities(
         sums = splat(0.0, WIDE)
         for i in range(size):
             w = magnitude(load(weights, units[slots[i]] * width + d, WIDE))
+            prefetch(upcoming[0], units[slots[i]] * width + d, WIDE)
+            prefetch(upcoming[1], units[slots[i]] * width + d, WIDE)
             ratio = larger(larger(w, 1e-30) * inverse, _LEAST_RATIO)
             square = ratio * ratio
             fourth = square * square
@@ -113,7 +117,14 @@ def add_multi_unit(
                         store(shares, slot * width + d, start)
             mass = np.float64(q[t, listed[i]])
             _add_responsibilities(
-                weights, units, members[s], np.int64(sizes[s]), mass, shares, powers
+                weights,
+                units,
+                members[s],
+                np.int64(sizes[s]),
+                mass,
+                shares,
+                powers,
+                (numerators, denominators),
             )
         sign = odd(signs[t])
         for j in range(len(units)):
