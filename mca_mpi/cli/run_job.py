@@ -16,6 +16,7 @@ from mca_mpi.errors import InputError
 from mca_mpi.mca.em import Hardware, fit
 from mca_mpi.mca.params import FitState, Params
 from mca_mpi.mca.record import new_model
+from mca_mpi.mca.schedule import runaway_warning
 from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel.comm import Comm
@@ -178,6 +179,8 @@ def _conclude(
             f"{model.planned_iterations}, with a checkpoint: the same command resumes"
         )
         return STOPPED
+    if runaway := runaway_warning(history[-1].n_used, model.n_points):
+        progress.warn(f"{runaway} (--max-active, --cut none)")
     spent = clock_text(sum(step.seconds for step in history))
     progress.say(f"finished {len(history)} iterations in {spent}: {figures(model.state)}")
     if model.truth is not None and comm.is_root:

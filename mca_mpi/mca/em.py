@@ -87,7 +87,7 @@ def advance(state: FitState, learner: Learner, held_out: Engine | None = None) -
     params = learner.agreed(with_noise(update.params, level, iteration, settings, learner.shard))
     learner.engine.clock.lap("m-step")
     usage, n_moves = update.usage, 0
-    if is_due(iteration, settings):
+    if is_due(iteration, settings, usage):
         params, usage, n_moves = refine(learner, params, iteration)
     step = Step(update.free_energy, params.sigma, float(params.pi.mean()), update.n_used, 0.0)
     if held_out:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
@@ -11,6 +12,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -21,6 +23,7 @@ from mca_mpi.estimators import KeepsCommunicator, integer_seed
 from mca_mpi.mca import em, inference, sampling, truncation
 from mca_mpi.mca.params import FitState, Params, Step
 from mca_mpi.mca.record import new_model
+from mca_mpi.mca.schedule import runaway_warning
 from mca_mpi.mca.settings import SettingError, Settings, fit_sizes, with_search
 from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel.comm import Comm
@@ -152,13 +155,16 @@ class MCA(KeepsCommunicator, ClassNamePrefixFeaturesOutMixin, TransformerMixin, 
             self._adopt(replace(model, state=state))
             return self.callback and self.callback(self)
 
-        em.fit(
+        state = em.fit(
             *(shard, settings, comm),
             start=start,
             hardware=hardware,
             validation=held_out,
             callback=after_iteration,
         )
+        runaway = runaway_warning(state.history[-1].n_used, shard.n_total)
+        if runaway and comm.is_root:
+            warnings.warn(f"{runaway} (max_active, cut='none')", ConvergenceWarning, stacklevel=2)
         return self
 
     def transform(self, X: Any) -> np.ndarray:

@@ -22,11 +22,16 @@ _POINTS_A_MOVE = 6
 _SMALL_PROBLEM = 1e8  # N·H·D below which trials are cheap
 
 
-def is_due(iteration: int, settings: Settings) -> bool:
+def _is_regular(iteration: int, settings: Settings) -> bool:
     """About ten rounds a run: after the units have taken shape, and before the last iteration."""
     done, spacing = iteration + 1, max(4, settings.n_iterations // 12)
-    in_time = 2 * spacing <= done < settings.n_iterations
-    return settings.refine and settings.n_units > 1 and in_time and done % spacing == 0
+    return 2 * spacing <= done < settings.n_iterations and done % spacing == 0
+
+
+def is_due(iteration: int, settings: Settings, usage: np.ndarray) -> bool:
+    """A regular round, or a last one for units that have died since, in time for σ to settle."""
+    last_call = 8 <= iteration + 1 == settings.n_iterations - 2 and usage.min() < DEAD_USAGE
+    return settings.refine and len(usage) > 1 and (_is_regular(iteration, settings) or last_call)
 
 
 def refine(learner: Learner, params: Params, iteration: int) -> tuple[Params, np.ndarray, int]:
@@ -47,8 +52,11 @@ def refine(learner: Learner, params: Params, iteration: int) -> tuple[Params, np
 
     present = learner.iterate(params)
     to_beat, n_moved, n_refused = None, 0, 0
-    for attempt in range(6 if shard.n_total * params.weights.size < _SMALL_PROBLEM else 2):
+    is_large = shard.n_total * params.weights.size >= _SMALL_PROBLEM
+    for attempt in range(6):
         n_dead = int(np.count_nonzero(present.usage < DEAD_USAGE))
+        if is_large and attempt >= 2 and (not n_dead or n_refused >= 2):
+            break
         wanted = max(1, n_dead or (settings.n_units // 16) >> n_refused)
         rng = generator(settings.seed, Stream.REFINEMENT, iteration, attempt)
         trial, count = _proposal(learner, params, present, wanted, rng)

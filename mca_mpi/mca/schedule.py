@@ -22,6 +22,16 @@ def cut_share(iteration: int, settings: Settings) -> float:
     return {"ramp": ramp(iteration, settings), "none": 0.0, "full": 1.0}[settings.cut]
 
 
+def runaway_warning(n_used: int, n_points: int) -> str | None:
+    """Where most points want more than γ causes, π and the cut drive each other up."""
+    if 3 * n_used >= n_points:
+        return None
+    return (
+        f"the cut kept only {n_used:,} of {n_points:,} points, so σ and π describe few of them: "
+        "allow more active units, or turn the cut off"
+    )
+
+
 def points_to_keep(share: float, settings: Settings, params: Params, n_points: int) -> int:
     """N^cut (Eq. 12)."""
     if share == 0:

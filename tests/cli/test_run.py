@@ -97,6 +97,11 @@ def test_the_slurm_memory_limit_counts(run, monkeypatch):
     assert "SLURM" in run("--patches", "400000", code=2)
 
 
+def test_a_runaway_cut_is_pointed_out(run):
+    assert "the cut kept only" in run(*BARS, "--generator-pi-h", "5", "--max-active", "2")
+    assert "warning" not in run(*BARS, "--overwrite")
+
+
 def test_data_of_zeros(run):
     np.save("zeros.npy", np.zeros((5, 4)))
     assert "zero everywhere" in run("zeros.npy", code=2)

@@ -116,16 +116,8 @@ def add_multi_unit(
                     for d in range(0, width, SLAB):
                         store(shares, slot * width + d, start)
             mass = np.float64(q[t, listed[i]])
-            _add_responsibilities(
-                weights,
-                units,
-                members[s],
-                np.int64(sizes[s]),
-                mass,
-                shares,
-                powers,
-                (numerators, denominators),
-            )
+            size, sums = np.int64(sizes[s]), (numerators, denominators)
+            _add_responsibilities(weights, units, members[s], size, mass, shares, powers, sums)
         sign = odd(signs[t])
         for j in range(len(units)):
             if involved[j]:
