@@ -2,6 +2,7 @@
 
 import tracemalloc
 from dataclasses import replace
+from statistics import median
 
 import psutil
 
@@ -37,7 +38,8 @@ def growth(work: Workload, comm: Comm) -> dict[str, list[Row]]:
         sizes = {"H": settings.n_units, "D": shard.rows.shape[1]}
         sizes |= {"H′": settings.n_candidates, "γ": settings.max_active}
         row = {"varied": name, **sizes, "µs a point": 1e6 * seconds / shard.n_total}
-        table.append(row | {"÷ product": seconds / product_seconds(shard.rows, params.weights)})
+        product = median(product_seconds(shard.rows, params.weights) for _ in range(work.repeats))
+        table.append(row | {"÷ product": seconds / product})
     return {"growth": table}
 
 

@@ -31,9 +31,11 @@ def scaling(work: Workload, comm: Comm) -> dict[str, list[Row]]:
                         alone.tick()
                     timer.tick()
             if alone:
-                one, alone.seconds = alone.typical, []
+                one, fastest, alone.seconds = alone.typical, min(alone.seconds), []
                 gain = factor * one / timer.typical
                 row = {"scaling": mode, "over": kind, "cores": ranks * threads, "N": sized.n_points}
                 row |= {"one core, s": one, "iteration, s": timer.typical, "speed-up": gain}
-                table.append(row | {"efficiency": gain / (ranks * threads)})
+                table.append(
+                    row | {"of the fastest repeats": factor * fastest / min(timer.seconds)}
+                )
     return {"scaling": table}
