@@ -69,7 +69,7 @@ def _growth(figure: Any, table: list[Row]) -> None:
     names = list(dict.fromkeys(row["varied"] for row in table))
     for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
         _line(axes, [row for row in table if row["varied"] == name], name, "µs a point")
-        axes.set_ylim(bottom=0)
+        axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
 
 
 def _size(figure: Any, table: list[Row]) -> None:

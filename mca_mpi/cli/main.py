@@ -13,7 +13,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from mca_mpi import __version__
-from mca_mpi.cli.console import complain
+from mca_mpi.cli.console import complain, say
 from mca_mpi.errors import InputError, StorageError
 from mca_mpi.parallel import launch
 from mca_mpi.parallel.comm import Comm
@@ -40,7 +40,7 @@ class Parser(argparse.ArgumentParser):
 
     def _print_message(self, message: str, file: object = None) -> None:
         if launch.launched_rank() == 0:
-            sys.stdout.write(message)
+            say(Comm(), message.rstrip("\n"))
 
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:

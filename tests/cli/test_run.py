@@ -16,6 +16,7 @@ from mca_mpi.cli.model_options import duration
 from mca_mpi.store.model import read_model
 from tests.runs import BARS, iterations, result
 
+ASCII = {"PYTHONIOENCODING": "ascii"}
 SHORT = (*BARS, "--iterations", "6", "--patches", "300")
 
 
@@ -265,7 +266,7 @@ def test_a_terminal_gets_a_bar(tmp_path):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_loads_nothing_heavy(python, command):
-    done = python("-X", "importtime", "-m", "mca_mpi", command, "--help")
+    done = python("-X", "importtime", "-m", "mca_mpi", command, "--help", env=ASCII)
     assert done.returncode == 0 and "usage" in done.stdout
     assert "numpy" not in done.stderr and "mpi4py" not in done.stderr
 
