@@ -20,6 +20,7 @@ class StopRequest:
         self._signals = [signal.SIGUSR1] + [signal.SIGTERM, signal.SIGINT] * catch_interrupt
         self.reason: str | None = None
         self._deadline = None if max_seconds is None else time.monotonic() + max_seconds
+        self._signalled = False
         self._interrupted_at: float | None = None
         self._previous: dict[int, Any] = {}
 
@@ -30,15 +31,11 @@ class StopRequest:
 
     def __exit__(self, *error: object) -> None:
         # SLURM may send a signal several times, and a late one must not change the exit code.
-        if self.reason is None:
-            for number, handler in self._previous.items():
-                signal.signal(number, signal.SIG_DFL if handler is None else handler)
-        else:
-            for number in self._previous:
-                signal.signal(number, signal.SIG_IGN)
+        for number, handler in self._previous.items():
+            signal.signal(number, signal.SIG_IGN if self._signalled else handler or signal.SIG_DFL)
 
     def _note(self, number: int, frame: FrameType | None) -> None:
-        self.reason = self.reason or signal.Signals(number).name
+        self.reason, self._signalled = self.reason or signal.Signals(number).name, True
         if number == signal.SIGINT:
             # One Ctrl-C can arrive twice, from the terminal and from the launcher.
             self._interrupted_at = self._interrupted_at or time.monotonic()

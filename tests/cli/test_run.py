@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import signal
 import subprocess
 import sys
 
@@ -239,6 +240,12 @@ def test_a_damaged_checkpoint_falls_back(run, tmp_path, out, damage):
     damage(out / "model.h5")
     damage(out / "model.previous.h5")
     assert "no whole earlier checkpoint" in run(*SHORT, code=2)
+
+
+def test_a_stop_by_time_leaves_the_callers_signals_alone(run):
+    before = signal.getsignal(signal.SIGINT)
+    run(*SHORT, "--max-time", "0", code=75)
+    assert signal.getsignal(signal.SIGINT) is before
 
 
 def test_a_reader_may_hold_the_model_open(run, out):
