@@ -10,7 +10,7 @@ dependencies:
   - matplotlib-base>=3.8
   - mpi4py>=4.1
   - mpich
-  - numba>=0.61
+  - numba>=0.68
   - numpy>=2.0
   - pillow>=10.3
   - psutil>=5.9
