@@ -4,7 +4,7 @@
 set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
 cd "$ROOT"
-export OPENBLAS_NUM_THREADS=1 MPIR_CVAR_ENABLE_HEAVY_YIELD=1
+export OPENBLAS_NUM_THREADS=1
 # Open MPI's own way to say --allow-run-as-root --oversubscribe.
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 export PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
@@ -12,7 +12,9 @@ export PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
 # `under_mpi VENV RANKS [TESTS]`. `-m mpi4py` and -x make a failure on one rank end the others.
 under_mpi() {
     echo "== $1 on $2 ranks"
-    timeout --kill-after 10 600 "$1/bin/mpirun" -n "$2" "$1/bin/python" -m mpi4py \
+    # pytest starts MPI before the package can allow for more ranks than cores.
+    MPIR_CVAR_ENABLE_HEAVY_YIELD=1 MPIR_CVAR_DEVICE_COLLECTIVES=none \
+        timeout --kill-after 10 600 "$1/bin/mpirun" -n "$2" "$1/bin/python" -m mpi4py \
         -m pytest --with-mpi -x -q -p no:cacheprovider "${3:-tests/mpi}" </dev/null
 }
 

@@ -51,12 +51,22 @@ def under_launcher() -> bool:
     return launched_size() > 1 or _first_integer(_RANK_VARIABLES) is not None
 
 
+def _share_crowded_cores() -> None:
+    """With more ranks than cores, keep MPICH's waiting ranks from spinning through their turns.
+
+    Its shared-memory collectives never yield, and make a large Allreduce hundreds of times slower.
+    """
+    # The launcher's cores, since a rank may be bound to one of them.
+    if (_first_integer(("MPI_LOCALNRANKS",)) or 1) > usable_cores(os.getppid()):
+        os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")
+        os.environ.setdefault("MPIR_CVAR_DEVICE_COLLECTIVES", "none")
+
+
 def world() -> Comm:
     """All the ranks that the launcher started. Without a launcher, MPI is never loaded."""
     if not under_launcher():
         return Comm()
-    if (_first_integer(("MPI_LOCALNRANKS",)) or 1) > (os.cpu_count() or 1):
-        os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")  # or waiting ranks spin
+    _share_crowded_cores()
     try:
         import mpi4py
 
@@ -96,10 +106,10 @@ def library_version() -> str:
     return f"{name} {'.'.join(map(str, version))}"
 
 
-def usable_cores() -> int:
-    """The cores that this process may run on."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
+def usable_cores(process: int = 0) -> int:
+    """The cores that a process, by default this one, may run on."""
+    with suppress(AttributeError, OSError):
+        return len(os.sched_getaffinity(process))
     return os.cpu_count() or 1
 
 

@@ -77,6 +77,17 @@ def test_copies_of_rank_0_are_refused(cli, tmp_path, rank):
     assert ("4 copies of rank 0" in done.stderr) == (rank == "0")
 
 
+@pytest.mark.parametrize(("ranks", "setting"), [("1", "None"), ("99999", "none")])
+def test_crowded_ranks_avoid_collectives_that_spin(python, ranks, setting):
+    script = """
+import os
+from mca_mpi.parallel import launch
+launch._share_crowded_cores()
+print(os.environ.get("MPIR_CVAR_DEVICE_COLLECTIVES"))
+"""
+    assert python("-c", script, env={"MPI_LOCALNRANKS": ranks}).stdout.strip() == setting
+
+
 def test_a_batch_shell_is_no_launcher(cli, tmp_path):
     assert cli("run", *BARS, env={"SLURM_NTASKS": "4"}, cwd=tmp_path).returncode == 0
 
