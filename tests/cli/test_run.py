@@ -56,12 +56,14 @@ def test_outputs(run, out):
         assert file.attrs["format_version"] == 1
 
 
-def test_default_pruning_matters_less_than_the_seed_on_the_demo(run, tmp_path):
-    demo = ("--patches", "3000", "--iterations", "15")
+def test_once_units_differ_pruning_matters_less_than_the_seed(run, tmp_path):
+    """From the flat start, any change leads to another local optimum, as a new seed does."""
+    demo = ("--patches", "3000", "--iterations", "8", "--cut", "none")
+    assert "demo photographs" in run(*demo, "--out", "start")
     for name, flags in {"a": (), "b": ("--prune", "0"), "c": ("--seed", "1")}.items():
-        assert "demo photographs" in run(*demo, *flags, "--out", name)
+        run(*demo, *flags, "--init", "start", "--out", name)
     a, b, c = (read_model(tmp_path / name).state.history[-1].free_energy for name in "abc")
-    assert 0 < abs(a - b) < abs(a - c)
+    assert 0 < abs(a - b) < min(0.5, abs(a - c))
 
 
 @pytest.mark.parametrize(
