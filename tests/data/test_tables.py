@@ -145,7 +145,7 @@ def test_a_cell_that_is_no_number_is_located(table, cell, line, column):
         ("a,b,c\n", "no row of numbers"),
         ("This is version 2 of my notes\n", "does not start a table"),
         ("# nothing\n\n", "no data"),
-        (gzip.compress(HEADED.encode())[:-12], "truncated"),
+        (gzip.compress(HEADED.encode(), mtime=0)[:-12], "truncated"),
         (b"\xd0\xcf\x11\xe0\0\0\0\1" * 9, "save a spreadsheet as CSV"),
     ],
 )
