@@ -51,22 +51,23 @@ def under_launcher() -> bool:
     return launched_size() > 1 or _first_integer(_RANK_VARIABLES) is not None
 
 
-def _share_crowded_cores() -> None:
-    """With more ranks than cores, keep MPICH's waiting ranks from spinning through their turns.
+def _configure_mpich() -> None:
+    """Use MPICH's plain collectives, and let waiting ranks yield if they outnumber the cores.
 
-    Its shared-memory collectives never yield, and make a large Allreduce hundreds of times slower.
+    With its shared-memory collectives, a broadcast on a busy machine now and then never arrives,
+    and on crowded cores a large Allreduce is hundreds of times slower.
     """
+    os.environ.setdefault("MPIR_CVAR_DEVICE_COLLECTIVES", "none")
     # The launcher's cores, since a rank may be bound to one of them.
     if (_first_integer(("MPI_LOCALNRANKS",)) or 1) > usable_cores(os.getppid()):
         os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")
-        os.environ.setdefault("MPIR_CVAR_DEVICE_COLLECTIVES", "none")
 
 
 def world() -> Comm:
     """All the ranks that the launcher started. Without a launcher, MPI is never loaded."""
     if not under_launcher():
         return Comm()
-    _share_crowded_cores()
+    _configure_mpich()
     try:
         import mpi4py
 

@@ -77,13 +77,13 @@ def test_copies_of_rank_0_are_refused(cli, tmp_path, rank):
     assert ("4 copies of rank 0" in done.stderr) == (rank == "0")
 
 
-@pytest.mark.parametrize(("ranks", "setting"), [("1", "None"), ("99999", "none")])
-def test_crowded_ranks_avoid_collectives_that_spin(python, ranks, setting):
+@pytest.mark.parametrize(("ranks", "setting"), [("1", "none None"), ("99999", "none 1")])
+def test_mpich_is_kept_from_hanging_and_spinning(python, ranks, setting):
     script = """
 import os
 from mca_mpi.parallel import launch
-launch._share_crowded_cores()
-print(os.environ.get("MPIR_CVAR_DEVICE_COLLECTIVES"))
+launch._configure_mpich()
+print(*(os.getenv(f"MPIR_CVAR_{name}") for name in ("DEVICE_COLLECTIVES", "ENABLE_HEAVY_YIELD")))
 """
     assert python("-c", script, env={"MPI_LOCALNRANKS": ranks}).stdout.strip() == setting
 
