@@ -23,6 +23,8 @@ prepare_venv "$ROOT/.venv" mpich,test
 .venv/bin/ruff format --check mca_mpi tests
 .venv/bin/mypy
 .venv/bin/python -m pytest -q -n 2 --dist loadfile --ignore tests/mpi --durations 10
+echo "== compiled for the plainest processor of this kind, which rounds differently"
+NUMBA_CPU_NAME=generic .venv/bin/python -m pytest -q -n 2 --dist loadfile --ignore tests/mpi -m learning
 under_mpi .venv 2
 under_mpi .venv 3
 under_mpi .venv 7 tests/mpi/test_mca.py

@@ -35,6 +35,7 @@ def stripes(size=64):
 
 
 @pytest.mark.launcher
+@pytest.mark.learning
 def test_sample_then_infer_on_any_ranks(command, cli):
     command("run --preset bars --refine --out run")
     command("sample run -n 301")
@@ -66,6 +67,7 @@ def test_infer_uses_the_stored_preprocessing(command):
     assert "narrow.npy" in command("infer run narrow.npy --out b", code=2)
 
 
+@pytest.mark.learning
 def test_denoising_learns_the_noise_level(command):
     Image.fromarray(stripes()).save("a.png")
     text = command("denoise a.png --add-noise 20 --compare --patch-size 6 --units 64")
@@ -76,12 +78,14 @@ def test_denoising_learns_the_noise_level(command):
     assert "--overwrite" in command("denoise a.png", code=2)
 
 
+@pytest.mark.learning
 def test_house(command, test_data, tmp_path):
     (tmp_path / "house.png").symlink_to(test_data / "house.png")
     text = command("denoise house.png --add-noise 25 --patch-size 8 --units 128 --iterations 20")
     assert float(re.search(r"after ([\d.]+) dB", text)[1]) > 31.5
 
 
+@pytest.mark.learning
 def test_inpainting_in_colour_at_16_bits(command):
     import tifffile
 

@@ -132,6 +132,7 @@ def test_a_run_whose_units_are_all_dead(tmp_path):
     assert (receptive["shares"]["dead"], receptive["frequency"]["median"]) == (1, None)
 
 
+@pytest.mark.learning
 def test_a_real_run_with_the_linear_contrast_is_the_same_on_two_ranks(cli, tmp_path):
     run = tmp_path / "run"
     data = "--preset gabor-control --patches 1500 --patch-size 10 --generators 8 --shape-min 0.3"

@@ -39,8 +39,9 @@ def out(tmp_path):
     return tmp_path / "mca-run"
 
 
+@pytest.mark.learning
 def test_outputs(run, out):
-    text = run(*BARS)
+    text = run(*BARS, "--refine")  # EM alone misses a bar from a third of its starts
     assert text.count("free energy") == 61 and "πH" in text and "left" in text
     assert (out / "run.log").read_text().count("iteration ") == 60
     assert np.asarray(Image.open(out / "basis.png")).std() > 0
@@ -56,6 +57,7 @@ def test_outputs(run, out):
         assert file.attrs["format_version"] == 1
 
 
+@pytest.mark.learning
 def test_once_units_differ_pruning_matters_less_than_the_seed(run, tmp_path):
     """From the flat start, any change leads to another local optimum, as a new seed does."""
     demo = ("--patches", "3000", "--iterations", "8", "--cut", "none")
@@ -101,6 +103,7 @@ def test_the_slurm_memory_limit_counts(run, monkeypatch):
     assert "SLURM" in run("--patches", "400000", code=2)
 
 
+@pytest.mark.learning
 def test_a_runaway_cut_is_pointed_out(run):
     assert "the cut kept only" in run(*BARS, "--generator-pi-h", "5", "--max-active", "2")
     assert "warning" not in run(*BARS, "--overwrite")
@@ -189,6 +192,7 @@ def test_a_strangers_files_are_left_alone(run, out):
         assert (out / name).read_text() == "mine"
 
 
+@pytest.mark.learning
 def test_stop_resume_and_extend(run, tmp_path, out):
     options = (*BARS, "--iterations", "13", "--refine", "--validation", "0.2", "--patch-size", "8")
     run(*options, "--out", "whole")

@@ -1,6 +1,8 @@
 """The kernels on other instruction sets, and their cache."""
 
+import json
 import platform
+import re
 import subprocess
 
 import pytest
@@ -15,9 +17,8 @@ from tests.mca.problems import assert_iteration_matches, problem
 assert LANES == 4
 assert_iteration_matches(*problem(12, 25, 70), Settings(25, 10, 4, prune=0.0))
 """
-INNER_LOOPS = r"""
-import re
-import numpy as np
+ASSEMBLY = """
+import json
 from mca_mpi.compiled import jit
 jit._cache_folder = lambda folder: None  # cached code cannot be inspected
 from mca_mpi.mca import em
@@ -26,17 +27,15 @@ from mca_mpi.mca.settings import Settings
 
 for selection in ("l1", "l2", "greedy"):
     em.compile_kernels(Settings(12, 12, 4, selection=selection), 1352)
-for kernel in (
+kernels = (
     *(scores.overlaps("l1"), scores.overlaps("l2"), scores.residuals(False), errors.by_ranking(12)),
     *(statistics.add_single_unit, statistics.add_multi_unit),
-):
-    blocks = re.split(r"\n(?=\.LBB)", kernel.inspect_asm(kernel.signatures[0]))
-    loops = [re.match(r"(?s)(\.LBB\w+):.*\sj\w+\s+\1\n", block) for block in blocks]
-    loops = [loop[0] for loop in loops if loop]
-    assert re.search(r"vfmadd\d+p[sd].*%[yz]mm", "".join(loops)), f"{kernel} has no vector FMA"
-    for loop in loops:
-        assert not re.search(r"%[yz]mm\d+, [-\d]*\(%r[sb]p\)", loop), f"{kernel} spills:\n{loop}"
+)
+print(json.dumps({k.py_func.__qualname__: k.inspect_asm(k.signatures[0]) for k in kernels}))
 """
+FMA = re.compile(r"vfmadd\d+p[sd].*%[yz]mm")
+ARITHMETIC = re.compile(r"vp?(fmadd|add|sub|mul|min|max)\w+\s.*%[yz]mm")
+SPILL = re.compile(r"%[yz]mm\d+, [-\d]*\(%r[sb]p\)")
 x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 instruction sets")
 
 
@@ -57,14 +56,41 @@ def test_plain_sse2_without_fma(python, pytestconfig):
     assert done.returncode == 0, done.stderr
 
 
+def vector_loops(assembly):
+    """The innermost loops of vector arithmetic. Whether a scalar loop within one is unrolled
+    depends on the processor, so a loop may span several blocks."""
+    labels = {found[1]: found.start() for found in re.finditer(r"(?m)^(\.LBB\w+):", assembly)}
+    jumps = re.finditer(r"\sj(?!mp)\w+\s+(\.LBB\w+)", assembly)
+    spans = [(labels[jump[1]], jump.end()) for jump in jumps]
+    loops = {span for span in spans if ARITHMETIC.search(assembly, *span)}
+    innermost = [
+        assembly[start:end]
+        for start, end in loops
+        if not any(start <= a and b <= end for a, b in loops - {(start, end)})
+    ]
+    # A jump back to a block that leaves again is only the compiler's order of blocks.
+    return [loop for loop in innermost if not re.search(r"\s(jmp|ret)", loop)]
+
+
+def test_a_loop_is_found_around_a_scalar_loop_and_not_around_a_vector_loop():
+    inner = ".LBB0_2:\n vfmadd213ps %zmm1, %zmm2, %zmm3\n.LBB0_3:\n jne .LBB0_3\n jl .LBB0_2"
+    assert vector_loops(f".LBB0_1:\n vmovups %zmm0, 8(%rsp)\n{inner}\n jl .LBB0_1") == [inner]
+    assert vector_loops(".LBB0_1:\n vaddps %ymm1, %ymm2, %ymm3\n je .LBB0_2\n.LBB0_2:") == []
+
+
 @x86
 def test_inner_loops_use_vector_fma_without_spills(python):
     from mca_mpi.compiled.target import cpu_features
 
     if not {"avx2", "fma"} <= set(cpu_features()):
         pytest.skip("this processor has no vector FMA")
-    done = python("-c", INNER_LOOPS)
+    done = python("-c", ASSEMBLY)
     assert done.returncode == 0, done.stderr
+    for name, assembly in json.loads(done.stdout).items():
+        loops = vector_loops(assembly)
+        assert any(map(FMA.search, loops)), f"{name} has no vector FMA"
+        for loop in loops:
+            assert not SPILL.search(loop), f"{name} spills:\n{loop}"
 
 
 def test_a_cache_that_is_filled_at_once_and_then_damaged(python, tmp_path, monkeypatch):

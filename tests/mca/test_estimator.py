@@ -11,6 +11,7 @@ from mca_mpi.store.model import read_model
 from tests.mca import reference
 from tests.mca.problems import problem
 
+pytestmark = pytest.mark.learning
 ROWS, START = problem(80, 7, 18, noise=2.5)
 
 

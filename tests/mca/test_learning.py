@@ -20,6 +20,7 @@ from mca_mpi.parallel.comm import Comm
 from tests.mca import reference
 from tests.mca.problems import assert_iteration_matches, problem
 
+pytestmark = pytest.mark.learning
 ALONE = Comm()
 
 
