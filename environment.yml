@@ -5,13 +5,16 @@ channels:
   - nodefaults
 dependencies:
   - python>=3.11
-  - h5py>=3.10
+  - charset-normalizer>=3.4
+  - h5py>=3.11
   - imagecodecs
+  - jinja2>=3.1
   - matplotlib-base>=3.8
   - mpi4py>=4.1
   - mpich
   - numba>=0.68
   - numpy>=2.0
+  - pandas>=2.2.2
   - pillow>=10.3
   - psutil>=5.9
   - scikit-image>=0.24
