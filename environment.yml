@@ -14,9 +14,9 @@ dependencies:
   - mpich
   - numba>=0.68
   - numpy>=2.0
-  - pandas>=2.2.2
   - pillow>=10.3
   - psutil>=5.9
+  - pyarrow>=16
   - scikit-image>=0.24
   - scikit-learn>=1.6
   - scipy>=1.13

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from mca_mpi.errors import InputError
-from mca_mpi.mca.em import Callback, Hardware, fit
+from mca_mpi.mca.em import Callback, fit
 from mca_mpi.mca.inference import infer, warm_up
+from mca_mpi.mca.method import Wanted
 from mca_mpi.mca.params import Params
-from mca_mpi.mca.settings import Settings
+from mca_mpi.mca.settings import Hardware, Settings
 from mca_mpi.mca.shard import Shard, largest_magnitude
 from mca_mpi.parallel.comm import Comm
 from mca_mpi.parallel.failure import on_root
@@ -118,9 +119,7 @@ def _average(
     totals = np.zeros((2, image.size))
     for block in _blocks(numbers):
         rows, levels = windows.centred(block)
-        found = infer(
-            rows, params, settings, threads=threads, wanted=("means", "marginals"), missing=missing
-        )
+        found = infer(rows, params, settings, Wanted(marginals=True, means=True), threads, missing)
         pixels = windows.pixels(block)
         estimates = found.means.reshape(pixels.shape) + levels
         # Each active unit is a choice that the noise had a say in, so simple patches count more.

@@ -2,8 +2,9 @@
 
 import argparse
 import inspect
-from importlib import import_module
 from pkgutil import resolve_name
+
+from mca_mpi.cli.main import parser_of
 
 
 def _parameters(function):
@@ -32,9 +33,7 @@ def signatures(name):
 
 def flags(command):
     """Each flag's [number of values, choices, whether it repeats]. "" holds the positionals."""
-    parser = argparse.ArgumentParser()
-    module = {"bench pca": "pca_bench"}.get(command, command)
-    import_module(f"mca_mpi.cli.{module}").add_arguments(parser)
+    parser = parser_of(command)
     found = {"": [action.nargs for action in parser._actions if not action.option_strings]}
     for flag, action in parser._option_string_actions.items():
         repeats = isinstance(action, argparse._AppendAction)

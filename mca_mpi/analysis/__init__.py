@@ -1,27 +1,15 @@
-"""Receptive fields, their shapes, figures and the report."""
+"""What is measured of a model's fields: numbers, which `report` draws."""
 
-from importlib import import_module
-from typing import Any
+from mca_mpi import lazy
 
-# Loaded on first use: a run imports `picture` alone, and must not pay for the rest.
 _HOMES = {
-    "DogFit": "dog",
-    "GaborFit": "gabor",
-    "all_bars_found": "recovery",
-    "fit_dog": "dog",
-    "fit_gabor": "gabor",
-    "match": "recovery",
-    "receptive_fields": "receptive",
-    "write_fields": "picture",
+    "DogFit": ".fits.dog",
+    "GaborFit": ".fits.gabor",
+    "all_bars_found": ".comparison.recovery",
+    "fit_dog": ".fits.dog",
+    "fit_gabor": ".fits.gabor",
+    "match": ".comparison.recovery",
+    "receptive_fields": ".physiology.receptive",
+    "write_fields": "mca_mpi.store.mosaic",
 }
-__all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f".{_HOMES[name]}", __name__), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return __all__
+__all__, __getattr__, __dir__ = lazy.exports(__name__, _HOMES)

@@ -1,61 +1,41 @@
-"""What a report measures. Imports nothing heavy, since `--help` needs it."""
+"""What a report measures."""
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
-from mca_mpi.errors import InputError
-from mca_mpi.mca.settings import SettingError, Settings
+from mca_mpi.errors import rewording
+from mca_mpi.mca.settings import SELECTIONS, Settings
+from mca_mpi.options import SWITCH, Options, number, one_of, option, some_of, whole
 
 LINEAR_MODELS = {"ica": "ICA", "sparse": "Sparse coding"}
 
 
 @dataclass(frozen=True)
-class ReportOptions:
-    """Each field is the flag of the same name."""
+class ReportOptions(Options):
+    reverse_correlation: int = option(20_000, whole(0), "white-noise stimuli; 0 turns it off")
+    probe: bool = option(True, SWITCH, "show gratings")
+    aperture: float = option(
+        3.0, number(0.1, math.inf, "[]"), "the gratings' window, in field sizes; inf for none"
+    )
+    figures: bool = option(True, SWITCH, "draw figures; tables alone are much quicker")
+    linear: bool = option(False, SWITCH, "add ICA and sparse coding of the first run's data")
+    linear_models: tuple[str, ...] = option(tuple(LINEAR_MODELS), some_of(*LINEAR_MODELS), "which")
+    linear_patches: int = option(100_000, whole(2), "at most this many of the run's points")
+    linear_components: int | None = option(
+        None, whole(), "(default: the run's H; for ICA, at most 99% of the variance)"
+    )
+    linear_seeds: int = option(1, whole(), "fits of each model, with seeds 0, 1, ...")
+    linear_penalty: float = option(2.0, number(0, math.inf, "()"), "sparse coding's L1 weight")
+    linear_passes: int | None = option(None, whole(), "sparse coding's passes (default: 2 to 20)")
+    compare_selection: str = option("greedy", one_of(*SELECTIONS), "for held-out free energy")
+    compare_candidates: int = option(12, whole(), "H′ for held-out free energy")
+    compare_max_active: int = option(4, whole(), "γ for held-out free energy")
 
-    reverse_correlation: int = 20_000
-    probe: bool = True
-    aperture: float = 3.0
-    figures: bool = True
-    linear: bool = False
-    linear_models: tuple[str, ...] = tuple(LINEAR_MODELS)
-    linear_patches: int = 100_000
-    linear_components: int | None = None
-    linear_seeds: int = 1
-    linear_penalty: float = 2.0
-    linear_passes: int | None = None
-    compare_selection: str = "greedy"
-    compare_candidates: int = 12
-    compare_max_active: int = 4
-
-    def __post_init__(self) -> None:
-        least = {"reverse_correlation": 0, "linear_patches": 2}
-        for field in fields(self):
-            value, flag = getattr(self, field.name), "--" + field.name.replace("_", "-")
-            if type(value) is int and value < least.get(field.name, 1):
-                raise InputError(f"{flag} must be at least {least.get(field.name, 1)}, not {value}")
-        if not self.aperture >= 0.1:
-            raise InputError(f"--aperture must be at least 0.1, not {self.aperture}")
-        if not 0 < self.linear_penalty < math.inf:
-            raise InputError(f"--linear-penalty must be positive, not {self.linear_penalty}")
-        for name in self.linear_models:
-            if name not in LINEAR_MODELS:
-                raise InputError(f"--linear-models takes {', '.join(LINEAR_MODELS)}, not {name!r}")
+    def _check_combination(self) -> None:
         self.common_settings()
 
     def common_settings(self) -> Settings:
         """The inference setting under which runs are compared."""
-        try:
-            return Settings(
-                n_units=self.compare_candidates,
-                n_candidates=self.compare_candidates,
-                max_active=min(self.compare_max_active, self.compare_candidates),
-                selection=self.compare_selection,
-            )
-        except SettingError as error:
-            flags = {
-                "n_candidates": "--compare-candidates",
-                "max_active": "--compare-max-active",
-                "selection": "--compare-selection",
-            }
-            raise InputError(error.worded(flags)) from None
+        count, active = self.compare_candidates, self.compare_max_active
+        with rewording({f"--{name}": f"--compare-{name}" for name in ("candidates", "max-active")}):
+            return Settings(count, count, min(active, count), selection=self.compare_selection)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mca_mpi.analysis.recovery import match
+from mca_mpi.analysis.comparison.recovery import match
 from mca_mpi.analysis.study import Study
 
 # Options that may differ between the runs of one experiment.

@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from mca_mpi.analysis import linear
-from mca_mpi.analysis.heldout import HeldOut
+from mca_mpi.analysis.comparison import linear
+from mca_mpi.analysis.comparison.heldout import HeldOut
+from mca_mpi.analysis.comparison.recovery import Matching, dead_units, match
+from mca_mpi.analysis.fits.shapes import Shape, fit_shapes
 from mca_mpi.analysis.options import LINEAR_MODELS, ReportOptions
-from mca_mpi.analysis.probing import Tuning, probe
-from mca_mpi.analysis.receptive import filtered
-from mca_mpi.analysis.recovery import Matching, dead_units, match
-from mca_mpi.analysis.reverse import ReverseCorrelation, reverse_correlate
-from mca_mpi.analysis.shapes import Shape, fit_shapes
-from mca_mpi.analysis.stimuli import Screen
-from mca_mpi.analysis.workers import Workers
+from mca_mpi.analysis.physiology.receptive import filtered
+from mca_mpi.analysis.physiology.reverse import ReverseCorrelation, reverse_correlate
+from mca_mpi.analysis.physiology.stimuli import Screen
+from mca_mpi.analysis.physiology.tuning import Tuning, probe
 from mca_mpi.data.dataset import Description, Truth
 from mca_mpi.mca.params import DEAD_USAGE
 from mca_mpi.parallel.failure import on_root
+from mca_mpi.parallel.workers import Workers
 from mca_mpi.store.model import Model
 
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from mca_mpi import __version__
+from mca_mpi.analysis.comparison.recovery import bars_found
+from mca_mpi.analysis.fits.shapes import orientation_statistics, quartiles, shape_statistics
 from mca_mpi.analysis.options import ReportOptions
-from mca_mpi.analysis.probing import RESPONSIVE, Tuning
-from mca_mpi.analysis.recovery import bars_found
-from mca_mpi.analysis.reverse import ReverseCorrelation
+from mca_mpi.analysis.physiology.reverse import ReverseCorrelation
+from mca_mpi.analysis.physiology.tuning import RESPONSIVE, Tuning
 from mca_mpi.analysis.seeds import seed_summary
-from mca_mpi.analysis.shapes import orientation_statistics, quartiles, shape_statistics
 from mca_mpi.analysis.study import Study
 from mca_mpi.store.model import Model
 
@@ -134,7 +134,7 @@ def summarise(studies: Sequence[Study], options: ReportOptions) -> dict[str, Any
     summary = {
         "kind": KIND,
         "package_version": __version__,
-        "options": asdict(options),
+        "options": options.to_options(),
         "runs": entries,
         "seeds": seed_summary(studies, entries),
     }

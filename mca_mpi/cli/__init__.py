@@ -1,1 +1,1 @@
-"""One module a command: arguments, then library calls, then an exit code."""
+"""The command line: flags, then one workflow, then messages and an exit code."""

@@ -1,13 +1,15 @@
-"""Messages to the user."""
+"""Messages to the user: a bar on a terminal, and a line an iteration in logs."""
 
+import shutil
 import sys
 from contextlib import suppress
-from typing import TextIO
+from typing import Any, TextIO
 
-from mca_mpi.parallel.comm import Comm
+from mca_mpi.parallel.launch import writes_to_terminal
+from mca_mpi.workflows.listener import Listener, Progress
 
 
-def _write(stream: TextIO, text: str) -> None:
+def write(stream: TextIO, text: str) -> None:
     # A closed pipe, a full log disk or an odd file name must not end a run.
     encoding = stream.encoding or "utf-8"
     with suppress(OSError):
@@ -15,18 +17,37 @@ def _write(stream: TextIO, text: str) -> None:
         stream.flush()
 
 
-def say(comm: Comm, text: str) -> None:
-    """Print a line, on rank 0 only."""
-    if comm.is_root:
-        _write(sys.stdout, text)
+def complain(text: str) -> None:
+    write(sys.stderr, f"mca-mpi: {text}")
 
 
-def warn(comm: Comm, text: str) -> None:
-    """Print a warning, on rank 0 only."""
-    if comm.is_root:
+class Console(Listener):
+    style: str | None = None
+    _bar: Any = None
+
+    def say(self, text: str) -> None:
+        self.close()
+        write(sys.stdout, text)
+
+    def warn(self, text: str) -> None:
+        self.close()
         complain(f"warning: {text}")
 
+    def step(self, progress: Progress) -> None:
+        self.style = self.style or ("bar" if writes_to_terminal() else "lines")
+        if self.style == "lines":
+            return self.say(str(progress))
+        with suppress(OSError, UnicodeError):
+            if self._bar is None:
+                from tqdm import tqdm
 
-def complain(text: str) -> None:
-    """Print to standard error from this rank."""
-    _write(sys.stderr, f"mca-mpi: {text}")
+                columns, lines = shutil.get_terminal_size((120, 24))
+                shape = {"bar_format": "{bar:14} {n}/{total}  {desc}", "ncols": columns - 1}
+                self._bar = tqdm(total=progress.total, file=sys.stdout, nrows=lines, **shape)
+            self._bar.n = progress.done
+            self._bar.set_description_str(progress.summary)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+            self._bar = None

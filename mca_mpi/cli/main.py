@@ -1,66 +1,48 @@
-"""The `mca-mpi` command: find the subcommand, start MPI, and turn errors into exit codes.
+"""The `mca-mpi` command: find the subcommand, start MPI, and turn errors into exit codes."""
 
-A command module has `add_arguments(parser)` and `execute(args, comm) -> int`. It imports heavy
-libraries inside `execute`, so that `--help` answers at once.
-"""
-
-import argparse
 import sys
 import time
 import traceback
 from collections.abc import Sequence
-from importlib import import_module
+from contextlib import closing
 from typing import NoReturn
 
 from mca_mpi import __version__
-from mca_mpi.cli.console import complain, say
+from mca_mpi.cli.commands import COMMANDS
+from mca_mpi.cli.console import Console, complain
+from mca_mpi.cli.flags import Parser, add_flags, values
 from mca_mpi.errors import InputError, StorageError
 from mca_mpi.parallel import launch
 from mca_mpi.parallel.comm import Comm
 
-COMMANDS = {
-    "run": "learn an MCA model from images or a matrix",
-    "patches": "cut and preprocess patches, and store them for reuse",
-    "report": "analyse the fields of one or more runs, as an HTML report",
-    "infer": "apply a model to new data",
-    "sample": "draw data from a model",
-    "denoise": "denoise or inpaint an image, learning from that image alone",
-    "pca": "sparse and non-negative PCA",
-    "bench": "measure speed and scaling",
-    "doctor": "check MPI, threads and the kernel cache",
-}
 _AGREEMENT_SECONDS = 10.0
 
 
-class Parser(argparse.ArgumentParser):
-    """Raises its errors, so that they are printed once and not by every rank."""
-
-    def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message} (see `{self.prog} --help`)")
-
-    def _print_message(self, message: str, file: object = None) -> None:
-        if launch.launched_rank() == 0:
-            say(Comm(), message.rstrip("\n"))
+def parser_of(name: str) -> Parser:
+    # No abbreviations: a later flag would make a script's abbreviation ambiguous.
+    parser = Parser(f"mca-mpi {name}", description=COMMANDS[name].summary, allow_abbrev=False)
+    for argument, count, text in COMMANDS[name].arguments:
+        parser.add_argument(argument, nargs=count, help=text, default=[])
+    add_flags(parser, COMMANDS[name].options)
+    return parser
 
 
-def _parse(argv: Sequence[str]) -> argparse.Namespace:
-    parser = Parser(prog="mca-mpi", description="Learn interpretable parts from data.")
-    parser.add_argument("--version", action="version", version=f"mca-mpi {__version__}")
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    if list(argv[:2]) == ["bench", "pca"]:
-        command = Parser(prog="mca-mpi bench pca", allow_abbrev=False)
-        return _parse_command("pca_bench", command, argv[2:])
-    for name, summary in COMMANDS.items():
-        # No abbreviations: a later flag would make a script's abbreviation ambiguous.
-        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        if argv and argv[0] == name:
-            return _parse_command(name, command, argv[1:])
-    return parser.parse_args(argv)
-
-
-def _parse_command(module: str, parser: Parser, argv: Sequence[str]) -> argparse.Namespace:
-    import_module(f"mca_mpi.cli.{module}").add_arguments(parser)
-    return parser.parse_intermixed_args(argv, argparse.Namespace(command=module))
+def _execute(words: list[str], comm: Comm) -> int:
+    name = "bench pca" if words[:2] == ["bench", "pca"] else "".join(words[:1])
+    if name not in COMMANDS:
+        parser = Parser("mca-mpi", description="Learn interpretable parts from data.")
+        parser.add_argument("--version", action="version", version=f"mca-mpi {__version__}")
+        listing = parser.add_subparsers(metavar="COMMAND", required=True)
+        for known, command in COMMANDS.items():
+            listing.add_parser(known, help=command.summary)
+        parser.parse_args(words)
+        parser.error("the command must come first")
+    command = COMMANDS[name]
+    given = vars(parser_of(name).parse_intermixed_args(words[len(name.split()) :]))
+    arguments = [given[argument] for argument, _, _ in command.arguments]
+    with closing(Console()) as console:
+        options = values(command.options, given)
+        return command.execute(*arguments, comm=comm, listener=console, **options)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -76,8 +58,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     farewell = comm.duplicate()
     try:
-        args = _parse(sys.argv[1:] if argv is None else argv)
-        return import_module(f"mca_mpi.cli.{args.command}").execute(args, comm)
+        return _execute(list(sys.argv[1:] if argv is None else argv), comm)
     except InputError as error:
         return _fail(farewell, str(error), 2)
     except StorageError as error:

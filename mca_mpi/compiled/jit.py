@@ -40,8 +40,8 @@ def cache_root() -> Path | None:
 
 
 @cache
-def _cache_folder(source_folder: Path) -> Path | None:
-    """A folder for these sources on this CPU.
+def _cache_folder(package: str) -> Path | None:
+    """A folder for the kernels of one of the subpackages on this CPU.
 
     Numba notices a change only in a kernel's own file, not in the kernels that it calls. And it
     numbers its files by what its index already holds, so two CPU types that compiled into one
@@ -53,9 +53,9 @@ def _cache_folder(source_folder: Path) -> Path | None:
     from mca_mpi.compiled.target import cpu_features, cpu_name
 
     digest = hashlib.sha256(f"{cpu_name()} {cpu_features()} {numba.__version__}".encode())
-    for path in sorted({*source_folder.glob("*.py"), *(_PACKAGE / "compiled").glob("*.py")}):
+    for path in sorted({*_PACKAGE.glob(f"{package}/**/*.py"), *_PACKAGE.glob("compiled/*.py")}):
         source = path.read_bytes()
-        if path.parent.name == "compiled" or b"mca_mpi.compiled.jit" in source:
+        if path.parent.name == "compiled" or b"mca_mpi.compiled" in source:
             digest.update(source)
     return root / digest.hexdigest()[:16]
 
@@ -86,7 +86,7 @@ def kernel(function: Callable[..., Any]) -> Any:
     Call a kernel with one combination of argument types only: see `_cache_folder`.
     """
     dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
-    folder = _cache_folder(Path(function.__code__.co_filename).parent)
+    folder = _cache_folder(function.__module__.split(".")[1])
     if folder is not None and not numba.config.DISABLE_JIT:
         config: Any = numba.config
         users_folder, config.CACHE_DIR = config.CACHE_DIR, str(folder)
@@ -100,8 +100,11 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def variant(function: Callable[..., Any], label: object) -> Any:
-    """A kernel from a closure over compile-time constants, cached under its own `label`."""
-    function.__qualname__ = f"{function.__name__}_{label}"
+    """A kernel from a closure over compile-time constants, cached under its own `label`.
+
+    They must pickle alike in every process, as numbers and modules do, and compiled functions not.
+    """
+    function.__qualname__ = f"{function.__name__}_{str(label).rpartition('.')[2]}"
     return kernel(function)
 
 

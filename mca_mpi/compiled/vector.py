@@ -20,6 +20,9 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 from mca_mpi.compiled.target import vector_instructions
 
 LANES = vector_instructions()[1]
+WIDE = 4
+"""Registers that a loop takes at once, to hide the latency of its sums."""
+SLAB = WIDE * LANES
 INT32 = ir.IntType(32)
 _ELEMENTS = {types.float32: ir.FloatType(), types.float64: ir.DoubleType(), types.int32: INT32}
 
@@ -35,6 +38,10 @@ class Vector(types.Type):
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Vector) -> None:
         super().__init__(manager, kind, ir.ArrayType(kind.register, kind.count))
+
+
+def padded(size: int) -> int:
+    return -(-size // SLAB) * SLAB
 
 
 def aligned_zeros(shape: int | tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:

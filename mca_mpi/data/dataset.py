@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+
+Reserve = Callable[[int, int], object]
+"""Called on every rank with N and D before dense rows are allocated, so that it can refuse them."""
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,13 @@ It tells data sets apart that differ by accident. It is no defence against a for
 """
 
 import hashlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from mca_mpi.data.sampling import scramble
+from mca_mpi.data.draws import scramble
+from mca_mpi.data.rows import blocks
 from mca_mpi.parallel.comm import Comm
 
 _BLOCK_VALUES = 1 << 16
@@ -29,20 +31,23 @@ def _row_sums(block: Any, weights: np.ndarray) -> np.ndarray:
     return np.diff(running[block.indptr])
 
 
+def _pieces(rows: Any) -> Iterator[tuple[slice, Any]]:
+    """Dense ones stay in the cache."""
+    size = _BLOCK_VALUES * (1 if isinstance(rows, np.ndarray) else 16)
+    step = max(1, size * rows.shape[0] // max(1, rows.size))
+    for part in (slice(first, first + step) for first in range(0, rows.shape[0], step)):
+        yield part, rows[part] if rows.dtype == np.float32 else rows[part].astype(float, copy=False)
+
+
 def fingerprint(rows: Any, start: int, comm: Comm) -> str:
-    """A digest of all ranks' values, their order and the shape. `rows` is dense or CSR."""
-    if rows.dtype not in (np.float32, np.float64):
-        rows = rows.astype(np.float64)
+    """A digest of all ranks' values, their order and the shape: `Rows`, an array or CSR."""
     n_rows, n_columns = rows.shape
-    n_words = n_columns * rows.dtype.itemsize // 4
+    n_words = n_columns * (1 if getattr(rows, "dtype", np.float32) == np.float32 else 2)
     weights = scramble(np.arange(n_words, dtype=np.uint64)).reshape(n_columns, -1) | np.uint64(1)
-    step = max(1, 16 * _BLOCK_VALUES * n_rows // max(1, rows.size))
-    if isinstance(rows, np.ndarray):
-        step = max(1, _BLOCK_VALUES // n_columns)  # stays in the cache
     total = 0
-    for first in range(0, n_rows, step):
-        sums = _row_sums(rows[first : first + step], weights)
-        index = np.arange(start + first, start + first + len(sums), dtype=np.uint64)
+    for part, block in blocks(rows) if hasattr(rows, "read") else _pieces(rows):
+        sums = _row_sums(block, weights)
+        index = np.arange(start + part.start, start + part.start + len(sums), dtype=np.uint64)
         total += int(scramble(scramble(sums) + index).sum())
     counts, totals = zip(*comm.allgather((n_rows, total)), strict=True)
     text = f"{sum(counts)} {n_columns} {sum(totals) % 2**64}"

@@ -1,22 +1,19 @@
-"""From the inputs that the user named to this rank's shard."""
+"""From the inputs that the user named to this rank's rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from mca_mpi.data.dataset import Dataset, Description
-from mca_mpi.data.from_images import load_images
-from mca_mpi.data.from_matrix import load_rows
-from mca_mpi.data.listing import names_images
+from mca_mpi.data.dataset import Dataset, Description, Reserve
+from mca_mpi.data.images.listing import names_images
+from mca_mpi.data.images.load import load_images
+from mca_mpi.data.matrices.load import load_rows
 from mca_mpi.data.options import DataOptions
-from mca_mpi.data.shard import Request
-from mca_mpi.data.signs import signed_data_warning
+from mca_mpi.data.request import Request
 from mca_mpi.errors import InputError
 from mca_mpi.parallel.comm import Comm
 from mca_mpi.parallel.failure import on_root
-
-__all__ = ["is_matrix", "load", "load_matrix", "signed_data_warning"]
 
 
 def is_matrix(inputs: Sequence[str], options: DataOptions, comm: Comm) -> bool:
@@ -40,29 +37,16 @@ def load(
     dtype: Any = np.float32,
     threads: int = 1,
     stored: Description | None = None,
-    reserve: Callable[[int, int], None] | None = None,
+    reserve: Reserve | None = None,
     allow_sparse: bool = False,
 ) -> Dataset:
     """This rank's patches of some images, or its rows of one matrix. Collective, errors too.
 
     With no inputs, the demo photographs are used. `stored` is a model's description, whose
-    preprocessing replaces that of `options`. `reserve(n_total, n_features)` is called on every
-    rank before dense rows are allocated. With `allow_sparse`, a sparse matrix stays CSR.
+    preprocessing replaces that of `options`. With `allow_sparse`, a sparse matrix stays CSR.
     """
     request = Request(options, comm, dtype, threads, stored, reserve, allow_sparse)
     names = [str(text) for text in inputs]
     if is_matrix(names, options, comm):
         return load_rows(names[0], request)
     return load_images(names, request)
-
-
-def load_matrix(
-    input: str,
-    options: DataOptions,
-    comm: Comm,
-    *,
-    dtype: Any = np.float64,
-    allow_sparse: bool = False,
-) -> Dataset:
-    """`load` for one input, in double precision."""
-    return load([input], options, comm, dtype=dtype, allow_sparse=allow_sparse)

@@ -1,17 +1,16 @@
 """Data with known causes: bars, and the paper's Gabor control."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from mca_mpi.data.dataset import Dataset, Description, Layout, Truth
-from mca_mpi.data.synthetic_options import resolve
+from mca_mpi.data.dataset import Dataset, Description, Layout, Reserve, Truth
+from mca_mpi.data.draws import BLOCK, fill_by_blocks
+from mca_mpi.data.synthetic_options import GENERATORS, Bars, Gabors
 from mca_mpi.parallel.comm import Comm
 from mca_mpi.parallel.failure import together
 
-# Points are drawn in blocks of global indices, so that no draw depends on the rank or on N.
-_BLOCK = 256
 _GENERATOR_STREAM, _POINT_STREAM = 0x67656E, 0x707473
 
 
@@ -41,17 +40,17 @@ def bars(side: int) -> np.ndarray:
     return np.concatenate([np.repeat(np.eye(side), side, axis=1), np.tile(np.eye(side), side)])
 
 
-def _gabors(options: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+def _gabors(options: Gabors) -> tuple[np.ndarray, np.ndarray]:
     """Generators split into ON and OFF halves (Eq. 15), and their nx and ny."""
-    count, side = options["generators"], options["patch_size"]
-    rng = np.random.default_rng([_GENERATOR_STREAM, options["seed"]])
-    line = np.radians(options["shape_angle"])
-    shapes = rng.uniform(options["shape_min"], options["shape_max"], (count, 1))
+    count, side = options.generators, options.patch_size
+    rng = np.random.default_rng([_GENERATOR_STREAM, options.seed])
+    line = np.radians(options.shape_angle)
+    shapes = rng.uniform(options.shape_min, options.shape_max, (count, 1))
     shapes = shapes * np.sqrt(2) * np.array([np.cos(line), np.sin(line)])
-    shapes *= np.exp(options["shape_spread"] * rng.standard_normal((count, 2)))
+    shapes *= np.exp(options.shape_spread * rng.standard_normal((count, 2)))
     centres = rng.uniform(0, side - 1, (count, 2))
     angles, phases = rng.uniform(0, np.pi, count), rng.uniform(0, 2 * np.pi, count)
-    frequency = options["wave_number"] / (2 * np.pi)
+    frequency = options.wave_number / (2 * np.pi)
     signed = np.empty((count, side * side))
     for g, (nx, ny) in enumerate(shapes):
         signed[g] = gabor((side, side), centres[g], angles[g], frequency, nx, ny, phases[g]).ravel()
@@ -59,51 +58,47 @@ def _gabors(options: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate([np.maximum(signed, 0), np.maximum(-signed, 0)], axis=1), shapes
 
 
-def _points(truth: Truth, indices: range, seed: int, draw: int) -> np.ndarray:
-    """The points of these global indices: the maximum of the active generators, plus noise."""
+def _points(truth: Truth, indices: range, options: Bars) -> np.ndarray:
+    """The maximum of the active generators, plus noise. The truth owes nothing to the model."""
     count, n_features = truth.weights.shape
-    rows = np.zeros((len(indices), n_features), np.float32)
-    for first in range(indices.start - indices.start % _BLOCK, indices.stop, _BLOCK):
-        rng = np.random.default_rng([_POINT_STREAM, seed, draw, first // _BLOCK])
-        low, high = max(first, indices.start), min(first + _BLOCK, indices.stop)
-        mine = slice(low - first, high - first)
-        block = rows[low - indices.start : high - indices.start]
-        active = rng.random((_BLOCK, count))[mine] < truth.pi
-        for point, cause in np.argwhere(active).tolist():
+    rows = np.empty((len(indices), n_features), np.float32)
+
+    def make(number: int) -> tuple[np.ndarray]:
+        rng = np.random.default_rng([_POINT_STREAM, options.seed, options.draw, number])
+        block = np.zeros((BLOCK, n_features), np.float32)
+        for point, cause in np.argwhere(rng.random((BLOCK, count)) < truth.pi).tolist():
             np.maximum(block[point], truth.weights[cause], out=block[point])
         if truth.sigma > 0:
-            block += truth.sigma * rng.standard_normal((_BLOCK, n_features), np.float32)[mine]
+            block += truth.sigma * rng.standard_normal(block.shape, np.float32)
+        return (block,)
+
+    fill_by_blocks(indices, make, rows)
     return rows
 
 
 def generate(
-    kind: str,
-    options: Mapping[str, Any],
-    comm: Comm,
-    reserve: Callable[[int, int], object] | None = None,
+    kind: str, given: Mapping[str, Any], comm: Comm, reserve: Reserve | None = None
 ) -> Dataset:
-    """This rank's share of `bars` or `gabors` data, the same on any number of ranks.
-
-    The option `draw` gives other points from the same generators. `reserve(n_total, n_features)`
-    is called on every rank before anything large is allocated.
-    """
-    options = resolve(kind, options)
-    n_total, side, count = options["patches"], options["patch_size"], options["generators"]
+    """This rank's share of `bars` or `gabors` data, the same on any number of ranks."""
+    options = GENERATORS[kind].from_options(given)
+    n_total, side, count = options.patches, options.patch_size, options.generators
     layout = Layout((side, side), on_off=kind == "gabors")
     if reserve is not None:
         reserve(n_total, side * side * (2 if layout.on_off else 1))
     indices = comm.share(n_total)
     with together(comm):
-        unit_weights, shapes = _gabors(options) if kind == "gabors" else (bars(side), None)
-        weights = (options["generator_amplitude"] * unit_weights).astype(np.float32)
+        unit_weights, shapes = (
+            _gabors(options) if isinstance(options, Gabors) else (bars(side), None)
+        )
+        weights = (options.generator_amplitude * unit_weights).astype(np.float32)
     # exp and cos may differ in the last bit between CPU types.
     comm.broadcast_array(weights)
-    truth = Truth(weights, options["generator_noise"], options["generator_pi_h"] / count, shapes)
+    truth = Truth(weights, options.generator_noise, options.generator_pi_h / count, shapes)
     with together(comm):
-        rows = _points(truth, indices, options["seed"], options["draw"])
+        rows = _points(truth, indices, options)
     summary = (
         f"{n_total:,} generated patches of {side} × {side} from {count} "
         f"{'Gabors' if kind == 'gabors' else 'bars'}, "
-        f"πH = {options['generator_pi_h']:g}, σ = {truth.sigma:g}"
+        f"πH = {options.generator_pi_h:g}, σ = {truth.sigma:g}"
     )
     return Dataset(rows, indices.start, n_total, Description(layout), truth=truth, summary=summary)

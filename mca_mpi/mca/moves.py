@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from mca_mpi.mca.families.family import Family
 from mca_mpi.mca.inference import infer
+from mca_mpi.mca.method import Wanted
 from mca_mpi.mca.params import DEAD_USAGE, Params
 from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import largest_magnitude
@@ -49,7 +51,7 @@ def propose(
     unit becomes the part of the point that nothing explains.
     """
     missing = bool(np.isnan(points).any())
-    found = infer(points, params, settings, wanted=("marginals", "means"), missing=missing)
+    found = infer(points, params, settings, Wanted(marginals=True, means=True), missing=missing)
     points = np.where(np.isnan(points), found.means, points).astype(float)
     old, weights, pi = params.weights, params.weights.copy(), params.unit_pi.copy()
     spare = spare_units(old, usage, rng)
@@ -59,7 +61,7 @@ def propose(
     for n in np.argsort(np.rint(found.marginals.sum(axis=1)), kind="stable"):
         y, mean, active = points[n], found.means[n], np.flatnonzero(found.marginals[n] > 0.5)
         residual, too_low = y - mean, np.abs(y) > np.abs(mean)
-        governs = np.abs(old[active]) >= np.abs(old[active]).max(axis=0, initial=0)
+        governs = Family(settings).rule.governs(old[active])
         overshoots = (governs * ~too_low * residual**2).sum(axis=1)
         splits = overshoots.max(initial=0) > _SPLIT_SHARE * (residual**2).sum()
         parent = int(active[overshoots.argmax()]) if splits else -1

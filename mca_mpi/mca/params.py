@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +28,10 @@ class Params:
     def log_odds(self) -> np.ndarray:
         """log π_h − log(1 − π_h), (H,)."""
         return np.log(self.unit_pi) - np.log1p(-self.unit_pi)
+
+    @property
+    def log_none_active(self) -> float:
+        return math.fsum(np.log1p(-self.unit_pi))
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,6 @@ space: with πH far above γ, the mass of the small states underflows.
 
 import numpy as np
 
-PI_RANGE = (1e-9, 1 - 1e-9)
-
 
 def _symmetric_sums(log_odds: np.ndarray, depth: int) -> np.ndarray:
     """[k, i]: the log of the summed odds of all k-sets among the first i units."""

@@ -6,12 +6,13 @@ exactly.
 
 import numpy as np
 
-from mca_mpi.mca.learner import Learner, Update
-from mca_mpi.mca.m_step import bounded
+from mca_mpi.data.draws import uniforms
+from mca_mpi.mca.families.family import Family
+from mca_mpi.mca.method import Learner, Update
 from mca_mpi.mca.moves import propose
 from mca_mpi.mca.params import DEAD_USAGE, Params
 from mca_mpi.mca.settings import Settings
-from mca_mpi.mca.streams import Stream, generator, uniforms
+from mca_mpi.mca.streams import Stream, generator
 from mca_mpi.parallel.failure import on_root
 from mca_mpi.parallel.sums import exact_sum
 from mca_mpi.parallel.threshold import top_k
@@ -41,7 +42,7 @@ def refine(learner: Learner, params: Params, iteration: int) -> tuple[Params, np
     that the same steps reach without the moves. These steps use all points: under the cut, σ
     shrinks until the points left out ruin the free energy, and any disturbance would raise it.
     """
-    settings, shard = learner.settings, learner.shard
+    settings, shard = learner.e_step.settings, learner.e_step.shard
 
     def settle(update: Update) -> tuple[Params, Update, float]:
         highest = update.free_energy
@@ -64,7 +65,7 @@ def refine(learner: Learner, params: Params, iteration: int) -> tuple[Params, np
             continue
         if to_beat is None:
             to_beat = settle(present)[2]
-        trial, outcome, _ = settle(learner.iterate(bounded(trial, settings, shard)))
+        trial, outcome, _ = settle(learner.iterate(Family(settings).bounded(trial, shard)))
         if outcome.free_energy > to_beat + _LEAST_GAIN:
             params, present, to_beat, n_moved = trial, outcome, None, n_moved + count
         else:
@@ -76,11 +77,11 @@ def _proposal(
     learner: Learner, params: Params, present: Update, n_moves: int, rng: np.random.Generator
 ) -> tuple[Params, int]:
     """Draw badly explained points, in proportion to their excess error, and move units to them."""
-    shard, comm, errors = learner.shard, learner.comm, present.posterior.errors
+    shard, comm, errors = learner.e_step.shard, learner.comm, present.posterior.errors
     excess = np.maximum(errors - exact_sum(errors, comm) / shard.n_total, 0)
     indices = shard.start + np.arange(len(errors))
     priority = excess / uniforms(rng, indices)
     drawn = top_k(priority, _POINTS_A_MOVE * n_moves, shard.n_total, comm)
     points = shard.pick(rng.permutation(np.concatenate(comm.allgather(indices[drawn]))), comm)
-    settings, usage = learner.settings, present.usage
+    settings, usage = learner.e_step.settings, present.usage
     return on_root(comm, lambda: propose(params, usage, points, n_moves, settings, rng))

@@ -1,120 +1,80 @@
-"""The options of an MCA fit. Imports nothing heavy, since `--help` needs it."""
-
-from __future__ import annotations
+"""The options of an MCA fit."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from numbers import Integral, Real
+from dataclasses import dataclass
 from typing import Any
 
 from mca_mpi.errors import InputError
+from mca_mpi.options import SWITCH, Options, number, one_of, option, some_of, whole
+from mca_mpi.parallel.launch import default_threads
 
 SELECTIONS = ("l2", "l1", "greedy")
-CUTS = ("ramp", "none", "full")
-PARAMETERS = ("W", "sigma", "pi")
 MAX_STATES = 1 << 20
 MAX_CANDIDATES = 1024
-
-# Where an option's name on the command line and in `config` differs from the field's.
-_OPTION_NAMES = {"n_units": "units", "n_candidates": "candidates", "n_iterations": "iterations"}
-
-
-class SettingError(InputError):
-    """A bad setting. `template` has `{field}` for each name, so an interface can use its own."""
-
-    def __init__(self, template: str) -> None:
-        super().__init__(template)
-        self.template = template
-
-    def __str__(self) -> str:
-        flags = {name: "--" + option.replace("_", "-") for name, option in option_names().items()}
-        return self.worded(flags)
-
-    def worded(self, names: Mapping[str, str]) -> str:
-        text = self.template
-        for name in option_names():
-            text = text.replace(f"{{{name}}}", names.get(name, name))
-        return text
+_PARAMETERS = ("W", "sigma", "pi")
 
 
 @dataclass(frozen=True)
-class Settings:
+class Settings(Options):
     """Everything but the data and the start that decides a fit's result."""
 
-    n_units: int = 100
-    """H"""
-    n_candidates: int = 10
-    """H′"""
-    max_active: int = 4
-    """γ"""
-    n_iterations: int = 40
-    seed: int = 0
-    selection: str = "l2"
-    greedy_rounds: int = 1
-    weight_noise: float = 0.005
-    cut: str = "ramp"
-    prune: float = 1e-4
-    freeze: tuple[str, ...] = ()
-    refine: bool = False
-    unit_priors: bool = False
-    """A prior π_h for each unit."""
-    signed: bool = False
-    """Weights of either sign, combined by the largest magnitude."""
-
-    def __post_init__(self) -> None:
-        counts = ("n_units", "n_candidates", "max_active", "n_iterations", "greedy_rounds")
-        for name, least in {**dict.fromkeys(counts, 1), "seed": 0}.items():
-            value = getattr(self, name)
-            if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-                raise SettingError(f"{{{name}}} must be an integer >= {least}, not {value!r}")
-            object.__setattr__(self, name, int(value))
-        for name in ("weight_noise", "prune"):
-            value = getattr(self, name)
-            if not isinstance(value, Real) or not 0 <= float(value) < 1:
-                raise SettingError(f"{{{name}}} must be at least 0 and below 1, not {value!r}")
-            object.__setattr__(self, name, float(value))
-        for name in ("refine", "unit_priors", "signed"):
-            value = getattr(self, name)
-            if value not in (True, False):
-                raise SettingError(f"{{{name}}} must be true or false, not {value!r}")
-            object.__setattr__(self, name, bool(value))
-        frozen = self.freeze.split(",") if isinstance(self.freeze, str) else list(self.freeze)
-        frozen = [str(name).strip() for name in frozen if name]
-        for name, values, allowed in (
-            ("selection", [self.selection], SELECTIONS),
-            ("cut", [self.cut], CUTS),
-            ("freeze", frozen, PARAMETERS),
-        ):
-            for value in values:
-                if value not in allowed:
-                    raise SettingError(f"{{{name}}} takes {', '.join(allowed)}, not {value!r}")
-        object.__setattr__(self, "freeze", tuple(name for name in PARAMETERS if name in frozen))
-        self._check_combination()
+    n_units: int = option(100, whole(), "hidden causes, H", "units")
+    n_candidates: int = option(
+        10, whole(), "units that may combine in a point, H′", "candidates", role="inference"
+    )
+    max_active: int = option(4, whole(), "the most units on at once, γ", role="inference")
+    n_iterations: int = option(40, whole(), "the length of the schedule", "iterations")
+    seed: int = option(0, whole(0), "of every random draw")
+    selection: str = option(
+        "l2", one_of(*SELECTIONS), "how candidates are chosen", role="inference"
+    )
+    greedy_rounds: int = option(1, whole(), "rounds of `greedy`", role="inference")
+    weight_noise: float = option(0.005, number(0, 1), "a fraction of the mean weight")
+    cut: str = option("ramp", one_of("ramp", "none", "full"), "when the data cut applies")
+    prune: float = option(1e-4, number(0, 1), "least mass in the W statistics")
+    freeze: tuple[str, ...] = option((), some_of(*_PARAMETERS), "parameters to hold fixed")
+    refine: bool = option(False, SWITCH, "recycle dead and duplicate units; split overloaded ones")
+    unit_priors: bool = option(False, SWITCH, "learn a prior for each unit")
+    signed: bool = option(False, SWITCH, "weights of either sign; the largest magnitude wins")
 
     def _check_combination(self) -> None:
-        if self.n_candidates > self.n_units:
-            raise SettingError(
-                f"{{n_candidates}} ({self.n_candidates}) cannot exceed {{n_units}} ({self.n_units})"
-            )
-        if self.max_active > self.n_candidates:
-            raise SettingError(
-                f"{{max_active}} ({self.max_active}) cannot exceed "
-                f"{{n_candidates}} ({self.n_candidates})"
-            )
-        if self.n_candidates > MAX_CANDIDATES or self.n_multi_states > MAX_STATES:
-            raise SettingError(
-                f"{{n_candidates}} {self.n_candidates} with {{max_active}} {self.max_active} gives "
-                f"too many states to enumerate (the limits are {MAX_STATES:,} states a point and "
+        object.__setattr__(self, "freeze", tuple(sorted(self.freeze, key=_PARAMETERS.index)))
+        units, candidates, active = self.n_units, self.n_candidates, self.max_active
+        if candidates > units:
+            raise InputError(f"--candidates ({candidates}) cannot exceed --units ({units})")
+        if active > candidates:
+            raise InputError(f"--max-active ({active}) cannot exceed --candidates ({candidates})")
+        if candidates > MAX_CANDIDATES or self.n_multi_states > MAX_STATES:
+            raise InputError(
+                f"--candidates {candidates} with --max-active {active} gives too many states to "
+                f"enumerate (the limits are {MAX_STATES:,} states a point and "
                 f"{MAX_CANDIDATES:,} candidates): lower either"
             )
         if self.signed and self.selection != "greedy":
-            raise SettingError(
-                f"{{signed}} needs {{selection}} greedy: {self.selection} bounds the overshoot "
+            raise InputError(
+                f"--signed needs --selection greedy: {self.selection} bounds the overshoot "
                 "of a maximum, which does not hold for signed weights"
             )
         if self.refine and "W" in self.freeze:
-            raise SettingError("{refine} moves units, so it cannot go with W in {freeze}")
+            raise InputError("--refine moves units, so it cannot go with W in --freeze")
+
+    @classmethod
+    def chosen(cls, given: Mapping[str, Any], defaults: Mapping[str, Any]) -> "Settings":
+        """From checked options over `defaults`. An H′ or γ that is not given yields to the rest."""
+        usual = cls().to_options() | dict(defaults)
+        if given.get("signed"):
+            usual["selection"] = "greedy"
+        units = given.get("units", usual["units"])
+        most = min(max(usual["candidates"], given.get("max_active", 0)), units)
+        usual["candidates"] = given.get("candidates", most)
+        usual["max_active"] = min(usual["max_active"], usual["candidates"])
+        return cls.from_options(usual | dict(given))
+
+    def for_inference(self, given: Mapping[str, Any]) -> "Settings":
+        """These settings, with those of the `given` options that may change after a fit."""
+        names = given.keys() & {declared.name for declared in self.declared(role="inference")}
+        return self.chosen({name: given[name] for name in names}, self.to_options())
 
     @property
     def n_multi_states(self) -> int:
@@ -133,38 +93,15 @@ class Settings:
         rounds = min(self.greedy_rounds, places)
         return tuple(1 + -(-places * done // rounds) for done in range(1, rounds + 1))
 
-    def to_options(self) -> dict[str, Any]:
-        """The settings under their command-line names, ready for JSON."""
-        options = {option: getattr(self, name) for name, option in option_names().items()}
-        return {**options, "freeze": list(self.freeze)}
+
+@dataclass(frozen=True)
+class Hardware(Options):
+    """What a rank computes on."""
+
+    threads: int = option(1, whole(), "threads a rank")
+    device: str = option("cpu", one_of("cpu", "cuda"), "where the E-step runs; a GPU for each rank")
 
     @classmethod
-    def from_options(cls, options: Mapping[str, Any]) -> Settings:
-        """The inverse of `to_options`. Other keys are ignored; missing ones take the default."""
-        names = option_names().items()
-        return cls(**{name: options[option] for name, option in names if option in options})
-
-
-def option_names() -> dict[str, str]:
-    """Each field of `Settings`, and its name in a config."""
-    return {field.name: _OPTION_NAMES.get(field.name, field.name) for field in fields(Settings)}
-
-
-def with_search(settings: Settings, given: Mapping[str, Any]) -> Settings:
-    """A model's settings under another truncation, given by command-line names."""
-    options = settings.to_options()
-    names = ("candidates", "max_active", "selection", "greedy_rounds")
-    search = {name: given[name] for name in names if given.get(name) is not None}
-    return Settings.from_options(options | search | fit_sizes(search, options))
-
-
-def fit_sizes(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
-    """H, H′ and γ, where the defaults of those not given yield to those that were."""
-    units, candidates, active = (given.get(name) for name in ("units", "candidates", "max_active"))
-    if units is None:
-        units = defaults["units"]
-    if candidates is None:
-        candidates = min(max(defaults["candidates"], active or 0), units)
-    if active is None:
-        active = min(defaults["max_active"], candidates)
-    return {"units": units, "candidates": candidates, "max_active": active}
+    def chosen(cls, given: Mapping[str, Any]) -> "Hardware":
+        threads = given.get("threads")
+        return cls(default_threads() if threads is None else threads, given.get("device", "cpu"))

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from mca_mpi.data.rows import InMemory, Rows, blocks
 from mca_mpi.errors import InputError
+from mca_mpi.mca.params import Params
 from mca_mpi.parallel.comm import Comm
 from mca_mpi.parallel.sums import column_sums
 
@@ -21,8 +25,7 @@ def largest_magnitude(values: np.ndarray) -> float:
 
 @dataclass(frozen=True)
 class Shard:
-    rows: np.ndarray
-    """float32 (n, D); n may be 0."""
+    rows: Rows
     start: int
     """The global index of the first row."""
     n_total: int
@@ -32,38 +35,63 @@ class Shard:
     """Whether NaN marks values that were not observed."""
 
     @classmethod
-    def of(cls, rows: np.ndarray, comm: Comm, missing: bool = False) -> Shard:
+    def of(cls, rows: Rows | np.ndarray, comm: Comm, missing: bool = False) -> Shard:
         """Collective. The ranks' rows count as one matrix, in rank order."""
-        counts, largest = zip(*comm.allgather((len(rows), largest_magnitude(rows))), strict=True)
+        rows = InMemory(rows) if isinstance(rows, np.ndarray) else rows
+        mine = max((largest_magnitude(block) for _, block in blocks(rows)), default=0.0)
+        counts, largest = zip(*comm.allgather((rows.shape[0], mine)), strict=True)
         if not sum(counts):
             raise InputError("the data has no rows")
         return cls(rows, sum(counts[: comm.rank]), sum(counts), max(largest), missing)
+
+    @classmethod
+    def alone(cls, rows: np.ndarray, params: Params, missing: bool = False) -> Shard:
+        """Rows, possibly none, to apply a model to. It need not be of their size."""
+        rows = np.asarray(rows, np.float32)
+        largest = max(largest_magnitude(rows), largest_magnitude(params.weights), params.sigma)
+        return cls(InMemory(rows), 0, len(rows), largest, missing)
+
+    @property
+    def n_rows(self) -> int:
+        return self.rows.shape[0]
+
+    @property
+    def n_features(self) -> int:
+        return self.rows.shape[1]
 
     @property
     def floor(self) -> float:
         """The least W and σ: relative to the data, so that its units do not matter."""
         return _FLOOR * self.largest
 
-    def n_observed(self, mask: np.ndarray) -> int:
-        """How many values the rows in `mask` hold."""
-        if self.missing:
-            return int(np.count_nonzero(~np.isnan(self.rows), axis=1)[mask].sum())
-        return int(np.count_nonzero(mask)) * self.rows.shape[1]
+    @property
+    def scale(self) -> float:
+        """The power of two that brings `largest` to at most 1. Multiplying by it loses no bit."""
+        return math.ldexp(1.0, min(126, -math.frexp(self.largest)[1]))
+
+    @cached_property
+    def n_observed(self) -> np.ndarray:
+        """How many values each row holds, (n,)."""
+        if not (self.missing and self.n_rows):
+            return np.broadcast_to(self.n_features, self.n_rows)
+        return np.concatenate([(~np.isnan(block)).sum(axis=1) for _, block in blocks(self.rows)])
 
     def moments(self, comm: Comm) -> tuple[np.ndarray, float]:
         """Collective. The mean (D,), and the variance of all values about it."""
-        counts = np.full(self.rows.shape[1], self.n_total)
-        if self.missing:
-            counts = comm.allreduce(np.count_nonzero(~np.isnan(self.rows), axis=0))
-        mean = column_sums(self.rows, comm, self.n_total, self.largest) / np.maximum(counts, 1)
-        squares = column_sums(self.rows, comm, self.n_total, 4 * self.largest**2, about=mean)
-        return mean, float(squares.sum() / max(1, counts.sum()))
+        counts, sums, squares = np.zeros((3, self.n_features))
+        for _, block in blocks(self.rows):
+            counts += (~np.isnan(block)).sum(axis=0) if self.missing else len(block)
+            sums += column_sums(block, Comm(), self.n_total, self.largest)
+        mean = comm.allreduce(sums) / np.maximum(comm.allreduce(counts), 1)
+        for _, block in blocks(self.rows):
+            squares += column_sums(block, Comm(), self.n_total, 4 * self.largest**2, about=mean)
+        return mean, float(comm.allreduce(squares).sum() / max(1, counts.sum()))
 
     def pick(self, indices: np.ndarray, comm: Comm) -> np.ndarray:
         """Collective. The rows at a few global `indices`, on every rank."""
-        picked = np.zeros((len(indices), self.rows.shape[1]), np.float32)
-        mine = (indices >= self.start) & (indices < self.start + len(self.rows))
-        picked[mine] = self.rows[indices[mine] - self.start] + np.float32(0)
+        picked = np.zeros((len(indices), self.n_features), np.float32)
+        mine = (indices >= self.start) & (indices < self.start + self.n_rows)
+        picked[mine] = self.rows.read(indices[mine] - self.start, picked[mine]) + np.float32(0)
         return comm.allreduce(picked)
 
     def spaced(self, count: int, comm: Comm) -> np.ndarray:

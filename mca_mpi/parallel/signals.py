@@ -6,8 +6,6 @@ import time
 from types import FrameType
 from typing import Any
 
-STOPPED = 75
-"""The exit code of work that stopped early and can be resumed."""
 _INSISTENCE_SECONDS = 1.0
 
 

@@ -7,11 +7,11 @@ import numpy as np
 from scipy import sparse
 
 from mca_mpi.errors import InputError
-from mca_mpi.pca.component import by_deflation, next_component
-from mca_mpi.pca.joint import optimise_jointly
 from mca_mpi.pca.model import Components, VariancePath
 from mca_mpi.pca.prepare import Prepared
-from mca_mpi.pca.settings import Settings, whole
+from mca_mpi.pca.search.component import by_deflation, next_component
+from mca_mpi.pca.search.joint import optimise_jointly
+from mca_mpi.pca.settings import Settings
 from mca_mpi.pca.variance import added_variance, zou_variance
 
 
@@ -45,7 +45,8 @@ def variance_path(data: Prepared, settings: Settings, cardinalities: Iterable[in
     source, width = data.source, len(data.mean)
 
     def search() -> VariancePath:
-        sizes = sorted({min(whole("cardinality", k), width) for k in cardinalities})
+        (declared,) = Settings.declared("cardinality")
+        sizes = sorted({min(k, width) for k in declared.checked(cardinalities)})
         if not sizes:
             raise InputError("a path needs at least one cardinality")
         loading, variances, rows = None, [], []

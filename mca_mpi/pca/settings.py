@@ -1,78 +1,50 @@
-"""The options of a fit, checked once."""
+"""The options of a PCA fit."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Integral, Real
 from typing import Any
 
 from mca_mpi.errors import InputError
+from mca_mpi.options import COUNTS, SWITCH, Options, number, one_of, option, whole
 
-METHODS = ("search", "published")
-
-
-def whole(name: str, value: Any, least: int = 1) -> int:
-    """`value` as an int, or an InputError that names the option."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}")
-    return int(value)
+_FRACTION = number(0, 1, "[]")
 
 
 @dataclass(frozen=True)
-class Settings:
-    n_components: int = 1
-    """L."""
-    cardinality: int | Sequence[int] | None = None
-    """K: the most non-zero loadings, for all components or for each. None sets no limit."""
-    nonneg: bool = False
-    center: bool = True
-    scale: bool = False
-    disjoint: bool | None = None
-    """No column serves two components. None: only for non-negative loadings without `alpha`."""
-    alpha: float | None = None
-    """α: the largest |cosine| between two components."""
-    joint: bool = False
-    method: str = "search"
-    restarts: int = 10
-    max_iter: int = 200
-    tol: float = 1e-6
-    """EM stops when 1 - cosine between successive loadings falls below this."""
-    seed: int = 0
+class Settings(Options):
+    n_components: int = option(1, whole(), "how many, L", "components")
+    cardinality: Any = option(
+        None, COUNTS, "the most non-zero loadings, K: one value, or one for each (default: all)"
+    )
+    nonneg: bool = option(False, SWITCH, "allow no negative loading")
+    center: bool = option(True, SWITCH, "subtract each column's mean")
+    scale: bool = option(False, SWITCH, "divide each column by its standard deviation")
+    disjoint: bool | None = option(
+        None, SWITCH, "give no column to two components (default: with --nonneg, unless --alpha)"
+    )
+    alpha: float | None = option(None, _FRACTION, "the largest |cosine| between two components")
+    joint: bool = option(False, SWITCH, "after deflation, optimise all components together")
+    method: str = option(
+        "search",
+        one_of("search", "published"),
+        "`published` is EM from random starts; `search` adds better starts and a polish",
+    )
+    restarts: int = option(10, whole(), "starts")
+    max_iter: int = option(200, whole(), "the most EM iterations from one start", "iterations")
+    tol: float = option(1e-6, _FRACTION, "EM stops when 1 - cosine of two loadings is below this")
+    seed: int = option(0, whole(0), "of the random starts")
 
-    def __post_init__(self) -> None:
-        import numpy as np  # not at the top, since `--help` needs this module
-
-        for name in ("n_components", "restarts", "max_iter"):
-            whole(name, getattr(self, name))
-        whole("seed", self.seed, 0)
-        for name in ("nonneg", "center", "scale", "joint", "disjoint"):
-            value = getattr(self, name)
-            if not isinstance(value, bool | np.bool_) and (name, value) != ("disjoint", None):
-                raise InputError(f"{name} must be True or False, not {value!r}")
-        if self.method not in METHODS:
-            raise InputError(f"method must be one of {', '.join(METHODS)}, not {self.method!r}")
-        for name in ("tol",) if self.alpha is None else ("tol", "alpha"):
-            value = getattr(self, name)
-            if not isinstance(value, Real) or not 0 <= float(value) <= 1:
-                raise InputError(f"{name} must be between 0 and 1, not {value!r}")
+    def _check_combination(self) -> None:
         if self.disjoint and self.alpha is not None:
-            raise InputError("alpha cannot go with disjoint supports, which are already orthogonal")
-        if self.cardinality is not None:
-            given = self._given()
-            if len(given) not in (1, self.n_components):
-                raise InputError(
-                    f"cardinality has {len(given)} values for {self.n_components} components: "
-                    "give one value, or one for each"
-                )
-
-    def _given(self) -> list[int]:
-        import numpy as np
-
-        values = np.atleast_1d(np.array(self.cardinality, dtype=object))
-        return [whole("cardinality", value) for value in values]
+            raise InputError("--alpha cannot go with disjoint supports, which are orthogonal")
+        if self.cardinality is not None and len(self.cardinality) not in (1, self.n_components):
+            raise InputError(
+                f"--cardinality has {len(self.cardinality)} values for {self.n_components} "
+                "components: give one value, or one for each"
+            )
 
     def cardinalities(self, n_features: int) -> list[int]:
         """K of each component. It is an upper limit, so K > D means D."""
-        given = [n_features] if self.cardinality is None else self._given()
+        given = self.cardinality or [n_features]
         return [min(k, n_features) for k in given] * (self.n_components // len(given))
 
     @property
@@ -84,6 +56,4 @@ class Settings:
     @property
     def max_cosine(self) -> float | None:
         """α, where it constrains anything."""
-        if self.alpha is None or self.alpha >= 1 or self.disjoint_supports:
-            return None
-        return float(self.alpha)
+        return None if self.alpha in (None, 1) or self.disjoint_supports else self.alpha

@@ -3,11 +3,11 @@
 import os
 import shutil
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack
 from pathlib import Path
 
-from mca_mpi.errors import InputError, StorageError
-from mca_mpi.store.files import DamagedFileError, cause
+from mca_mpi.errors import InputError
+from mca_mpi.store.files import DamagedFileError, writing
 from mca_mpi.store.model import MODEL_NAME, Model, read_model, write_model
 
 
@@ -49,7 +49,8 @@ class Checkpoints:
     def save(self, model: Model) -> None:
         """Replace model.h5. At no moment is the folder without its last good checkpoint."""
         aside = self.latest.with_name(".partial-previous")
-        try:
+        with writing(self.latest), ExitStack() as afterwards:
+            afterwards.callback(aside.unlink, missing_ok=True)
             for leftover in self.latest.parent.glob(f".partial-*-{MODEL_NAME}"):
                 leftover.unlink()
             aside.unlink(missing_ok=True)
@@ -63,11 +64,4 @@ class Checkpoints:
             write_model(self.latest, model)
             if self._latest_becomes and aside.exists():
                 os.replace(aside, self._latest_becomes)
-        except StorageError:
-            raise
-        except OSError as error:
-            raise StorageError(f"cannot write {self.latest}: {cause(error)}") from error
-        finally:
-            with suppress(OSError):
-                aside.unlink()
         self._latest_becomes, self._continued = self.previous, True

@@ -3,34 +3,28 @@
 import io
 import os
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import h5py
 
-from mca_mpi import __version__
-from mca_mpi.errors import InputError, StorageError
+from mca_mpi.data.stored import Format
+from mca_mpi.errors import InputError, StorageError, cause
+
+LAYOUT = ("v108", "v108")
+"""HDF5's 1.8 layout checksums its metadata, and every MATLAB and R in use can read it."""
 
 
-def cause(error: OSError) -> str:
-    """The operating system's few words for an error, where it has them."""
-    return os.strerror(error.errno) if error.errno else str(error)
-
-
-def check_target(path: Path, overwrite: bool, sources: Iterable[str | Path] = ()) -> None:
-    """Refuse a path that cannot take the file, before any work is done."""
-    if os.path.realpath(path) in map(os.path.realpath, sources):
-        raise InputError(f"--out {path} is also an input: choose another name")
-    if os.path.isdir(path):
-        raise InputError(f"--out {path} is a folder: name a file")
-    if os.path.lexists(path) and not overwrite:
-        raise InputError(f"{path} exists: choose another --out, or replace it with --overwrite")
-    if os.path.exists(path) and not path.is_file():
-        raise InputError(f"--out {path} is not an ordinary file")
-    folder = next(parent for parent in path.absolute().parents if os.path.exists(parent))
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise InputError(f"cannot write {path}: {folder} is not a folder that can be written to")
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Report the operating system's errors as a StorageError that names the file."""
+    try:
+        yield
+    except StorageError:
+        raise
+    except OSError as error:
+        raise StorageError(f"cannot write {path}: {cause(error)}") from error
 
 
 def _sync(path: Path) -> None:
@@ -49,15 +43,13 @@ def replacing(path: Path) -> Iterator[Path]:
     """
     partial = path.with_name(f".partial-{uuid.uuid4().hex[:12]}-{path.name}")
     try:
-        yield partial
-        _sync(partial)
-        os.replace(partial, path)
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield partial
+            _sync(partial)
+            os.replace(partial, path)
         with suppress(OSError):  # some file systems cannot sync a folder
             _sync(path.parent)
-    except StorageError:
-        raise
-    except OSError as error:
-        raise StorageError(f"cannot write {path}: {cause(error)}") from error
     finally:
         with suppress(OSError):
             partial.unlink()
@@ -68,21 +60,15 @@ def write_bytes(path: Path, content: bytes | memoryview) -> None:
         partial.write_bytes(content)
 
 
-def stamp(file: h5py.File, kind: str, format_version: int) -> None:
-    file.attrs.update(kind=kind, format_version=format_version, package_version=__version__)
-
-
 @contextmanager
-def creating_hdf5(path: Path, kind: str, format_version: int) -> Iterator[h5py.File]:
+def creating_hdf5(path: Path) -> Iterator[h5py.File]:
     """A new HDF5 file, built in memory and then written atomically.
 
     HDF5 itself never touches the disk: it needs no file lock, and cannot be left with a
     half-closed file when the disk is full.
     """
     image = io.BytesIO()
-    # The 1.8 layout checksums its metadata, and every MATLAB and R in use can read it.
-    with h5py.File(image, "w", libver=("v108", "v108")) as file:
-        stamp(file, kind, format_version)
+    with h5py.File(image, "w", libver=LAYOUT) as file:
         yield file
     write_bytes(path, image.getbuffer())
 
@@ -92,8 +78,8 @@ class DamagedFileError(InputError):
 
 
 @contextmanager
-def reading_hdf5(path: Path, kind: str, newest_version: int) -> Iterator[h5py.File]:
-    """Open a file of this `kind`. Any failure to read it becomes an InputError that names it."""
+def reading_hdf5(path: Path, expected: Format) -> Iterator[h5py.File]:
+    """Open a file of this format. Any failure to read it becomes an InputError that names it."""
     try:
         # Through a Python file: HDF5 then takes no lock, and shares no state with a handle that
         # the same process holds.
@@ -102,14 +88,9 @@ def reading_hdf5(path: Path, kind: str, newest_version: int) -> Iterator[h5py.Fi
         raise InputError(f"cannot read {path}: {cause(error)}") from error
     try:
         with stream, h5py.File(stream, "r") as file:
-            if file.attrs.get("kind") != kind:
-                raise DamagedFileError(f"{path} is not an mca-mpi {kind} file")
-            version = int(file.attrs["format_version"])
-            if version > newest_version:
-                raise InputError(
-                    f"{path} has format version {version}, and this mca-mpi reads up to "
-                    f"{newest_version}: upgrade mca-mpi"
-                )
+            if file.attrs.get("kind") != expected.kind:
+                raise DamagedFileError(f"{path} is not an mca-mpi {expected.kind} file")
+            expected.check_version(file, path)
             yield file
     except InputError:
         raise

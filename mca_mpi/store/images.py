@@ -35,7 +35,6 @@ def write_image(path: Path, values: np.ndarray, dtype: np.dtype) -> None:
     if suffix != ".npy" and dtype.kind in "iu":
         limits = np.iinfo(dtype)
         values = np.clip(np.rint(values.astype(float)), limits.min, limits.max).astype(dtype)
-    path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as partial, partial.open("wb") as stream:
         if suffix == ".npy":
             np.save(stream, values)

@@ -19,8 +19,7 @@ from typing import Any
 
 import psutil
 
-from mca_mpi.errors import InputError, StorageError
-from mca_mpi.store.files import cause
+from mca_mpi.errors import InputError, StorageError, cause
 
 HEARTBEAT_SECONDS = 2.0
 LEASE_SECONDS = 12.0
@@ -53,8 +52,7 @@ class FolderLock:
                     raise self._busy()
         except OSError as error:
             self.release()
-            reason = "it is a file" if self.folder.is_file() else cause(error)
-            raise InputError(f"cannot write to --out {self.folder}: {reason}") from error
+            raise InputError(f"cannot write to --out {self.folder}: {cause(error)}") from error
         except InputError:
             self.release()
             raise

@@ -1,31 +1,37 @@
 """model.h5: a model, finished or not, with all that a report or a resumed run needs."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 
-from mca_mpi.data.dataset import Description, Layout, Truth
+from mca_mpi.data.dataset import Description, Truth
+from mca_mpi.data.stored import Format, read_description, refuse_unknown
+from mca_mpi.data.synthetic_options import Gabors
 from mca_mpi.mca.params import FitState, Params, Step
 from mca_mpi.mca.settings import Settings
 from mca_mpi.store.files import DamagedFileError, creating_hdf5, reading_hdf5
 
-FORMAT_VERSION = 1
+MODEL = Format("model", (Gabors, Settings))
 MODEL_NAME = "model.h5"
+ORIGIN = ("preset", "inputs", "init", "validation")
+CONTENTS = ("generated", "init_digest", "validation_fingerprint")
+"""What a config holds beside the declared options: the names of its inputs, and what they were."""
+HISTORY = {"free_energy": float, "sigma": float, "pi": float, "n_used": int, "seconds": float}
+HISTORY |= {"validation_free_energy": float, "n_moves": int}
+"""The columns, each a field of `Step`. One that a file lacks takes that field's default."""
 
 
 @dataclass(frozen=True)
 class Model:
     state: FitState
     config: dict[str, Any]
-    """Every option of the run, under its command-line name."""
+    """The options of the run, under their command-line names. An absent one is at its default."""
     description: Description
     samples: np.ndarray
     """A few rows of the data, evenly spaced."""
@@ -51,36 +57,12 @@ class Model:
     def finished(self) -> bool:
         return len(self.state.history) >= self.planned_iterations
 
-
-def _arrays(model: Model) -> dict[str, np.ndarray]:
-    arrays: dict[str, Any] = {
-        "W": model.params.weights,
-        "sigma": model.params.sigma,
-        "pi": model.params.pi,
-        "usage": model.state.usage,
-        "samples": model.samples,
-        "validation": model.validation,
-    }
-    for column in fields(Step):
-        values = [getattr(step, column.name) for step in model.state.history]
-        arrays[f"history/{column.name}"] = np.array(values, dtype=str(column.type))
-    if truth := model.truth:
-        arrays |= {"truth/W": truth.weights, "truth/sigma": truth.sigma, "truth/pi": truth.pi}
-        arrays["truth/shapes"] = truth.shapes
-    return {name: np.asarray(value) for name, value in arrays.items() if value is not None}
-
-
-def _attributes(model: Model) -> dict[str, Any]:
-    layout = model.description.layout
-    return {
-        "config": json.dumps(model.config),
-        "layout": json.dumps({"shape": layout.shape, "on_off": layout.on_off}),
-        "preprocessing": json.dumps(model.description.preprocessing),
-        "platform": json.dumps(model.platform),
-        "fingerprint": model.fingerprint,
-        "n_points": model.n_points,
-        "planned_iterations": model.planned_iterations,
-    }
+    @property
+    def history(self) -> dict[str, np.ndarray]:
+        steps = self.state.history
+        return {
+            name: np.array([getattr(s, name) for s in steps], HISTORY[name]) for name in HISTORY
+        }
 
 
 def _checksum(file: h5py.File) -> str:
@@ -98,13 +80,18 @@ def _checksum(file: h5py.File) -> str:
 
 
 def write_model(path: Path, model: Model) -> None:
-    with creating_hdf5(path, "model", FORMAT_VERSION) as file:
-        for name, values in _arrays(model).items():
-            file[name] = values
-        if names := model.description.feature_names:
-            file.create_dataset("feature_names", data=names, dtype=h5py.string_dtype())
-        file.attrs.update(_attributes(model))
-        file.attrs["checksum"] = _checksum(file)
+    params = model.params
+    arrays: dict[str, Any] = {"W": params.weights, "sigma": params.sigma, "pi": params.pi}
+    arrays |= {"usage": model.state.usage, "samples": model.samples, "validation": model.validation}
+    arrays |= {f"history/{name}": column for name, column in model.history.items()}
+    if truth := model.truth:
+        arrays |= {"truth/W": truth.weights, "truth/sigma": truth.sigma, "truth/pi": truth.pi}
+        arrays["truth/shapes"] = truth.shapes
+    with creating_hdf5(path) as file:
+        MODEL.write_header(file, model.config, model.description, fingerprint=model.fingerprint)
+        file.attrs.update(n_points=model.n_points, planned_iterations=model.planned_iterations)
+        file.update({name: values for name, values in arrays.items() if values is not None})
+        file.attrs.update(platform=json.dumps(model.platform), checksum=_checksum(file))
 
 
 def model_path(path: str | Path) -> Path:
@@ -113,19 +100,26 @@ def model_path(path: str | Path) -> Path:
     return path / MODEL_NAME if os.path.isdir(path) else path
 
 
+def read_config(file: h5py.File, path: Path) -> dict[str, Any]:
+    config = json.loads(file.attrs["config"])
+    refuse_unknown(config, (*MODEL.versions(), *ORIGIN, *CONTENTS), path)
+    return config
+
+
 def read_model(path: str | Path, verify: bool = False) -> Model:
     """Read a model file or a run's folder. `verify` refuses a file changed since it was written."""
     path = model_path(path)
-    with reading_hdf5(path, "model", FORMAT_VERSION) as file:
+    with reading_hdf5(path, MODEL) as file:
         if verify and file.attrs["checksum"] != _checksum(file):
             raise DamagedFileError(f"{path} is damaged: its checksum does not match")
-        columns = [file["history"][column.name][()].tolist() for column in fields(Step)]
+        names = [name for name in HISTORY if name in file["history"]]
+        rows = zip(*(file["history"][name][()].tolist() for name in names), strict=True)
+        history = tuple(Step(**dict(zip(names, row, strict=True))) for row in rows)
         params = Params(file["W"][()], float(file["sigma"][()]), np.asarray(file["pi"][()]))
-        history = tuple(Step(*row) for row in zip(*columns, strict=True))
         return Model(
             state=FitState(params, history, file["usage"][()]),
-            config=json.loads(file.attrs["config"]),
-            description=_read_description(file),
+            config=read_config(file, path),
+            description=read_description(file, path),
             samples=file["samples"][()],
             n_points=int(file.attrs["n_points"]),
             fingerprint=str(file.attrs["fingerprint"]),
@@ -134,15 +128,6 @@ def read_model(path: str | Path, verify: bool = False) -> Model:
             truth=_read_truth(file["truth"]) if "truth" in file else None,
             validation=file["validation"][()] if "validation" in file else None,
         )
-
-
-def _read_description(file: h5py.File) -> Description:
-    layout = json.loads(file.attrs["layout"])
-    return Description(
-        Layout(layout["shape"] and tuple(layout["shape"]), layout["on_off"]),
-        json.loads(file.attrs["preprocessing"]),
-        tuple(file["feature_names"].asstr()[()]) if "feature_names" in file else None,
-    )
 
 
 def _read_truth(group: h5py.Group) -> Truth:

@@ -1,6 +1,5 @@
-"""Writing a patch set. `data.patch_file` reads it back."""
+"""Writing a patch set. `data.matrices.patch_file` reads it back."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,9 +8,10 @@ import numpy as np
 
 from mca_mpi.data.dataset import Dataset
 from mca_mpi.data.fingerprint import fingerprint
-from mca_mpi.data.patch_file import FORMAT_VERSION, KIND, ROWS
+from mca_mpi.data.matrices.patch_file import PATCHES, ROWS
+from mca_mpi.data.stored import write_texts
 from mca_mpi.parallel.comm import Comm
-from mca_mpi.store.sharded import ShardedFile, write_sharded
+from mca_mpi.store.sharded import write_sharded
 
 
 def origin_arrays(dataset: Dataset) -> dict[str, np.ndarray]:
@@ -34,18 +34,12 @@ def write_patches(
     more: Mapping[str, np.ndarray] | None = None,
 ) -> None:
     """Collective. `more` holds further arrays with a row for each of this rank's patches."""
-    rows, description = dataset.rows.astype("<f4", copy=False), dataset.description
-    layout = {"shape": description.layout.shape, "on_off": description.layout.on_off}
-    attributes = {
-        "config": json.dumps(dict(config)),
-        "layout": json.dumps(layout),
-        "preprocessing": json.dumps(description.preprocessing),
-        "fingerprint": fingerprint(rows, dataset.start, comm),
-    }
-    texts = {
-        "image_names": dataset.origins.image_names if dataset.origins else None,
-        "feature_names": description.feature_names,
-    }
+    rows = dataset.rows.astype("<f4", copy=False)
+    digest = fingerprint(rows, dataset.start, comm)
+
+    def header(file: Any) -> None:
+        PATCHES.write_header(file, config, dataset.description, fingerprint=digest)
+        write_texts(file, "image_names", dataset.origins.image_names if dataset.origins else None)
+
     arrays = {ROWS: rows, **origin_arrays(dataset), **(more or {})}
-    content = ShardedFile(KIND, FORMAT_VERSION, arrays, texts, attributes)
-    write_sharded(path, content, comm, overwrite)
+    write_sharded(path, header, arrays, comm, overwrite)

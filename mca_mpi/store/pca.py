@@ -8,11 +8,13 @@ from typing import Any
 import h5py
 from scipy import sparse
 
-from mca_mpi.data.dataset import Description, Layout
+from mca_mpi.data.dataset import Description
+from mca_mpi.data.stored import Format, read_description
 from mca_mpi.pca.model import Components, VariancePath
+from mca_mpi.pca.settings import Settings
 from mca_mpi.store.files import creating_hdf5, reading_hdf5
 
-FORMAT_VERSION = 1
+PCA = Format("pca", (Settings,))
 PCA_NAME = "pca.h5"
 
 
@@ -27,28 +29,20 @@ class PcaResult:
 
 
 def write_pca(path: Path, result: PcaResult) -> None:
-    found, layout = result.components, result.description.layout
-    with creating_hdf5(path, "pca", FORMAT_VERSION) as file:
+    found = result.components
+    with creating_hdf5(path) as file:
+        PCA.write_header(file, result.config, result.description, fingerprint=result.fingerprint)
+        file.attrs.update(n_points=found.n_samples, iterations=found.iterations)
         file["components"] = found.loadings
         file["explained_variance"] = found.explained_variance
         file["zou_variance"] = found.zou_variance
         file["total_variance"] = found.total_variance
         file["mean"], file["scale"] = found.mean, found.scale
-        if names := result.description.feature_names:
-            file.create_dataset("feature_names", data=names, dtype=h5py.string_dtype())
         if result.path:
             file["path/cardinality"] = result.path.cardinalities
             file["path/variance"] = result.path.variances
             loadings = result.path.loadings.toarray()
             file.create_dataset("path/components", data=loadings, compression="gzip")
-        file.attrs.update(
-            config=json.dumps(result.config),
-            layout=json.dumps({"shape": layout.shape, "on_off": layout.on_off}),
-            preprocessing=json.dumps(result.description.preprocessing),
-            fingerprint=result.fingerprint,
-            n_points=found.n_samples,
-            iterations=found.iterations,
-        )
 
 
 def _read_path(group: h5py.Group) -> VariancePath:
@@ -58,9 +52,8 @@ def _read_path(group: h5py.Group) -> VariancePath:
 
 def read_pca(path: str | Path) -> PcaResult:
     """Read a pca.h5, or the folder that holds one."""
-    path = Path(path)
-    with reading_hdf5(path / PCA_NAME if path.is_dir() else path, "pca", FORMAT_VERSION) as file:
-        layout = json.loads(file.attrs["layout"])
+    path = Path(path, PCA_NAME) if Path(path).is_dir() else Path(path)
+    with reading_hdf5(path, PCA) as file:
         return PcaResult(
             components=Components(
                 loadings=file["components"][()],
@@ -73,11 +66,7 @@ def read_pca(path: str | Path) -> PcaResult:
                 iterations=int(file.attrs["iterations"]),
             ),
             config=json.loads(file.attrs["config"]),
-            description=Description(
-                Layout(layout["shape"] and tuple(layout["shape"]), layout["on_off"]),
-                json.loads(file.attrs["preprocessing"]),
-                tuple(file["feature_names"].asstr()[()]) if "feature_names" in file else None,
-            ),
+            description=read_description(file, path),
             fingerprint=str(file.attrs["fingerprint"]),
             path=_read_path(file["path"]) if "path" in file else None,
         )

@@ -7,32 +7,24 @@ shard, only rank 0 needs to see the folder, and a full disk is an ordinary error
 
 import io
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import h5py
 import numpy as np
 
-from mca_mpi.errors import StorageError
+from mca_mpi.errors import InputError
 from mca_mpi.parallel.comm import Comm
 from mca_mpi.parallel.failure import together
-from mca_mpi.store.files import cause, check_target, replacing, stamp
+from mca_mpi.store.files import LAYOUT, replacing, writing
 
 _BLOCK_BYTES = 1 << 24
-
-
-@dataclass(frozen=True)
-class ShardedFile:
-    kind: str
-    format_version: int
-    arrays: Mapping[str, np.ndarray]
-    """This rank's rows of each."""
-    texts: Mapping[str, Sequence[str] | None]
-    """Whole on rank 0, like the attributes. Empty ones are left out."""
-    attributes: Mapping[str, Any]
+Header = Callable[[h5py.File], None]
+"""Writes the attributes and texts. Only rank 0 calls it."""
+Arrays = Mapping[str, np.ndarray]
+"""This rank's rows of each."""
 
 
 class _Layout(io.RawIOBase):
@@ -66,17 +58,12 @@ class _Layout(io.RawIOBase):
         return self.size
 
 
-def _lay_out(stream: BinaryIO, content: ShardedFile, n_total: int) -> dict[str, int]:
+def _lay_out(stream: BinaryIO, header: Header, arrays: Arrays, n_total: int) -> dict[str, int]:
     """Write everything but the arrays' values, and return the offset of each array."""
     layout, offsets = _Layout(), {}
-    with h5py.File(layout, "w", libver=("v108", "v108")) as file:
-        stamp(file, content.kind, content.format_version)
-        file.attrs.update(content.attributes)
-        for name, values in content.texts.items():
-            if values:  # a file's name need not be valid UTF-8
-                encoded = [text.encode("utf-8", "backslashreplace") for text in values]
-                file.create_dataset(name, data=encoded, dtype=h5py.string_dtype())
-        for name, array in content.arrays.items():
+    with h5py.File(layout, "w", libver=LAYOUT) as file:
+        header(file)
+        for name, array in arrays.items():
             plan = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
             plan.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
             plan.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
@@ -91,30 +78,16 @@ def _lay_out(stream: BinaryIO, content: ShardedFile, n_total: int) -> dict[str, 
     return offsets
 
 
-@contextmanager
-def _writing(path: Path, comm: Comm) -> Iterator[None]:
-    with together(comm):
-        try:
-            yield
-        except StorageError:
-            raise
-        except OSError as error:
-            raise StorageError(f"cannot write {path}: {cause(error)}") from error
-
-
-def write_sharded(path: Path, content: ShardedFile, comm: Comm, overwrite: bool) -> None:
+def write_sharded(path: Path, header: Header, arrays: Arrays, comm: Comm, overwrite: bool) -> None:
     """Store all ranks' rows in one file, whole or not at all. Collective."""
-    counts = comm.allgather(len(next(iter(content.arrays.values()))))
+    counts = comm.allgather(len(next(iter(arrays.values()))))
     with ExitStack() as unfinished:
-        with _writing(path, comm):
+        with together(comm), writing(path):
             if comm.is_root:
-                check_target(path, overwrite)
-                path.parent.mkdir(parents=True, exist_ok=True)
-                stream = unfinished.enter_context(
-                    unfinished.enter_context(replacing(path)).open("wb")
-                )
-                offsets = _lay_out(stream, content, sum(counts))
-        for name, mine in content.arrays.items():
+                partial = unfinished.enter_context(replacing(path))
+                stream = unfinished.enter_context(partial.open("wb"))
+                offsets = _lay_out(stream, header, arrays, sum(counts))
+        for name, mine in arrays.items():
             step = max(1, _BLOCK_BYTES // (mine.itemsize * int(np.prod(mine.shape[1:]))))
             done = 0
             for owner, count in enumerate(counts):
@@ -123,12 +96,13 @@ def write_sharded(path: Path, content: ShardedFile, comm: Comm, overwrite: bool)
                     if owner == comm.rank:
                         block[:] = mine[start : start + step]
                     comm.broadcast_array(block, owner)
-                    with _writing(path, comm):
+                    with together(comm), writing(path):
                         if comm.is_root:
                             stream.seek(offsets[name] + done)
                             stream.write(block.data)
                     done += block.nbytes
-        with _writing(path, comm):
+        with together(comm), writing(path):
             if comm.is_root:
-                check_target(path, overwrite)  # another job may have written it meanwhile
+                if os.path.lexists(path) and not overwrite:
+                    raise InputError(f"{path} was written meanwhile: only --overwrite replaces it")
                 unfinished.close()

@@ -58,7 +58,7 @@ def test_an_exception_on_one_rank_ends_all(python, tmp_path):
     script = """
 import sys
 from mca_mpi.cli.main import main
-from mca_mpi.mca import learner
+from mca_mpi.mca.published import learner
 from mca_mpi.parallel.launch import launched_rank
 if launched_rank() == 1:
     learner.top_k = lambda *arguments: 1 / 0

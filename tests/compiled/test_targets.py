@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from mca_mpi.compiled.across import sorting_network
+from mca_mpi.compiled.sorting import sorting_network
 from tests.conftest import python_command
 
 COMPARE = """
@@ -22,14 +22,17 @@ import json
 from mca_mpi.compiled import jit
 jit._cache_folder = lambda folder: None  # cached code cannot be inspected
 from mca_mpi.mca import em
-from mca_mpi.mca.kernels import errors, scores, statistics
+from mca_mpi.mca.families import maximum
+from mca_mpi.mca.published.cpu import errors
+from mca_mpi.mca.published.cpu import scores
+from mca_mpi.mca.published.cpu import statistics
 from mca_mpi.mca.settings import Settings
 
 for selection in ("l1", "l2", "greedy"):
     em.compile_kernels(Settings(12, 12, 4, selection=selection), 1352)
 kernels = (
-    *(scores.overlaps("l1"), scores.overlaps("l2"), scores.residuals(False), errors.by_ranking(12)),
-    *(statistics.add_single_unit, statistics.add_multi_unit),
+    *(scores.overlaps("l1"), scores.overlaps("l2"), scores.residuals(maximum)),
+    *(errors.by_ranking(12), statistics.add_single_unit, statistics.add_multi_unit(maximum)),
 )
 print(json.dumps({k.py_func.__qualname__: k.inspect_asm(k.signatures[0]) for k in kernels}))
 """
@@ -97,7 +100,7 @@ def test_a_cache_that_is_filled_at_once_and_then_damaged(python, tmp_path, monke
     monkeypatch.setenv("MCA_MPI_CACHE", str(tmp_path))
     script = """
 import numpy as np
-from mca_mpi.mca.kernels.statistics import drain
+from mca_mpi.mca.published.cpu.statistics import drain
 out = np.zeros((1, 1))
 drain(np.full((1, 1), 3.0), 1.0, 0, 1, out)
 print(out.item(), sum(drain.stats.cache_hits.values()))

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 from scipy.io import loadmat
 
-from mca_mpi.data.images import read_channels, read_image
+from mca_mpi.data.images.pixels import read_channels, read_image
 from mca_mpi.errors import InputError
 from tests.data.helpers import read
 

@@ -1,12 +1,11 @@
-import argparse
-
 import numpy as np
 import pytest
 
-from mca_mpi.cli.synthetic_options import add_synthetic_arguments
+from mca_mpi.cli.main import parser_of
 from mca_mpi.data.synthetic import generate
-from mca_mpi.data.synthetic_options import DEFAULTS
+from mca_mpi.data.synthetic_options import Gabors
 from mca_mpi.errors import InputError
+from mca_mpi.options import flag
 from mca_mpi.parallel.comm import Comm
 
 
@@ -63,8 +62,8 @@ def test_memory_is_reserved_before_it_is_taken():
     def refuse(*size):
         raise InputError(str(size))
 
-    with pytest.raises(InputError, match=r"\(1000000000000, 1352\)"):
-        generate("gabors", {"patches": 10**12}, Comm(), refuse)
+    with pytest.raises(InputError, match=r"\(1000000000, 1352\)"):
+        generate("gabors", {"patches": 10**9}, Comm(), refuse)
 
 
 @pytest.mark.parametrize(
@@ -84,8 +83,5 @@ def test_a_bad_option_is_named(options):
 
 
 def test_every_option_has_a_flag():
-    parser = argparse.ArgumentParser()
-    add_synthetic_arguments(parser)
-    flags = [f"--{key.replace('_', '-')}={value}" for key, value in DEFAULTS["gabors"].items()]
-    assert vars(parser.parse_args(flags)) == DEFAULTS["gabors"]
-    assert vars(parser.parse_args([])) == {}
+    flags = {flag(name) for name in Gabors.by_field()} - {"--draw"}
+    assert flags <= parser_of("run")._option_string_actions.keys()

@@ -6,6 +6,7 @@ import numpy as np
 
 from mca_mpi.mca.em import Hardware, fit
 from mca_mpi.mca.inference import infer
+from mca_mpi.mca.method import Wanted
 from mca_mpi.mca.params import Params
 from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel.comm import Comm
@@ -30,7 +31,7 @@ def problem(n=60, units=9, features=37, noise=1.5, seed=0, signed=False, sigma=4
 def checked_candidates(Y, params, settings):
     """The reference's candidates; or the kernels', where they are as good to within rounding."""
     missing = bool(np.isnan(Y).any())
-    found = infer(Y, params, settings, wanted=("candidates",), missing=missing).candidates
+    found = infer(Y, params, settings, Wanted(candidates=True), missing=missing).candidates
     W = params.weights.astype(float)
     for y, ours in zip(Y.astype(float), found, strict=True):
         best = reference.select(

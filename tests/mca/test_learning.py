@@ -6,16 +6,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binom
 
-from mca_mpi.analysis.recovery import all_bars_found
+from mca_mpi.analysis.comparison.recovery import all_bars_found
 from mca_mpi.data.synthetic import generate
-from mca_mpi.mca import em, prior, schedule
-from mca_mpi.mca.learner import Learner, free_energy
-from mca_mpi.mca.m_step import with_noise
+from mca_mpi.mca import em, prior
 from mca_mpi.mca.params import Params
+from mca_mpi.mca.published import schedule
+from mca_mpi.mca.published.states import multi_unit_states
 from mca_mpi.mca.refine import refine
 from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import Shard
-from mca_mpi.mca.states import multi_unit_states
 from mca_mpi.parallel.comm import Comm
 from tests.mca import reference
 from tests.mca.problems import assert_iteration_matches, problem
@@ -25,7 +24,7 @@ ALONE = Comm()
 
 
 def learner_for(rows, settings):
-    return Learner(em.Hardware().engine(Shard.of(rows, ALONE), settings, ALONE), ALONE)
+    return em.open_learner(Shard.of(rows, ALONE), settings, em.Hardware(), ALONE)
 
 
 @given(st.integers(0, 10_000), st.integers(1, 5), st.integers(0, 3), st.integers(1, 70))
@@ -63,7 +62,6 @@ def test_states_and_their_families(n_candidates, max_active):
 def test_schedule():
     settings = Settings(n_iterations=6)
     assert [schedule.ramp(t, settings) for t in range(7)] == [0, 0, 0.5, 1, 1, 1, 1]
-    assert [schedule.noise_level(t, settings) for t in (0, 2, 3)] == [0.005, 0.0025, 0]
 
 
 def test_the_start_and_the_weight_noise():
@@ -72,17 +70,19 @@ def test_the_start_and_the_weight_noise():
     start = em.first_state(learner).params
     assert (start.weights / rows.mean(0) - 1).std() == pytest.approx(0.005, rel=0.05)
     assert start.sigma == pytest.approx(np.sqrt(rows.var(0).mean())) and start.pi == 0.02
-    first, second = (with_noise(start, 0.01, t, Settings(), learner.shard).weights for t in (0, 1))
-    assert (first - start.weights).std() == pytest.approx(0.01 * start.weights.mean(), rel=0.05)
-    assert not np.array_equal(first, second)
+    settings = Settings(n_iterations=6, weight_noise=0.01)
+    noisy = [schedule.with_noise(start, t, settings, learner.shard).weights for t in range(4)]
+    levels = [(weights - start.weights).std() / start.weights.mean() for weights in noisy]
+    assert levels == pytest.approx([0.01, 0.01, 0.005, 0], rel=0.05)
+    assert not np.array_equal(noisy[0], noisy[1])
 
 
 def test_the_statistics_do_not_depend_on_the_last_cut():
     rows, params = problem(300)
-    fresh, used = (learner_for(rows, Settings(9, 5, 3)).engine for _ in range(2))
+    fresh, used = (learner_for(rows, Settings(9, 5, 3)).e_step for _ in range(2))
     earlier, kept = np.random.default_rng(0).random((2, 300)) < 0.5
-    used.statistics(used.e_step(params), earlier)
-    sums = [engine.statistics(engine.e_step(params), kept).buffer for engine in (fresh, used)]
+    used.accumulate(params, lambda _: earlier)
+    sums = [engine.accumulate(params, lambda _: kept)[1].buffer for engine in (fresh, used)]
     assert np.array_equal(*sums)
 
 
@@ -110,5 +110,5 @@ def test_a_move_is_kept_only_if_the_free_energy_rises():
     duplicated = Params(right.weights[[0, 0, *range(2, 10)]], 2.0, right.pi)
     mended, _, moved = refine(learner, duplicated, 0)
     assert moved and all_bars_found(mended.weights, data.truth.weights)
-    before, after = (free_energy(learner.engine, p, ALONE) for p in (duplicated, mended))
+    before, after = (em.free_energy(learner.e_step, p, ALONE) for p in (duplicated, mended))
     assert after > before

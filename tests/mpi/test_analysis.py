@@ -1,14 +1,14 @@
 import numpy as np
 import pytest
 
-from mca_mpi.analysis.heldout import compare
+from mca_mpi.analysis.comparison.heldout import compare
 from mca_mpi.analysis.options import ReportOptions
 from mca_mpi.analysis.study import study_run
-from mca_mpi.analysis.unit_tables import tuning_table, unit_table
-from mca_mpi.analysis.workers import Workers
 from mca_mpi.data.synthetic import generate
 from mca_mpi.errors import InputError
 from mca_mpi.parallel.comm import Comm
+from mca_mpi.parallel.workers import Workers
+from mca_mpi.report.unit_tables import tuning_table, unit_table
 from tests.analysis.models import image_model
 
 pytestmark = [pytest.mark.mpi, pytest.mark.timeout(200)]

@@ -9,9 +9,9 @@ from PIL import Image
 from scipy import sparse
 from scipy.io import savemat
 
-from mca_mpi.data import matrix
 from mca_mpi.data.fingerprint import fingerprint
-from mca_mpi.data.load import signed_data_warning
+from mca_mpi.data.matrices import matrix
+from mca_mpi.data.preprocess.signs import signed_data_warning
 from mca_mpi.errors import InputError
 from mca_mpi.parallel.comm import Comm
 from mca_mpi.parallel.failure import on_root

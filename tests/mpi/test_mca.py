@@ -7,7 +7,9 @@ import pytest
 
 from mca_mpi.denoising import denoise
 from mca_mpi.errors import InputError, StorageError
-from mca_mpi.mca import em, learner
+from mca_mpi.mca import em
+from mca_mpi.mca.families.family import Family
+from mca_mpi.mca.published import learner
 from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel import comm as comm_module
@@ -90,14 +92,14 @@ def test_an_error_on_one_rank_is_raised_on_all(comm):
 
 
 def test_ranks_that_round_differently_still_agree(comm, monkeypatch):
-    def skewed(*arguments, m_step=learner.m_step):
+    def skewed(*arguments, m_step=Family.m_step):
         params = m_step(*arguments)
         return type(params)(
             params.weights * np.float32(1 + 1e-6 * comm.rank), params.sigma, params.pi
         )
 
     monkeypatch.setattr(learner, "platform_record", lambda: {"cpu": str(comm.rank)})
-    monkeypatch.setattr(learner, "m_step", skewed)
+    monkeypatch.setattr(Family, "m_step", skewed)
     state = em.fit(Shard.of(uneven(problem()[0], comm), comm), SETTINGS, comm)
     assert len(set(comm.allgather(state.params.weights.tobytes()))) == 1
 

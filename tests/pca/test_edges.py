@@ -88,13 +88,13 @@ ROWS = planted(20, 6)
         ({}, ROWS * 1e200, "too large"),
         ({}, ROWS * 1e-200, "too small"),
         ({}, ROWS[:1], "1 sample"),
-        ({"cardinality": 0}, ROWS, "cardinality must be a whole number"),
-        ({"cardinality": 2.5}, ROWS, "cardinality must be a whole number"),
+        ({"cardinality": 0}, ROWS, "cardinality must be positive integers"),
+        ({"cardinality": 2.5}, ROWS, "cardinality must be positive integers"),
         ({"cardinality": [2, 3]}, ROWS, "2 values for 1 components"),
-        ({"alpha": float("nan")}, ROWS, "alpha must be between"),
+        ({"alpha": float("nan")}, ROWS, "alpha must be a number in"),
         ({"alpha": 0.1, "disjoint": True}, ROWS, "alpha cannot go with disjoint"),
         ({"method": "fast"}, ROWS, "method must be one of"),
-        ({"nonneg": "no"}, ROWS, "nonneg must be True or False"),
+        ({"nonneg": "no"}, ROWS, "nonneg must be true or false"),
     ],
 )
 def test_clear_messages(options, rows, message):

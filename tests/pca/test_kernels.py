@@ -11,17 +11,17 @@ from scipy import optimize, sparse
 
 from mca_mpi.parallel.comm import Comm
 from mca_mpi.pca import prepare
-from mca_mpi.pca.angles import project_on_cone
-from mca_mpi.pca.component import pose
 from mca_mpi.pca.covariance import DenseRows, Matrix, SparseRows
 from mca_mpi.pca.deflation import Deflated
-from mca_mpi.pca.eigen import lanczos, leading
-from mca_mpi.pca.em import run_em
-from mca_mpi.pca.joint import assign_columns
-from mca_mpi.pca.polish import polish, refit
+from mca_mpi.pca.search.angles import project_on_cone
+from mca_mpi.pca.search.component import pose
+from mca_mpi.pca.search.eigen import lanczos, leading
+from mca_mpi.pca.search.em import run_em
+from mca_mpi.pca.search.joint import assign_columns
+from mca_mpi.pca.search.polish import polish, refit
+from mca_mpi.pca.search.starts import column_scores
+from mca_mpi.pca.search.threshold import largest, threshold, unit
 from mca_mpi.pca.settings import Settings
-from mca_mpi.pca.starts import column_scores
-from mca_mpi.pca.threshold import largest, threshold, unit
 from mca_mpi.pca.variance import added_variance, zou_variance
 from tests.pca.reference import planted, spanned
 

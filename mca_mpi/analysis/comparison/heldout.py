@@ -1,0 +1,92 @@
+"""Runs compared by free energy on the same held-out points, under one inference setting.
+
+A run's own free energy depends on its truncation as much as on its parameters, so it cannot
+rank runs that differ in selection, H′ or γ.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mca_mpi.mca.inference import infer, warm_up
+from mca_mpi.mca.settings import Settings
+from mca_mpi.parallel.failure import on_root
+from mca_mpi.parallel.workers import Workers
+from mca_mpi.store.model import Model
+
+_BLOCK = 250
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    free_energy: float
+    """Nats a point."""
+    standard_error: float
+    behind_best: float
+    """Below the best run on the same points; NaN where no other run shares them."""
+    behind_best_error: float
+    """Of that difference, paired by point."""
+    n_points: int
+    points_of: int
+    """The position of the run whose held-out points were used."""
+    own_points: bool
+    """Whether this run held out the same points. If not, it may have been trained on them."""
+    selection: str
+    candidates: int
+    max_active: int
+
+
+def _comparable(first: Model, second: Model) -> bool:
+    """Whether points that one model can score mean the same to the other."""
+    truths = [model.truth and model.truth.weights.tobytes() for model in (first, second)]
+    return (
+        first.description == second.description
+        and first.params.weights.shape[1] == second.params.weights.shape[1]
+        and truths[0] == truths[1]
+    )
+
+
+def _evidence(model: Model, rows: np.ndarray, common: Settings, workers: Workers) -> np.ndarray:
+    settings = model.settings.for_inference(common.to_options())
+    on_root(workers.comm, lambda: warm_up(settings, rows.shape[1]))
+
+    def score(block: int) -> np.ndarray:
+        part = rows[block * _BLOCK : (block + 1) * _BLOCK]
+        return infer(part, model.params, settings).evidence
+
+    return np.concatenate(workers.map(score, -(-len(rows) // _BLOCK))).astype(np.float64)
+
+
+def _mean_and_error(values: np.ndarray) -> tuple[float, float]:
+    error = values.std(ddof=1) / np.sqrt(len(values)) if len(values) > 1 else np.nan
+    return float(values.mean()), float(error)
+
+
+def compare(models: Sequence[Model], common: Settings, workers: Workers) -> dict[int, HeldOut]:
+    """Scores by position in `models`. A collective.
+
+    Runs on the same kind of data are scored on the points of the first of them that has some.
+    H′ and γ shrink to fit the smallest of those runs.
+    """
+    scores: dict[int, HeldOut] = {}
+    for owner, source in enumerate(models):
+        rows = source.validation
+        if owner in scores or rows is None or not len(rows):
+            continue
+        group = {i: model for i, model in enumerate(models) if _comparable(source, model)}
+        candidates = min(common.n_candidates, *(m.settings.n_units for m in group.values()))
+        selection = "greedy" if any(m.settings.signed for m in group.values()) else common.selection
+        active = min(common.max_active, candidates)
+        setting = replace(common, selection=selection, n_candidates=candidates, max_active=active)
+        evidence = {i: _evidence(model, rows, setting, workers) for i, model in group.items()}
+        best = max(evidence.values(), key=lambda values: values.mean())
+        for i, values in evidence.items():
+            mean, error = _mean_and_error(values)
+            behind, paired = _mean_and_error(best - values) if len(group) > 1 else (np.nan, np.nan)
+            held = group[i].validation
+            own = held is not None and np.array_equal(held, rows)
+            scores[i] = HeldOut(
+                mean, error, behind, paired, len(rows), owner, own, selection, candidates, active
+            )
+    return scores

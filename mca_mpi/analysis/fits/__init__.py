@@ -1,0 +1,1 @@
+"""The shape of a field: Gabor and difference-of-Gaussians fits, and the kinds they give."""

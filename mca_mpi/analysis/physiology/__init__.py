@@ -1,0 +1,1 @@
+"""A model's units, measured as a physiologist measures cells."""

@@ -1,0 +1,132 @@
+"""Set up the workload, run the suites, and store each as it ends."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mca_mpi.bench.mca import growth, output, projection, scaling, stages
+from mca_mpi.bench.mca.workload import Row, Workload
+from mca_mpi.bench.options import STUDY, SUITES, WORKLOAD, Study
+from mca_mpi.errors import InputError
+from mca_mpi.mca import em
+from mca_mpi.mca.settings import Hardware, Settings
+from mca_mpi.parallel.comm import Comm
+from mca_mpi.parallel.failure import on_root, together
+from mca_mpi.parallel.signals import StopRequest
+from mca_mpi.store.files import write_bytes
+from mca_mpi.store.model import read_model
+from mca_mpi.workflows.listener import Listener, Names, begin, listed
+from mca_mpi.workflows.output import claim
+from mca_mpi.workflows.presets import PRESETS
+from mca_mpi.workflows.resources import check_memory, fit_bytes
+from mca_mpi.workflows.train.data import load_dataset
+
+Tables = dict[str, list[Row]]
+
+
+class Measured(NamedTuple):
+    suites: dict[str, Tables]
+    finished: bool
+
+
+def run_study(
+    inputs: Names = (),
+    *,
+    comm: Any = None,
+    listener: Listener | None = None,
+    stop: StopRequest | None = None,
+    **options: Any,
+) -> Measured:
+    """`mca-mpi bench`. `stop` is for a program that catches signals, as the command does."""
+    given, comm, listener = begin(STUDY, options, comm, listener)
+    job, inputs = Study.from_options(given), listed(inputs)
+    work = _workload(inputs, job, given, comm)
+    with together(comm):
+        platform = em.platform(work.settings, Hardware(device=work.device))
+    width, settings = replace(work, n_points=comm.size).shard(comm).n_features, work.settings
+    if work.trained and work.trained.weights.shape[1] != width:
+        raise InputError(f"--model {job.model} does not fit data of {width} values a point")
+    sizes = f"H = {settings.n_units}, H′ = {settings.n_candidates}, γ = {settings.max_active}"
+    listener.say(f"N = {work.n_points:,}, D = {width:,}, {sizes}")
+    listener.say(", ".join(f"{key} {value}" for key, value in platform.items()))
+    asked = given | job.to_options() | {"command": "bench", "inputs": inputs, "ranks": comm.size}
+    del asked["suite"], asked["overwrite"]
+    study: dict[str, Any] = {"options": asked, "platform": platform, "suites": {}}
+    if path := Path(job.out, "bench.json") if job.out else None:
+        study = on_root(comm, lambda: _resume(path, study, job.overwrite))
+    for name in SUITES if "all" in job.suite else job.suite:
+        if name not in study["suites"]:
+            if any(comm.allgather(stop and stop.is_due(0))):
+                listener.say("stopped; the same command goes on with the next suite")
+                return Measured(study["suites"], False)
+            study["suites"][name] = _measure(name, work, job, comm)
+            if path:
+                on_root(comm, lambda: _store(path, study))
+        for title, table in study["suites"][name].items():
+            listener.say(output.as_text(title, table))
+    return Measured(study["suites"], True)
+
+
+def _workload(inputs: list[str], job: Study, given: dict[str, Any], comm: Comm) -> Workload:
+    defaults, trained, stored = dict(PRESETS[job.preset]), None, None
+    if name := job.model:
+        model = on_root(comm, lambda: read_model(name))
+        defaults, trained, stored = defaults | model.config, model.params, model.description
+        if "units" in given or "patch_size" in given:
+            raise InputError("--units and --patch-size come from --model, so they cannot be set")
+    # Another seed than a model's own, so that its patches are fresh.
+    defaults |= WORKLOAD | {"seed": defaults.get("seed", 0) + 1, "refine": False}
+    options, settings = defaults | given, Settings.chosen(given, defaults)
+
+    def read(n_points: int, patch_size: int, part: Comm) -> np.ndarray:
+        share = len(part.share(n_points))
+
+        def reserve(n_total: int, n_features: int) -> None:
+            check_memory(fit_bytes(share, n_features, settings, 1), part)
+
+        config = options | {"patches": n_points, "patch_size": patch_size}
+        same = stored if patch_size == options["patch_size"] else None
+        rows = load_dataset(config, inputs, part, reserve=reserve, stored=same).rows
+        # A matrix has its own number of rows: repeat or drop some.
+        return rows if len(rows) == share else np.resize(rows, (share, rows.shape[1]))
+
+    sizes = options["patches"], options["patch_size"]
+    return Workload(read, *sizes, settings, job.repeats, given.get("device", "cpu"), trained)
+
+
+def _measure(name: str, work: Workload, job: Study, comm: Comm) -> Tables:
+    if name == "scaling":
+        return scaling.scaling(work, comm)
+    network = projection.Network(job.latency * 1e-6, job.bandwidth * 1e9)
+    alone: dict[str, Callable[[], Tables]] = {
+        "stages": lambda: stages.stages(work, Comm()),
+        "growth": lambda: growth.growth(work, Comm()),
+        "size": lambda: growth.size(work, list(job.sizes), Comm()),
+        "projection": lambda: projection.projection(work, PRESETS[job.preset]["patches"], network),
+    }
+    return on_root(comm, alone[name])
+
+
+def _resume(path: Path, study: dict[str, Any], overwrite: bool) -> dict[str, Any]:
+    """The study that is there, if it is this one."""
+
+    def other_work(_: list[str]) -> str | None:
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            earlier = json.loads(path.read_bytes())
+            if all(earlier[key] == study[key] for key in ("options", "platform")):
+                return study.update(earlier)
+        return "another study"
+
+    claim(path.parent, [path.name], overwrite, other_work=other_work)
+    return study
+
+
+def _store(path: Path, study: dict[str, Any]) -> None:
+    write_bytes(path, json.dumps(study, indent=1).encode())
+    for name, table in list(study["suites"].values())[-1].items():
+        output.plot(name, table, path.parent)

@@ -1,0 +1,91 @@
+"""The problem that a benchmark works on, and the timing of its iterations."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from statistics import median
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from mca_mpi.mca import em
+from mca_mpi.mca.method import Learner
+from mca_mpi.mca.params import FitState, Params
+from mca_mpi.mca.settings import Hardware, Settings
+from mca_mpi.mca.shard import Shard
+from mca_mpi.parallel.comm import Comm
+
+Row = dict[str, Any]
+_PRODUCT_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class Workload:
+    read: Callable[[int, int, Comm], np.ndarray]
+    """Collective: (N, patch size, communicator) -> this rank's rows."""
+    n_points: int
+    patch_size: int
+    settings: Settings
+    """Its schedule is that of the training before any timing."""
+    repeats: int
+    device: str = "cpu"
+    trained: Params | None = None
+
+    def shard(self, comm: Comm) -> Shard:
+        return Shard.of(self.read(self.n_points, self.patch_size, comm), comm)
+
+    def learner(self, shard: Shard, comm: Comm, threads: int = 1) -> Learner:
+        return em.open_learner(shard, self.settings, Hardware(threads, self.device), comm)
+
+    def train(self, shard: Shard, comm: Comm) -> FitState:
+        return em.fit(shard, self.settings, comm, hardware=Hardware(1, self.device))
+
+
+class Timer:
+    """Times iterations from the schedule's end, where the cut is on, that follow one another."""
+
+    def __init__(self, learner: Learner, params: Params) -> None:
+        self.learner, self.params = learner, params
+        self.seconds: list[float] = []
+        self.tick()  # touches the memory, and finds the first cut
+        self.seconds.clear()
+        learner.e_step.clock.seconds.clear()
+
+    def tick(self) -> None:
+        learner = self.learner
+        learner.comm.wait()
+        begun = time.perf_counter()
+        self.params = learner.scheduled(self.params, learner.e_step.settings.n_iterations).params
+        self.seconds.append(time.perf_counter() - begun)
+
+    def repeat(self, count: int) -> Timer:
+        for _ in range(count):
+            self.tick()
+        return self
+
+    @property
+    def typical(self) -> float:
+        return median(self.seconds)
+
+    def stages(self) -> dict[str, float]:
+        """The mean seconds an iteration in each stage."""
+        spent = self.learner.e_step.clock.seconds
+        stages = {stage: seconds / len(self.seconds) for stage, seconds in spent.items()}
+        return stages | {"other": sum(self.seconds) / len(self.seconds) - sum(stages.values())}
+
+
+def product_seconds(shard: Shard, weights: np.ndarray) -> float:
+    """The yardstick: one single-thread float32 product (N, D)·(D, H), into a buffer in cache."""
+    columns = np.ascontiguousarray(weights.T)
+    size = min(shard.n_rows, _PRODUCT_ROWS)
+    room, out = np.empty((size, shard.n_features), "f4"), np.ones((size, len(weights)), "f4")
+    with threadpool_limits(1):
+        begun = time.perf_counter()
+        for start in range(0, shard.n_rows, size):
+            count = min(size, shard.n_rows - start)
+            block = shard.rows.read(slice(start, start + count), room[:count])
+            np.matmul(block, columns, out=out[:count])
+        return time.perf_counter() - begun

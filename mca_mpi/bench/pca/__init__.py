@@ -1,0 +1,1 @@
+"""The published experiments on sparse PCA, and its speed beside its peers."""

@@ -1,0 +1,130 @@
+"""Each command: its arguments, the one workflow that it calls, and its exit code.
+
+A workflow is imported only when it is called, so that `--help` answers at once.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from mca_mpi import bench, workflows
+from mca_mpi.bench.options import EXPERIMENT, EXPERIMENTS, STUDY
+from mca_mpi.cli.console import Console
+from mca_mpi.cli.flags import read_config
+from mca_mpi.options import Groups, Option, one_of, path
+from mca_mpi.parallel.comm import Comm
+from mca_mpi.parallel.failure import on_root
+from mca_mpi.parallel.signals import StopRequest
+from mca_mpi.workflows import options
+
+STOPPED = 75
+"""The exit code of work that stopped early and can be resumed."""
+
+
+class Command(NamedTuple):
+    summary: str
+    arguments: list[tuple[str, str | None, str]]
+    """Each one's name, argparse's sign for how many there are, and help."""
+    options: Groups
+    execute: Callable[..., int]
+    """Takes the arguments, and as keywords the options, `comm` and `listener`."""
+
+
+def _plain(package: Any, workflow: str) -> Callable[..., int]:
+    def execute(*arguments: Any, **given: Any) -> int:
+        getattr(package, workflow)(*arguments, **given)
+        return 0
+
+    return execute
+
+
+def _run(inputs: list[str], comm: Comm, listener: Console, **given: Any) -> int:
+    if (config := given.pop("config", None)) is not None:
+        listed, from_file = on_root(comm, lambda: read_config(config, _RUN))
+        inputs, given = inputs or listed, from_file | given
+    listener.style = given.pop("progress", None)
+    with StopRequest(given.get("max_time")) as stop:  # before the imports, which take a while
+        run = workflows.train_model(inputs, comm=comm, listener=listener, stop=stop, **given)
+    return 0 if run.finished else STOPPED
+
+
+def _bench(inputs: list[str], **given: Any) -> int:
+    with StopRequest(catch_interrupt=False) as stop:
+        return 0 if bench.run_study(inputs, stop=stop, **given).finished else STOPPED
+
+
+def _doctor(**given: Any) -> int:
+    return int(any(finding.fatal for finding in workflows.check_installation(**given)))
+
+
+_RUN = {
+    **options.TRAIN,
+    "": [
+        *options.TRAIN[""],
+        Option("config", None, path("TOML"), "options, above the preset and below the flags"),
+        Option("progress", None, one_of("bar", "lines"), "(default: a bar on a terminal)"),
+    ],
+}
+_MODEL = ("MODEL", None, "a run's folder, or its model.h5")
+_DATA = "images, folders or list files, or one matrix, table or patch set"
+COMMANDS = {
+    "run": Command(
+        "learn an MCA model from images or a matrix",
+        [("INPUT", "*", f"{_DATA} (default: the preset's)")],
+        _RUN,
+        _run,
+    ),
+    "patches": Command(
+        "cut and preprocess patches, and store them for reuse",
+        [("INPUT", "*", f"{_DATA} (default: the demo photographs)")],
+        options.PATCHES,
+        _plain(workflows, "store_patches"),
+    ),
+    "report": Command(
+        "analyse the fields of one or more runs, as an HTML report",
+        [("RUN", "+", _MODEL[2])],
+        options.REPORT,
+        _plain(workflows, "write_report"),
+    ),
+    "infer": Command(
+        "apply a model to new data",
+        [_MODEL, ("INPUT", "+", f"{_DATA}; images get the model's own preprocessing")],
+        options.INFER,
+        _plain(workflows, "infer_causes"),
+    ),
+    "sample": Command(
+        "draw data from a model", [_MODEL], options.SAMPLE, _plain(workflows, "draw_samples")
+    ),
+    "denoise": Command(
+        "denoise or inpaint an image, learning from that image alone",
+        [("IMAGE", None, "grey or colour; an image file or an .npy")],
+        options.DENOISE,
+        _plain(workflows, "denoise_file"),
+    ),
+    "pca": Command(
+        "sparse and non-negative PCA",
+        [("INPUT", "+", "a matrix or table (a data point a row), or images")],
+        options.PCA,
+        _plain(workflows, "find_components"),
+    ),
+    "bench": Command(
+        "measure speed and scaling",
+        [("INPUT", "*", "as for `run` (default: the demo photographs)")],
+        STUDY,
+        _bench,
+    ),
+    "bench pca": Command(
+        "repeat the published experiments on sparse PCA, or time it beside its peers",
+        [
+            ("EXPERIMENT", None, "; ".join(map(": ".join, EXPERIMENTS.items()))),
+            ("INPUT", "*", "matrices, each with a data point a row"),
+        ],
+        EXPERIMENT,
+        _plain(bench, "run_experiment"),
+    ),
+    "doctor": Command(
+        "check MPI, threads and the kernel cache; start it as you would start a run",
+        [],
+        options.DOCTOR,
+        _doctor,
+    ),
+}

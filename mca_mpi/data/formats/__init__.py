@@ -1,1 +1,0 @@
-"""One module a file format. Each reads headers first, and values only when asked."""

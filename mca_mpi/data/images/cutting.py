@@ -1,0 +1,95 @@
+"""Which image and which place each patch comes from. A flat one is drawn again."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from itertools import accumulate
+
+import numpy as np
+
+from mca_mpi.data.draws import draw
+from mca_mpi.data.options import Preprocessing
+from mca_mpi.data.preprocess import make_rows
+
+_BLOCK_VALUES = 1 << 19
+_DRAWS_BEFORE_SURVEY = 8
+_MAX_DRAWS = 100
+_SURVEY_PLACES = 4096
+
+
+@dataclass(frozen=True)
+class Patches:
+    """Arrays to fill, one entry a patch."""
+
+    rows: np.ndarray
+    corners: np.ndarray
+    """(n, 2): each window's first row and column."""
+    peaks: np.ndarray
+
+    def __getitem__(self, part: slice) -> "Patches":
+        return Patches(self.rows[part], self.corners[part], self.peaks[part])
+
+
+def deal(n_patches: int, places: Sequence[int], seed: int) -> list[int]:
+    """Bounds such that image i gives the patches from `bounds[i]` up to `bounds[i + 1]`.
+
+    Each image's share follows its number of `places`, so every place is as likely as any other.
+    """
+    total = sum(places)
+    offset = int(np.random.default_rng(seed).integers(total))
+    return [(before * n_patches + offset) // total for before in accumulate(places, initial=0)]
+
+
+def _blocks(values: np.ndarray, width: int) -> Iterator[np.ndarray]:
+    step = max(1, _BLOCK_VALUES // width)
+    return (values[start : start + step] for start in range(0, len(values), step))
+
+
+def _deviation(image: np.ndarray) -> float:
+    mean = image.mean(dtype=np.float64)
+    squares = sum(np.square(block - mean).sum() for block in _blocks(image, image.shape[1]))
+    return float(np.sqrt(squares / image.size))
+
+
+def cut_patches(
+    image: np.ndarray, first: int, seed: int, steps: Preprocessing, out: Patches, pool: Executor
+) -> bool:
+    """Fill `out` with the patches of global index `first` and up. False if the image is flat.
+
+    Each patch's draws depend only on the seed and its index, so the ranks agree on the result.
+    """
+    across = image.shape[1] - steps.side + 1
+    n_places = (image.shape[0] - steps.side + 1) * across
+    least = steps.flat_threshold * _deviation(image)
+    if steps.flat_threshold and not least:
+        return False
+
+    def cut(which: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """Cut patches `which` at these places, and return those that are flat."""
+        out.corners[which] = np.column_stack(np.divmod(places, across))
+
+        def work(block: np.ndarray) -> None:
+            tops, lefts = out.corners[block].T
+            out.rows[block], out.peaks[block] = make_rows(image, tops, lefts, steps)
+
+        list(pool.map(work, _blocks(which, steps.n_features)))
+        return which[out.peaks[which] < np.float64(least)]
+
+    def survey() -> np.ndarray:
+        """Some places that are not flat. They depend on the image alone."""
+        places = np.arange(min(n_places, _SURVEY_PLACES))
+        if n_places > _SURVEY_PLACES:
+            places = draw(0, places, 0, n_places)
+        blocks = _blocks(places, steps.n_features)
+        peaks = [make_rows(image, *np.divmod(block, across), steps)[1] for block in blocks]
+        return places[np.concatenate(peaks) >= np.float64(least)]
+
+    flat, lively = np.arange(len(out.rows)), np.zeros(0, int)
+    for attempt in range(_MAX_DRAWS):
+        if attempt == _DRAWS_BEFORE_SURVEY and not len(lively := survey()):
+            return False
+        flat = cut(flat, draw(seed, first + flat, attempt, n_places))
+        if not len(flat):
+            return True
+    cut(flat, lively[draw(seed, first + flat, _MAX_DRAWS, len(lively))])
+    return True

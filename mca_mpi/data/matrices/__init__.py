@@ -1,0 +1,1 @@
+"""Files of arrays, of which each rank reads its own rows."""

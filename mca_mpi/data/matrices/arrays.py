@@ -1,0 +1,176 @@
+"""Arrays in files, of which a rank reads only its own rows, a bounded piece at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from io import BufferedReader
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+TILE_VALUES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Stream:
+    """A C-ordered array at `offset` in a seekable file. Indexed by one slice an axis."""
+
+    file: Any
+    offset: int
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    @property
+    def chunks(self) -> tuple[int, ...] | None:
+        """A compressed stream must be read front to back."""
+        return None if isinstance(self.file, BufferedReader) else (1,) * len(self.shape)
+
+    def __getitem__(self, box: tuple[slice, ...]) -> np.ndarray:
+        out = np.empty([part.stop - part.start for part in box], self.dtype)
+        # The axes after the last partial one are whole, so they form one run in the file.
+        cut = max((k for k, n in enumerate(out.shape) if n != self.shape[k]), default=0)
+        strides = [math.prod(self.shape[k + 1 :]) * out.itemsize for k in range(cut + 1)]
+        steps = [
+            range(p.start * s, p.stop * s, s) for p, s in zip(box[:cut], strides, strict=False)
+        ]
+        first = self.offset + box[cut].start * strides[cut]
+        runs = out.reshape(math.prod(out.shape[:cut]), -1).view(np.uint8)
+        for run, places in zip(runs, product(*steps), strict=True):
+            self.file.seek(first + sum(places))
+            if self.file.readinto(run.data) != len(run):
+                raise EOFError("it ends before its last value")
+        return out
+
+
+def _tiles(box: list[range], chunks: tuple[int, ...]) -> Iterator[tuple[slice, ...]]:
+    """Cover `box` in storage order with whole chunks, so that none is decompressed twice."""
+    sides = list(chunks)
+    for axis in reversed(range(len(box))):
+        needed = -(-box[axis].stop // chunks[axis])
+        others = math.prod(min(sides[k], len(box[k])) for k in range(len(box)) if k != axis)
+        fitting = max(1, TILE_VALUES // (others * chunks[axis]))
+        if len(box[axis]) <= fitting * chunks[axis]:
+            sides[axis] *= needed
+        else:
+            sides[axis] *= fitting
+            break
+    cuts = [
+        [
+            slice(max(at, span.start), min(at + side, span.stop))
+            for at in range(span.start - span.start % side, span.stop, side)
+        ]
+        for span, side in zip(box, sides, strict=True)
+    ]
+    return product(*cuts)
+
+
+@dataclass(frozen=True)
+class Dense:
+    """`stored.transpose(axes)`, where `stored` is a `Stream`, an HDF5 dataset or an array."""
+
+    stored: Any
+    axes: tuple[int, ...]
+    missing: tuple[Any, ...] = ()
+    """Stored values that stand for "no value". They are read as NaN."""
+
+    @classmethod
+    def of(cls, stored: Any, column_major: bool = False) -> Dense:
+        return cls(stored, tuple(range(len(stored.shape)))[:: -1 if column_major else 1])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.stored.shape[axis] for axis in self.axes)
+
+    def transposed(self) -> Dense:
+        """With the last axis first: height × width × N becomes N × height × width."""
+        return replace(self, axes=(self.axes[-1], *self.axes[:-1]))
+
+    def fill(self, span: range, out: np.ndarray) -> None:
+        """Read rows `span` into `out`, which has their shape."""
+        if not span:
+            return
+        box = [span if k == self.axes[0] else range(n) for k, n in enumerate(self.stored.shape)]
+        target = out.transpose(np.argsort(self.axes))
+        # Where the file holds columns, several at once fill whole cache lines of `out`.
+        chunks = getattr(self.stored, "chunks", None) or (32, *(1,) * (len(box) - 1))
+        for tile in _tiles(box, chunks):
+            values = self.stored[tile]
+            if self.missing:
+                values = np.where(np.isin(values, self.missing), np.nan, values)
+            pairs = zip(tile, box, strict=True)
+            with np.errstate(over="ignore", invalid="ignore"):  # the caller reports infinities
+                target[tuple(slice(t.start - b.start, t.stop - b.start) for t, b in pairs)] = values
+
+
+@dataclass(frozen=True)
+class Sparse:
+    """A CSR, CSC or COO matrix whose three vectors are sliced like `Dense.stored`."""
+
+    shape: tuple[int, ...]
+    values: Any
+    major: Any
+    """Pointers into `values` if `compressed`; otherwise one index a value."""
+    minor: Any
+    compressed: bool
+    by_column: bool
+
+    def transposed(self) -> Sparse:
+        return replace(self, shape=self.shape[::-1], by_column=not self.by_column)
+
+    def read(self, span: range, dtype: Any) -> Any:
+        """Rows `span` as a CSR array."""
+        from scipy import sparse
+
+        first, last = 0, self.values.shape[0]
+        if self.compressed:
+            pointers = self.major[(slice(0, self.major.shape[0]),)].astype(np.int64)
+            if len(pointers) != self.shape[self.by_column] + 1 or (np.diff(pointers) < 0).any():
+                raise ValueError("its sparse index is not valid")
+            first, last = pointers[[0, -1] if self.by_column else [span.start, span.stop]].tolist()
+        found = [(np.zeros(0, dtype), np.zeros(0, np.int32), np.zeros(0, np.int32))]
+        for start in range(first, last, TILE_VALUES):
+            part = slice(start, min(start + TILE_VALUES, last))
+            if self.compressed:
+                major = np.searchsorted(pointers, np.arange(part.start, part.stop), "right") - 1
+            else:
+                major = self.major[(part,)]
+            row, column = (major, self.minor[(part,)])[:: -1 if self.by_column else 1]
+            for index, size in zip((row, column), self.shape, strict=True):
+                if index.min() < 0 or index.max() >= size:
+                    raise ValueError("a sparse index lies outside the matrix")
+            mine = (row >= span.start) & (row < span.stop)
+            with np.errstate(over="ignore"):
+                kept = self.values[(part,)][mine].astype(dtype)
+            found.append((kept, row[mine].astype(np.int32), column[mine].astype(np.int32)))
+        values, row, column = map(np.concatenate, zip(*found, strict=True))
+        return sparse.csr_array((values, (row - span.start, column)), (len(span), self.shape[1]))
+
+    def fill(self, span: range, out: np.ndarray) -> None:
+        rows = self.read(span, out.dtype)
+        step = max(1, TILE_VALUES // self.shape[1])
+        for start in range(0, len(span), step):
+            out[start : start + step] = (
+                rows[start : start + step].toarray().reshape(-1, *out.shape[1:])
+            )
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One named thing in a file, as its header describes it."""
+
+    shape: tuple[int, ...]
+    open: Callable[[], Dense | Sparse] | None
+    instead: str = ""
+    """What it holds, if that is not real numbers; `open` is then None."""
+
+
+def entry(shape: tuple[int, ...], dtype: np.dtype, open: Callable[[], Dense | Sparse]) -> Entry:
+    if dtype.kind in "buif":
+        return Entry(shape, open)
+    if dtype.hasobject:
+        return Entry(shape, None, "pickled objects, which are never loaded as they can run code")
+    kinds = {"c": "complex numbers", "S": "text", "U": "text", "V": "records with named fields"}
+    return Entry(shape, None, kinds.get(dtype.kind, f"values of type {dtype}"))

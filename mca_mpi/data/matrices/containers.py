@@ -1,0 +1,111 @@
+"""Binary files of arrays: telling the format, and choosing the array."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from mca_mpi.data.files import first_bytes, reading, some
+from mca_mpi.data.limits import shape_text
+from mca_mpi.data.matrices import hdf5, matlab, npy
+from mca_mpi.data.matrices.arrays import Dense, Entry, Sparse
+from mca_mpi.errors import InputError
+
+SUFFIXES = (".npy", ".npz", ".h5", ".hdf5", ".hdf", ".mat")
+
+
+def container_format(path: Path) -> str | None:
+    """The format, told by content; None if the file is not one of arrays."""
+    head = first_bytes(path, 4104)
+    if head.startswith(b"\x93NUMPY"):
+        return "npy"
+    if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        return "npz"
+    if any(head[at:].startswith(hdf5.SIGNATURE) for at in (0, 512, 1024, 2048, 4096)):
+        return "mat73" if head.startswith(b"MATLAB") else "hdf5"
+    if head[124:128] in (b"\x00\x01IM", b"\x01\x00MI"):
+        return "matlab"
+    if head[0] == 0x80 and head[1:2] in (b"\x02", b"\x03", b"\x04", b"\x05"):
+        raise InputError(
+            f"{path} is pickled, and pickles are never loaded as they can run code: "
+            "save the array with numpy.save"
+        )
+    suffix = path.suffix.lower()
+    if suffix == ".mat" and 0 in head[:4]:
+        return "matlab"
+    table = suffix == ".mat" and 0 not in head and head[:6] != b"MATLAB"  # from `save -ascii`
+    if suffix in SUFFIXES and not table:
+        raise InputError(f"cannot read {path}: it is damaged, or is not really a {suffix} file")
+    return None
+
+
+def _entries(path: Path, wanted: str | None, files: ExitStack) -> dict[str, Entry]:
+    match container_format(path):
+        case "npy":
+            return npy.list_npy(path, files)
+        case "npz":
+            return npy.list_npz(path, files)
+        case "matlab":
+            return matlab.list_matlab(path, wanted)
+        case None:
+            raise InputError(f"{path} is not an .npy, .npz, HDF5 or MATLAB file")
+        case kind:
+            return hdf5.list_hdf5(path, files, matlab=kind == "mat73")
+
+
+def _choose(path: Path, entries: dict[str, Entry], wanted: str | None) -> str:
+    listed = [
+        f"{name} ({', '.join(filter(None, [shape_text(found.shape), found.instead]))})"
+        for name, found in sorted(entries.items(), key=lambda item: len(item[1].shape) < 2)
+    ]
+    contents = some(listed, 20) or "nothing"
+    if wanted is not None:
+        if list(entries) == [""]:
+            raise InputError(f"{path} holds one array with no name: leave out ':{wanted}'")
+        for name in (wanted.strip("/"), wanted.strip("/").replace("/", ".")):
+            if name in entries:
+                return name
+        raise InputError(f"{path} has no array named {wanted!r}. It holds: {contents}")
+    if len(entries) == 1:
+        return next(iter(entries))
+    arrays = [name for name, found in entries.items() if found.open and len(found.shape) >= 2]
+    # In MATLAB even a scalar or a vector of labels has two dimensions.
+    matrices = [name for name in arrays if sum(side > 1 for side in entries[name].shape) >= 2]
+    candidates = matrices or arrays
+    if not candidates:
+        raise InputError(f"{path} holds no matrix of real numbers. It holds: {contents}")
+    if len(candidates) > 1:
+        raise InputError(
+            f"{path} holds several arrays: {contents}. Choose one, as in {path}:{candidates[0]}"
+        )
+    return candidates[0]
+
+
+@contextmanager
+def open_array(
+    path: Path, wanted: str | None, transpose: bool
+) -> Iterator[tuple[str, Dense | Sparse]]:
+    """The chosen array of two or more dimensions, and its name for messages. No value is read."""
+    with ExitStack() as files:
+        with reading(path):
+            entries = _entries(path, wanted, files)
+            chosen = _choose(path, entries, wanted)
+            name, found = f"{path}:{chosen}" if chosen else str(path), entries[chosen]
+            if found.open is None:
+                raise InputError(f"{name} holds {found.instead}; real numbers are needed")
+            if len(found.shape) < 2:
+                raise InputError(
+                    f"{name} is not a matrix (its shape is {found.shape}): "
+                    "save one data point a row, in two dimensions"
+                )
+            array = found.open()
+        yield name, array.transposed() if transpose else array
+
+
+def last_axis_doubt(name: object, shape: tuple[int, ...], transposed: bool) -> list[str]:
+    """A warning if N × height × width looks like height × width × N, as MATLAB users store it."""
+    if transposed or len(shape) != 3 or not shape[0] == shape[1] != shape[2]:
+        return []
+    return [
+        f"{name} is read as {shape[0]:,} pictures of {shape_text(shape[1:])}. "
+        f"If it holds {shape[2]:,} of {shape_text(shape[:2])}, add --transpose"
+    ]

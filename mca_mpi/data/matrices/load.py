@@ -1,0 +1,176 @@
+"""From one matrix, table or patch set to this rank's rows."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from mca_mpi.data import preprocess
+from mca_mpi.data.dataset import Dataset, Description, Layout
+from mca_mpi.data.files import split_name
+from mca_mpi.data.fingerprint import fingerprint
+from mca_mpi.data.limits import check_matrix_size, shape_text
+from mca_mpi.data.matrices import patch_file
+from mca_mpi.data.matrices.arrays import Sparse
+from mca_mpi.data.matrices.containers import last_axis_doubt
+from mca_mpi.data.matrices.matrix import Matrix, open_matrix
+from mca_mpi.data.options import Preprocessing
+from mca_mpi.data.preprocess.signs import split_description, split_signs
+from mca_mpi.data.request import Request
+from mca_mpi.errors import InputError
+from mca_mpi.options import flag
+from mca_mpi.parallel.failure import on_root, together
+
+_RAW_VALUES = 1 << 24
+
+
+def _picture_shape(matrix: Matrix, asked: str | None) -> tuple[int, int] | None:
+    if asked == "none":
+        return None
+    if asked is not None:
+        height, width = map(int, asked.split("x"))
+        if height * width != matrix.n_columns:
+            raise InputError(
+                f"--shape {asked} has {height * width:,} pixels, but a row of {matrix.name} has "
+                f"{matrix.n_columns:,} values"
+            )
+        return height, width
+    if len(matrix.shape) > 2:
+        sides = [side for side in matrix.shape[1:] if side > 1]
+        return (sides[0], sides[1]) if len(sides) == 2 else None
+    side = math.isqrt(matrix.n_columns)
+    square = side * side == matrix.n_columns and side >= 4 and matrix.feature_names is None
+    return (side, side) if square else None
+
+
+def _as_they_are(matrix: Matrix, request: Request, split: bool) -> Any:
+    span = request.comm.share(matrix.shape[0])
+    if isinstance(matrix.array, Sparse) and request.allow_sparse and not split:
+        check_matrix_size(matrix.name, matrix.shape, matrix.array.values.shape[0])
+        with together(request.comm):
+            return matrix.read_sparse(span, request.dtype)
+    check_matrix_size(matrix.name, matrix.shape)
+    rows = request.allocate(matrix.name, matrix.shape[0], matrix.n_columns * (1 + split))
+    with together(request.comm):
+        matrix.fill(span, rows[:, : matrix.n_columns])
+        if split:
+            split_signs(rows)
+    return rows
+
+
+def _window_side(matrix: Matrix, steps: Preprocessing) -> int:
+    side = math.isqrt(matrix.n_columns)
+    if [n for n in matrix.shape[1:] if n > 1] not in ([side, side], [side * side]):
+        raise InputError(
+            f"--preprocess needs square patches, but a row of {matrix.name} has "
+            f"{shape_text(matrix.shape[1:])} values"
+        )
+    if side not in (steps.side, steps.patch_size):
+        inner = side - 2 * steps.margin
+        crop = f", or {inner} to crop the filter's margin" if steps.margin and inner > 1 else ""
+        raise InputError(
+            f"{matrix.name} holds patches of {side} × {side} pixels, which does not fit "
+            f"--patch-size {steps.patch_size}. That must be {side} to keep them whole{crop}"
+        )
+    return side
+
+
+def _preprocessed(matrix: Matrix, request: Request) -> tuple[np.ndarray, Description, str]:
+    comm, steps = request.comm, request.preprocessing()
+    check_matrix_size(matrix.name, matrix.shape)
+    side = _window_side(matrix, steps)
+    pad = (steps.side - side) // 2
+    rows = request.allocate(matrix.name, matrix.shape[0], steps.n_features)
+    preprocess.compile_kernel(comm)
+    span, peaks = comm.share(matrix.shape[0]), np.empty(len(rows), np.float32)
+    step = max(1, _RAW_VALUES // max(steps.side**2, steps.n_features))
+    with together(comm):
+        for start in range(0, len(rows), step):
+            part = slice(start, start + step)
+            raw = np.empty((len(span[part]), side * side), np.float32)
+            matrix.fill(span[part], raw)
+            windows = np.pad(raw.reshape(-1, side, side), [(0, 0), *[(pad, pad)] * 2], "symmetric")
+            rows[part], peaks[part] = preprocess.rows_of_windows(windows, steps, matrix.name)
+    steps = preprocess.settle_gain(rows, peaks, steps, comm)
+    note = f"; preprocessed to {steps.patch_size} × {steps.patch_size} pixels"
+    return rows, preprocess.describe(steps), note + ", with mirrored edges" * bool(pad)
+
+
+def _check_against_model(name: str, found: Description, stored: Description) -> list[str]:
+    """Refuse columns in another order, and warn of patches that were made in another way."""
+    pairs = zip(found.feature_names or (), stored.feature_names or (), strict=False)
+    for number, (mine, models) in enumerate(pairs, 1):
+        if mine != models:
+            raise InputError(f"{name}: feature {number} is {mine!r}, but the model's is {models!r}")
+    if found.preprocessing is None or stored.preprocessing is None:
+        return []
+    changes = Preprocessing.differences(found.preprocessing, stored.preprocessing)
+    return [f"{name} was made with {flag(key)} {a}, the model with {b}" for key, a, b in changes]
+
+
+def _unused_steps(request: Request, made: dict[str, Any] | None) -> list[str]:
+    changes = Preprocessing.differences(request.options.preprocessing.to_options(), {})
+    unused = [
+        flag(key)
+        for key, value, _ in changes
+        if key not in ("patch_size", "on_off") and value != (made or {}).get(key)
+    ]
+    if not unused or request.stored is not None:
+        return []
+    hint = "" if made else ". If they are raw patches, add --preprocess"
+    return [f"the rows are used as they are, without {', '.join(unused)}{hint}"]
+
+
+def _plain(
+    matrix: Matrix, request: Request, made: Description | None
+) -> tuple[Any, Description, str]:
+    """The rows unchanged, or only split. `made` is a patch set's own description."""
+    options, stored = request.options, request.stored
+    description, note = made, "; a patch set"
+    if description is None:
+        shape = _picture_shape(matrix, options.shape)
+        description = Description(Layout(shape), None, matrix.feature_names)
+        note = (
+            f"; drawn as {shape_text(shape)} pictures" if shape and len(matrix.shape) == 2 else ""
+        )
+    split = options.on_off
+    if split is None and stored is not None:
+        split = stored.layout.on_off and stored.preprocessing is None
+    if not split or description.layout.on_off:
+        return _as_they_are(matrix, request, False), description, note
+    rows = _as_they_are(matrix, request, True)
+    return rows, split_description(description), note + "; split into ON and OFF"
+
+
+def load_rows(text: str, request: Request) -> Dataset:
+    """Collective."""
+    comm, options = request.comm, request.options
+    path, wanted = on_root(comm, lambda: split_name(text))
+    made = digest = None
+    if wanted is None and not options.transpose:
+        made, digest = on_root(comm, lambda: patch_file.read_header(path))
+    with open_matrix(path, patch_file.ROWS if made else wanted, options, comm) as matrix:
+        start, warnings = comm.share(matrix.shape[0]).start, list(matrix.warnings)
+        warnings += last_axis_doubt(matrix.name, matrix.shape, options.transpose)
+        if options.preprocess and not (made and made.preprocessing):
+            rows, description, note = _preprocessed(matrix, request)
+        else:
+            rows, description, note = _plain(matrix, request, made)
+            warnings += _unused_steps(request, description.preprocessing)
+    comparable = description == made and rows.dtype == np.float32
+    if comparable and fingerprint(rows, start, comm) != digest:
+        raise InputError(
+            f"{path} is damaged or was edited: its patches do not match its fingerprint. "
+            f"To use them as a plain matrix, name {path}:{patch_file.ROWS}"
+        )
+    if request.stored is not None:
+        warnings += _check_against_model(matrix.name, description, request.stored)
+    return Dataset(
+        rows,
+        start,
+        matrix.shape[0],
+        description,
+        matrix.row_names,
+        summary=f"{path if made else matrix.name}: {matrix.summary}{note}",
+        warnings=tuple(warnings),
+    )

@@ -1,0 +1,135 @@
+"""One matrix, whatever its format: its shape on every rank, and each rank's own rows on demand."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mca_mpi.data.files import counted, reading
+from mca_mpi.data.limits import shape_text
+from mca_mpi.data.matrices.arrays import TILE_VALUES, Dense, Sparse
+from mca_mpi.data.matrices.containers import container_format, open_array
+from mca_mpi.data.options import MatrixOptions
+from mca_mpi.data.tables.read import read_table
+from mca_mpi.errors import InputError
+from mca_mpi.parallel.comm import Comm
+from mca_mpi.parallel.failure import on_root, together
+
+
+@dataclass(frozen=True)
+class Matrix:
+    name: str
+    shape: tuple[int, ...]
+    array: Dense | Sparse
+    transposed: bool
+    summary: str
+    feature_names: tuple[str, ...] | None = None
+    row_names: tuple[str, ...] | None = None
+    warnings: tuple[str, ...] = ()
+    first: int = 0
+    """The row at which `array` starts: one that was dealt out holds only this rank's rows."""
+
+    @property
+    def n_columns(self) -> int:
+        return math.prod(self.shape[1:])
+
+    def fill(self, span: range, out: np.ndarray) -> None:
+        """Read rows `span` into `out` (n, columns). Raises on a value that is not finite."""
+        with reading(self.name):
+            own = range(span.start - self.first, span.stop - self.first)
+            self.array.fill(own, out.reshape(len(span), *self.shape[1:]))
+        step = max(1, TILE_VALUES // self.n_columns)
+        for start in range(0, len(out), step):
+            finite = np.isfinite(out[start : start + step])
+            if not finite.all():
+                row, column = divmod(int(finite.argmin()), self.n_columns)
+                raise self._not_finite(span[start + row], column, out[start + row, column])
+
+    def read_sparse(self, span: range, dtype: Any) -> Any:
+        assert isinstance(self.array, Sparse)
+        with reading(self.name):
+            rows = self.array.read(span, dtype)
+        for at in np.flatnonzero(~np.isfinite(rows.data))[:1]:
+            row = int(np.searchsorted(rows.indptr, at, "right")) - 1
+            raise self._not_finite(span[row], int(rows.indices[at]), rows.data[at])
+        return rows
+
+    def _not_finite(self, row: int, column: int, value: np.floating) -> InputError:
+        if len(self.shape) > 2:
+            pixel = ", ".join(str(at + 1) for at in np.unravel_index(column, self.shape[1:]))
+            place = f"data point {row + 1}, pixel ({pixel})"
+        else:
+            row, column = (column, row) if self.transposed else (row, column)
+            place = f"row {row + 1}, column {column + 1}"
+        what = "missing (NaN)" if np.isnan(value) else f"infinite, or too large for {value.dtype}"
+        return InputError(f"{self.name}: the value at {place} (counting from 1) is {what}")
+
+
+def _read_whole(path: Path, wanted: str | None, options: MatrixOptions) -> Matrix:
+    """A table or a MATLAB file."""
+    if container_format(path):
+        with open_array(path, wanted, options.transpose) as (name, array):
+            return _of_array(name, array, options.transpose)
+    if wanted is not None:
+        raise InputError(f"{path} is a table, with no named arrays: leave out ':{wanted}'")
+    values, labels = read_table(path, options)
+    turned, summary = options.transpose, labels.summary + "; transposed" * options.transpose
+    features, rows = (labels.columns, labels.rows)[:: -1 if turned else 1]
+    array = Dense.of(values, column_major=turned)
+    return Matrix(str(path), array.shape, array, turned, summary, features, rows, labels.warnings)
+
+
+def _of_array(name: str, array: Dense | Sparse, transposed: bool) -> Matrix:
+    shape = array.shape
+    each = f" of {shape_text(shape[1:])} values" if len(shape) > 2 else ""
+    summary = counted(shape[0], "row") + (each or f", {counted(shape[1], 'column')}")
+    summary += ", sparse" * isinstance(array, Sparse) + ", transposed" * transposed
+    return Matrix(name, shape, array, transposed, summary)
+
+
+def _dealt_out(read: Callable[[], Matrix], comm: Comm) -> Matrix:
+    """Rank 0 reads the matrix, and each rank gets its own rows of a dense one."""
+    whole: list[Dense] = []
+
+    def outline() -> Matrix:
+        matrix = read()
+        if isinstance(matrix.array, Sparse) or comm.size == 1:
+            return matrix
+        whole.append(matrix.array)
+        return replace(matrix, array=Dense.of(np.empty(0, matrix.array.stored.dtype.type)))
+
+    matrix = on_root(comm, outline)
+    if isinstance(matrix.array, Sparse) or comm.size == 1:
+        return matrix
+    (n, *row), span, dtype = matrix.shape, comm.share(matrix.shape[0]), matrix.array.stored.dtype
+    mine, step = np.empty((len(span), *row), dtype), max(1, TILE_VALUES // (matrix.n_columns or 1))
+    for start in range(0, n if matrix.n_columns else 0, step):
+        block = np.empty((min(step, n - start), *row), dtype)
+        if whole:
+            whole[0].fill(range(start, start + len(block)), block)
+        comm.broadcast_array(block)
+        low, high = max(start, span.start), min(start + step, span.stop)
+        if low < high:
+            mine[low - span.start : high - span.start] = block[low - start : high - start]
+    names = matrix.row_names and matrix.row_names[span.start : span.stop]
+    return replace(matrix, array=Dense.of(mine), row_names=names, first=span.start)
+
+
+@contextmanager
+def open_matrix(
+    path: Path, wanted: str | None, options: MatrixOptions, comm: Comm
+) -> Iterator[Matrix]:
+    """Collective."""
+    if on_root(comm, lambda: container_format(path)) in (None, "matlab"):  # no index to seek by
+        yield _dealt_out(lambda: _read_whole(path, wanted, options), comm)
+        return
+    with ExitStack() as files:
+        with together(comm):
+            name, array = files.enter_context(open_array(path, wanted, options.transpose))
+        if len(set(comm.allgather(array.shape))) > 1:
+            raise InputError(f"the ranks see different files under the name {path}")
+        yield _of_array(name, array, options.transpose)

@@ -1,1 +1,0 @@
-"""Text tables. The csv module splits them; these modules tell what the cells mean."""

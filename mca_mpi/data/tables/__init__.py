@@ -1,0 +1,1 @@
+"""Text tables: which of their rows and columns are data."""

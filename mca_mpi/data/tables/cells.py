@@ -1,0 +1,96 @@
+"""What one cell holds."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+
+SPREADSHEET_ERROR = r"#(?:N/A|NV|NA\b|[A-ZÄÖÜ/0¡]+[!?]|#{3,}\s*[,;\t]\s*[-\d#])"
+_MISSING = re.compile(
+    r"[-+]?(?:nan|inf|infinity|∞|1\.#\w+)|na|n/a|n\.a\.|<na>|null|none|missing|[-–—.?]|--|"
+    r"#n/a|#nv|#na|#\S+[!?]|#{3,}",
+    re.IGNORECASE,
+)
+_SPELLINGS = {"−": "-", r"^\+([\d.,])": r"\1", "[dD]": "e", "(?i)^true$": "1", "(?i)^false$": "0"}
+# Generous on purpose: "5%" must stop the reader, not make its column count as text.
+_NUMBER_LIKE = re.compile(
+    r"[-+−(<>~$€£' ]*[.,]?\d[\d.,'’\s]*(?:(?<=[\d.,])[eEdD][-+−]?\d+)?[-%)$€£\s]*"
+)
+_DATE = re.compile(r"\d{1,2}\.\d{1,2}\.\d{2}(?:\d\d)?")
+_INTEGER = re.compile(r"[-+]?\d{1,18}")
+_UNCLEAR = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+def is_missing(cell: str) -> bool:
+    """Whether a cell spells out a missing or infinite value."""
+    return bool(_MISSING.fullmatch(cell))
+
+
+def is_number(cell: str) -> bool:
+    """Whether a cell is meant as a number, readable or not."""
+    if _NUMBER_LIKE.fullmatch(cell):
+        return not _DATE.fullmatch(cell) and not re.search(r"[.,]\s|\s\d{1,2}\b|,$", cell)
+    return cell.lower() in ("true", "false")
+
+
+def is_text(cell: str) -> bool:
+    return bool(cell) and not is_number(cell) and not is_missing(cell)
+
+
+def is_integer(cell: str) -> bool:
+    return bool(_INTEGER.fullmatch(cell))
+
+
+def numbers(cells: list[str], mark: str) -> np.ndarray:
+    """Trimmed cells as float64, correctly rounded. One that is no such number is not finite."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    text = pa.array(cells, pa.string())
+    plain = rf"^-?(\d+[{mark}]?\d*|[{mark}]\d+)([eE][-+]?\d+)?$"
+    if not pc.all(pc.match_substring_regex(text, plain)).as_py():
+        for spelling, usual in _SPELLINGS.items():
+            text = pc.replace_substring_regex(text, spelling, usual)
+        between = rf"[{'.,'.strip(mark)}'’\s\pZ]"
+        grouped = rf"^-?[1-9]\d{{0,2}}({between}\d{{3}})+([{mark}]\d*)?$"
+        joined = pc.replace_substring_regex(text, between, "")
+        text = pc.if_else(pc.match_substring_regex(text, grouped), joined, text)
+        text = pc.if_else(pc.match_substring_regex(text, plain), text, "nan")
+    return pc.replace_substring(text, mark, ".").cast(pa.float64()).to_numpy()
+
+
+def fault(cell: str, mark: str) -> str:
+    """Why `numbers` could not read a cell."""
+    if not cell or is_missing(cell):
+        return f"{cell!r} is a missing or infinite value" if cell else "the value is missing"
+    if is_number(cell) and ".,".strip(mark) in cell:
+        name = "point" if mark == "." else "comma"
+        return f"{cell!r} is not a number with a decimal {name} (see --decimal)"
+    return f"{cell[:40]!r} is {'too large' if np.isinf(numbers([cell], mark)) else 'not a number'}"
+
+
+def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:
+    """The mark that these cells use; None if they use none. ValueError if it could be either."""
+    votes, unclear, small, large = {".": 0, ",": 0}, "", False, False
+    for cell in filter(is_number, cells):
+        marks = re.findall("[.,]", cell)
+        if not marks:
+            small, large = small or len(cell) <= 3, large or len(cell.lstrip("-")) > 3
+        elif _UNCLEAR.fullmatch(cell):
+            unclear = max(unclear, cell, key=lambda text: ("," in text, bool(text)))
+        elif marks.count(marks[-1]) == 1:
+            votes[marks[-1]] += 1
+        else:  # 1,234,567
+            votes["." if marks[-1] == "," else ","] += 1
+    if any(votes.values()):
+        return max(votes, key=lambda mark: votes[mark])
+    if not unclear:
+        return None
+    mark = "," if "," in unclear else "."
+    # Semicolons go with decimal commas, and so with points between thousands.
+    usual = (mark == ",") == (delimiter == ";")
+    if usual or large or (mark == "." and not small):
+        return mark
+    raise ValueError(
+        f"{unclear!r} may have decimals or thousands: give --decimal point or --decimal comma"
+    )

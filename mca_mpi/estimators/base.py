@@ -1,0 +1,79 @@
+"""What the estimators share."""
+
+import copy
+import inspect
+from contextlib import AbstractContextManager
+from numbers import Integral
+from typing import Any, ClassVar
+
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import check_random_state
+
+from mca_mpi.errors import rewording
+from mca_mpi.options import Option, Options, flag
+
+
+def integer_seed(random_state: Any) -> int:
+    if isinstance(random_state, Integral):
+        return int(random_state)
+    return int(check_random_state(random_state).randint(2**31 - 1))
+
+
+class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Each field of `_SETTINGS` is the parameter of the same name, unless `_RENAMED` gives another.
+
+    A communicator cannot be copied: a clone shares it, and a pickle goes without it.
+    """
+
+    _SETTINGS: ClassVar[type[Options]]
+    _RENAMED: ClassVar[dict[str, str]] = {"seed": "random_state"}
+
+    def _remember(self, arguments: dict[str, Any]) -> None:
+        """Keep the constructor's `locals()` as attributes."""
+        for name in self._defaults():
+            setattr(self, name, arguments[name])
+
+    @classmethod
+    def _options(cls) -> dict[str, Option]:
+        """Under the names of their parameters."""
+        return {cls._RENAMED.get(key, key): it for key, it in cls._SETTINGS.by_field().items()}
+
+    @classmethod
+    def _words(cls) -> dict[str, str]:
+        others = {"--init": "init", "--device": "device", "--threads": "n_jobs"}
+        return others | {flag(option.name): name for name, option in cls._options().items()}
+
+    def _in_own_words(self) -> AbstractContextManager[None]:
+        return rewording(self._words())
+
+    def _given(self, role: str | None = None) -> dict[str, Any]:
+        """The parameters as checked options, without those left to None where that is allowed."""
+        given, usual = {}, self._defaults()
+        for name, option in self._options().items():
+            value = getattr(self, name)
+            if role in (None, option.role):
+                value = integer_seed(value) if name == "random_state" else value
+                if value is not None or usual[name] is not None:
+                    given[option.name] = option.checked(value)
+        return given
+
+    def _defaults(self) -> dict[str, Any]:
+        """Of the package's own class, whatever a subclass takes."""
+        own = next(kind for kind in type(self).__mro__ if "_SETTINGS" in vars(kind))
+        return {name: it.default for name, it in inspect.signature(own).parameters.items()}
+
+    @property
+    def _least_rows(self) -> int:
+        return 1 if self.comm is None else 0
+
+    def __sklearn_clone__(self) -> Any:
+        twin = super(Estimator, copy.copy(self)).__sklearn_clone__()
+        twin.comm = self.comm
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "comm": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A parameter that came after the pickle was made takes its default."""
+        super().__setstate__(self._defaults() | state)

@@ -1,0 +1,300 @@
+"""Maximal Causes Analysis as a scikit-learn estimator."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import fields, replace
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_array
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from mca_mpi.data.dataset import Description, Layout
+from mca_mpi.data.fingerprint import fingerprint
+from mca_mpi.errors import InputError, reworded
+from mca_mpi.estimators.base import Estimator, integer_seed
+from mca_mpi.mca import em
+from mca_mpi.mca.families.family import Family
+from mca_mpi.mca.inference import infer, method_of
+from mca_mpi.mca.method import Posterior, Wanted
+from mca_mpi.mca.params import FitState, Params
+from mca_mpi.mca.published.truncation import log_mass_held
+from mca_mpi.mca.settings import Hardware, Settings
+from mca_mpi.mca.shard import Shard
+from mca_mpi.options import whole
+from mca_mpi.parallel.comm import Comm
+from mca_mpi.parallel.failure import together
+from mca_mpi.parallel.launch import usable_cores
+from mca_mpi.parallel.sums import exact_sum
+from mca_mpi.store.initial import checked_params, read_params
+from mca_mpi.store.model import Model, model_path, read_model, write_model
+from mca_mpi.workflows.train.config import init_digest
+from mca_mpi.workflows.train.record import new_model
+
+
+class MCA(Estimator):
+    """Sparse coding in which binary causes combine by a maximum, learnt by truncated EM.
+
+    Parameters
+    ----------
+    n_components : int
+        H, the number of causes.
+    n_candidates, max_active : int or None
+        H′ and γ: a point's states combine up to γ of its H′ best units. None: 10 and 4, or as near
+        as the other sizes allow.
+    max_iter : int
+        The length of the schedule. All its iterations are run.
+    selection : "l2", "l1", "greedy" or None
+        How candidates are chosen. None: "l2", or "greedy" for a signed model.
+    refine : bool
+        Recycle dead and duplicate units and split overloaded ones. Ignored if W is frozen.
+    random_state : int, RandomState or None
+        An integer gives the result of `mca-mpi run --seed`. Under MPI, rank 0's value counts.
+    comm : mpi4py communicator or None
+        With one, `fit` and `score` are collective, and each rank passes its own rows, possibly
+        none. A clone keeps the communicator; a pickle drops it.
+    greedy_rounds, weight_noise, cut, prune, freeze, unit_priors, signed, device
+        As the flags of `mca-mpi run`.
+    init : path, (W, sigma, pi) or None
+        Parameters to start from.
+    n_jobs : int or None
+        Threads; -1 is every core. None: every core, or one under an MPI launcher.
+    callback : callable or None
+        Called as `callback(estimator)` after each iteration, with the fitted attributes up to
+        date. A true result stops the fit.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (H, D)
+    sigma_ : float
+    pi_ : float, or ndarray of shape (H,) with `unit_priors`
+    usage_ : ndarray of shape (H,)
+        Σ_n q(s_h = 1) in the last E-step.
+    history_ : dict of ndarray
+        `free_energy`, `sigma`, `pi` and the rest of model.h5's history, an entry an iteration.
+    n_iter_ : int
+    """
+
+    _SETTINGS = Settings
+    _RENAMED = Estimator._RENAMED | {"n_units": "n_components", "n_iterations": "max_iter"}
+
+    def __init__(
+        self,
+        n_components: int = 100,
+        n_candidates: int | None = None,
+        max_active: int | None = None,
+        max_iter: int = 40,
+        selection: str | None = None,
+        refine: bool = True,
+        random_state: Any = 0,
+        comm: Any = None,
+        *,
+        greedy_rounds: int = 1,
+        weight_noise: float = 0.005,
+        cut: str = "ramp",
+        prune: float = 1e-4,
+        freeze: Any = (),
+        unit_priors: bool = False,
+        signed: bool = False,
+        init: Any = None,
+        n_jobs: int | None = None,
+        device: str = "cpu",
+        callback: Any = None,
+    ) -> None:
+        self._remember(locals())
+
+    def fit(self, X: Any, y: Any = None, *, validation: Any = None) -> MCA:
+        """Learn from X (n, D). `validation` rows are scored after each iteration."""
+        comm = Comm(self.comm)
+        with together(comm), self._in_own_words():
+            settings, hardware = self._settings(), self._hardware()
+            rows = self._rows(X, reset=True)
+            other_rows = None if validation is None else self._rows(validation)
+            start = self._start(settings, rows.shape[1])
+            platform = em.platform(settings, hardware)
+        settings, start = comm.broadcast((settings, start))
+        if len(set(comm.allgather((rows.shape[1], validation is None)))) > 1:
+            raise InputError("the ranks differ in X's number of columns, or in having `validation`")
+        shard = Shard.of(rows, comm)
+        held_out = None if other_rows is None else Shard.of(other_rows, comm)
+        names = tuple(getattr(self, "feature_names_in_", ())) or None
+        about = Description(feature_names=names), fingerprint(rows, shard.start, comm)
+        config = settings.to_options() | {"init_digest": init_digest(start)}
+        model = replace(new_model(config, shard, held_out, *about, comm), platform=platform)
+
+        def after_iteration(state: FitState) -> object:
+            self._adopt(replace(model, state=state))
+            return self.callback and self.callback(self)
+
+        state = em.fit(
+            *(shard, settings, comm),
+            start=start,
+            hardware=hardware,
+            validation=held_out,
+            callback=after_iteration,
+        )
+        if comm.is_root and (text := method_of(settings).warning(state.history[-1], shard.n_total)):
+            warnings.warn(reworded(text, self._words()), ConvergenceWarning, stacklevel=2)
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The posterior probability of each cause, (n, H)."""
+        marginals = self._infer(X, marginals=True).marginals
+        return marginals if getattr(X, "dtype", None) == np.float32 else marginals.astype(float)
+
+    def inverse_transform(self, X: Any) -> np.ndarray:
+        """The noise-free points (n, D) of causes (n, H). A probability scales its unit."""
+        weights = self._params().weights
+        causes = check_array(X, dtype=[np.float64, np.float32], ensure_min_samples=0)
+        if causes.shape[1] != len(weights):
+            raise InputError(
+                f"X has {causes.shape[1]} columns, but there are {len(weights)} causes"
+            )
+        return Family(self._model.settings).rule.mean(weights, causes)
+
+    def reconstruct(self, X: Any) -> np.ndarray:
+        """The posterior mean of each noise-free point, (n, D)."""
+        return self._infer(X, means=True).means
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """Each point's evidence L_n in nats: a lower bound on its log-likelihood."""
+        return self._infer(X).evidence
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The free energy: the mean evidence, over all ranks' rows."""
+        comm = Comm(self.comm)
+        with together(comm):
+            evidence = self.score_samples(X)
+        return exact_sum(evidence, comm) / sum(comm.allgather(len(evidence)))
+
+    def top_states(self, X: Any, k: int = 5) -> tuple[np.ndarray, np.ndarray]:
+        """Each point's likeliest states, as booleans (n, k, H), and their probabilities (n, k)."""
+        found = self._infer(X, n_states=_count("k", k))
+        states = np.zeros((*found.states.shape[:2], len(self.components_) + 1), bool)
+        np.put_along_axis(states, found.states, True, axis=2)  # the padding marks a spare column
+        return states[..., :-1], np.exp(found.log_probabilities)
+
+    def truncation_mass(self, X: Any) -> np.ndarray:
+        """The posterior mass that each point's truncated states hold, (n,).
+
+        Exact for up to 16 causes; otherwise measured against a wider search, and so an upper bound.
+        """
+        params, settings, threads = self._for_inference()
+        return np.exp(log_mass_held(self._rows(X), params, settings, threads))
+
+    def sample(
+        self, n_samples: int = 1, random_state: Any = None, *, noise: bool = True
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Points (n, D) drawn from the model, and their causes (n, H)."""
+        seed = integer_seed(self.random_state if random_state is None else random_state)
+        params, indices = self._params(), range(_count("n_samples", n_samples))
+        return Family(self._model.settings).sample(params, indices, seed, noise)
+
+    def save(self, path: str | Path, *, overwrite: bool = False, shape: Any = None) -> None:
+        """Write the model.h5 of `mca-mpi run`. Any rank may call this, or all.
+
+        `shape` (height, width) lets a report draw the units as pictures; if D is twice their size,
+        as ON minus OFF.
+        """
+        path, params = model_path(path), self._params()
+        model = replace(self._model, state=replace(self._model.state, params=params))
+        if shape is not None:
+            halves = self.n_features_in_ / np.prod(shape)
+            if len(shape) != 2 or halves not in (1, 2):
+                raise InputError(f"shape {shape} does not fit {self.n_features_in_} values a point")
+            layout = Layout((int(shape[0]), int(shape[1])), on_off=bool(halves == 2))
+            model = replace(model, description=replace(model.description, layout=layout))
+        if path.exists() and not overwrite and not _holds(path, params):
+            raise FileExistsError(f"{path} exists: choose another path, or pass overwrite=True")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_model(path, model)
+
+    @classmethod
+    def load(cls, path: str | Path, **parameters: Any) -> MCA:
+        """A fitted estimator from a model.h5 or a run's folder, with `parameters` changed."""
+        model = read_model(path)
+        stored = {cls._RENAMED.get(key, key): value for key, value in vars(model.settings).items()}
+        estimator = cls(**stored | parameters)
+        estimator._adopt(model)
+        if model.description.feature_names:
+            estimator.feature_names_in_ = np.array(model.description.feature_names, object)
+        return estimator
+
+    def _adopt(self, model: Model) -> None:
+        self._model, params, steps = model, model.params, model.state.history
+        self.components_, self.sigma_ = params.weights, params.sigma
+        self.pi_ = params.pi if params.pi.ndim else float(params.pi)
+        self.usage_, self.n_iter_ = model.state.usage, len(steps)
+        self.history_ = model.history
+        self._n_features_out, self.n_features_in_ = params.weights.shape
+
+    def _settings(self) -> Settings:
+        given = self._given()
+        given["refine"] = given["refine"] and "W" not in given["freeze"]
+        return Settings.chosen(given, {})
+
+    def _hardware(self) -> Hardware:
+        threads = self.n_jobs
+        if isinstance(threads, Integral) and int(threads) < 0:
+            threads = max(1, usable_cores() + 1 + int(threads))
+        return Hardware.chosen({"threads": threads, "device": self.device})
+
+    def _for_inference(self) -> tuple[Params, Settings, int]:
+        """The fitted model under the truncation that is set now, and the threads."""
+        params = self._params()
+        with self._in_own_words():
+            settings = self._model.settings.for_inference(self._given("inference"))
+            return params, settings, self._hardware().threads
+
+    def _start(self, settings: Settings, n_features: int) -> Params | None:
+        if self.init is None:
+            return None
+        if isinstance(self.init, str | Path):
+            start = read_params(self.init)
+        elif isinstance(self.init, tuple | list) and len(self.init) == 3:
+            start = checked_params(self.init[0], self.init[1], self.init[2], source="init")
+        else:
+            raise InputError("init must be a path or (W, sigma, pi)")
+        if start.weights.shape != (settings.n_units, n_features):
+            raise InputError(
+                f"init has W of shape {start.weights.shape}, not {(settings.n_units, n_features)}"
+            )
+        return start
+
+    def _rows(self, X: Any, reset: bool = False) -> np.ndarray:
+        how = {"dtype": np.float32, "order": "C", "ensure_min_samples": self._least_rows}
+        return validate_data(self, X, reset=reset, **how)
+
+    def _params(self) -> Params:
+        check_is_fitted(self, "components_")
+        return checked_params(self.components_, self.sigma_, self.pi_, source="the fitted model")
+
+    def _infer(self, X: Any, **wanted: Any) -> Posterior:
+        params, settings, threads = self._for_inference()
+        return infer(self._rows(X), params, settings, Wanted(**wanted), threads)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+def _count(name: str, value: Any) -> int:
+    if not whole().accepts(value):
+        raise InputError(f"{name} must be an integer >= 1, not {value!r}")
+    return int(value)
+
+
+def _holds(path: Path, params: Params) -> bool:
+    """Whether the file has these very parameters, as when another rank has just saved them."""
+    try:
+        stored = read_model(path).params
+    except InputError:
+        return False
+    return all(
+        np.array_equal(getattr(stored, f.name), getattr(params, f.name)) for f in fields(params)
+    )

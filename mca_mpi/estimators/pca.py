@@ -1,0 +1,169 @@
+"""Sparse and non-negative PCA as a scikit-learn transformer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.utils import check_array
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from mca_mpi.errors import InputError
+from mca_mpi.estimators.base import Estimator
+from mca_mpi.parallel.comm import Comm
+from mca_mpi.parallel.failure import together
+from mca_mpi.pca import fit, model, prepare
+from mca_mpi.pca.settings import Settings
+
+_ROWS: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
+
+
+class EMPCA(Estimator):
+    """Principal components with at most K non-zero loadings, no negative ones, or both.
+
+    Parameters
+    ----------
+    n_components : int
+        L, the number of components.
+    cardinality : int, sequence of int or None
+        K, the most non-zero loadings: one value, or one for each component. None sets no limit.
+    nonneg : bool
+        Allow no negative loading.
+    scale : bool
+        Divide each column by its standard deviation.
+    random_state : int, RandomState or None
+        Seeds the random starts. Under MPI, rank 0's value counts.
+    comm : mpi4py communicator or None
+        With one, `fit` is collective, and each rank passes its own rows, possibly none.
+        A clone keeps the communicator; a pickle drops it.
+    center : bool
+        Subtract each column's mean.
+    disjoint : bool or None
+        Give no column to two components. None: only if `nonneg`, and `alpha` is not given.
+    alpha : float or None
+        The largest absolute cosine between two components.
+    joint : bool
+        After deflation, optimise all components together.
+    method : "search" or "published"
+        "published" is EM from random starts alone. "search" adds better starts and a polish.
+    restarts : int
+        The number of random starts, and of starts from columns of the covariance.
+    max_iter : int
+        The most EM iterations from one start.
+    tol : float
+        EM stops when 1 - cosine between successive loadings is below this.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (L, D)
+        Loadings of unit length, the largest entry of each positive.
+    explained_variance_, explained_variance_ratio_ : ndarray of shape (L,)
+        What each component adds to the variance of the spanned subspace, and its share of all.
+    zou_variance_ : ndarray of shape (L,)
+        The variance of each score that the earlier scores do not predict.
+    mean_, scale_ : ndarray of shape (D,)
+        Subtracted from the columns, and then their divisors.
+    n_iter_ : int
+        The most EM iterations that a start took.
+    """
+
+    _SETTINGS = Settings
+
+    def __init__(
+        self,
+        n_components: int = 1,
+        cardinality: int | Sequence[int] | None = None,
+        nonneg: bool = False,
+        scale: bool = False,
+        random_state: Any = 0,
+        comm: Any = None,
+        *,
+        center: bool = True,
+        disjoint: bool | None = None,
+        alpha: float | None = None,
+        joint: bool = False,
+        method: str = "search",
+        restarts: int = 10,
+        max_iter: int = 200,
+        tol: float = 1e-6,
+    ) -> None:
+        self._remember(locals())
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> EMPCA:
+        """Find the components of X (n, D), dense or sparse. Whole weights repeat their rows."""
+        settings, data = self._prepare(X, sample_weight)
+        return self._keep(fit.fit(data, settings))
+
+    def fit_covariance(self, covariance: Any) -> EMPCA:
+        """Find the components of a covariance matrix (D, D), the same on every rank.
+
+        `mean_` is then zero, so `transform` expects centred rows.
+        """
+        settings, data = self._prepare(covariance, None, is_covariance=True)
+        return self._keep(fit.fit(data, settings))
+
+    def variance_path(
+        self,
+        X: Any,
+        cardinalities: Iterable[int],
+        sample_weight: Any = None,
+        *,
+        covariance: bool = False,
+    ) -> model.VariancePath:
+        """The first component of X at each cardinality. The estimator itself is not changed."""
+        settings, data = self.__sklearn_clone__()._prepare(X, sample_weight, covariance)
+        with self._in_own_words():
+            return fit.variance_path(data, settings, cardinalities)
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The scores (n, L) of these rows. It needs no other rank."""
+        check_is_fitted(self)
+        rows = validate_data(self, X, reset=False, ensure_min_samples=self._least_rows, **_ROWS)
+        return model.scores(rows, self.components_, self.mean_, self.scale_)
+
+    def inverse_transform(self, X: Any) -> np.ndarray:
+        """Rows (n, D) from their scores: the projections on the span of the components."""
+        check_is_fitted(self)
+        scores = check_array(X, dtype=np.float64, ensure_min_samples=self._least_rows)
+        if scores.shape[1] != self.n_components_:
+            raise InputError(
+                f"X has {scores.shape[1]} columns, but there are {self.n_components_} components"
+            )
+        return model.reconstruct(scores, self.components_, self.mean_, self.scale_)
+
+    def _prepare(
+        self, X: Any, weights: Any, is_covariance: bool = False
+    ) -> tuple[Settings, prepare.Prepared]:
+        comm = Comm(self.comm)
+        with together(comm), self._in_own_words():
+            settings = Settings.from_options(self._given())
+            least = 1 if is_covariance else self._least_rows
+            rows = validate_data(self, X, ensure_min_samples=least, **_ROWS)
+        settings = comm.broadcast(settings)
+        if is_covariance:
+            return settings, prepare.from_covariance(rows, settings, comm)
+        return settings, prepare.from_rows(rows, weights, settings, comm)
+
+    def _keep(self, found: model.Components) -> EMPCA:
+        self.components_ = found.loadings
+        self.explained_variance_ = found.explained_variance
+        self.explained_variance_ratio_ = found.explained_variance / found.total_variance
+        self.zou_variance_ = found.zou_variance
+        self.mean_, self.scale_ = found.mean, found.scale
+        self.n_components_ = len(found.loadings)
+        self.n_samples_ = found.n_samples
+        self.n_iter_ = found.iterations
+        return self
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_components_
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "components_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags

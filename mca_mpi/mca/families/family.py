@@ -1,0 +1,127 @@
+"""A family joins a rule and a noise. Serial mathematics, the same on every rank.
+
+Each is a module, since a cached kernel can be compiled around a module's functions and not around
+an object's.
+"""
+
+from collections.abc import Hashable
+from typing import Any, Protocol
+
+import numpy as np
+
+from mca_mpi.data.draws import BLOCK, fill_by_blocks
+from mca_mpi.mca.families import gaussian, magnitude, maximum
+from mca_mpi.mca.families.statistics import Statistics
+from mca_mpi.mca.params import Params
+from mca_mpi.mca.settings import Settings
+from mca_mpi.mca.shard import Shard
+from mca_mpi.mca.streams import Stream, generator
+
+_PI_RANGE = (1e-9, 1 - 1e-9)
+
+
+class Rule(Hashable, Protocol):
+    __name__: str
+    NON_NEGATIVE: bool
+    """Whether W >= 0 and the largest weight wins. A further cause then never lowers the mean."""
+    join: Any
+    """Compiled: the mean of two means, as vectors."""
+    add_responsibilities: Any
+    """Compiled: each unit's share of each value of one state's mean."""
+
+    def mean(self, weights: np.ndarray, causes: np.ndarray) -> np.ndarray:
+        """The noise-free points (n, D) of causes (n, H), each 0, 1 or a factor in between."""
+
+    def governs(self, weights: np.ndarray) -> np.ndarray:
+        """Where each of these active units (k, D) decides the mean."""
+
+    def start_spread(self, mean: np.ndarray, variance: float) -> np.ndarray | float:
+        """The noise that tells the units apart at the start, given the data's moments."""
+
+    def sum_shapes(self, n_units: int, n_features: int) -> list[tuple[int, ...]]:
+        """Of the sums over points that the update of W needs."""
+
+    def update(self, old: np.ndarray, sums: list[np.ndarray], scale: float, floor: float) -> Any:
+        """The new W, from sums over rows that were multiplied by `scale`."""
+
+
+class Noise(Protocol):
+    def precision(self, params: Params, scale: float) -> float:
+        """The nats that a unit of loss costs, for rows that were multiplied by `scale`."""
+
+    def log_normaliser(self, params: Params, n_observed: Any) -> Any:
+        """What log p(y | s) loses beside the loss."""
+
+    def gain(self, params: Params, rows: np.ndarray, means: np.ndarray) -> np.ndarray:
+        """log p(y | mean) − log p(y | no cause), (n,)."""
+
+    def level(self, mean_loss: float) -> float:
+        """The σ that fits this loss a value."""
+
+    def draw(self, params: Params, means: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Noisy points about `means`."""
+
+
+class Family:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.rule: Rule = magnitude if settings.signed else maximum
+        self.noise: Noise = gaussian
+
+    def weight_floor(self, shard: Shard) -> float:
+        return shard.floor if self.rule.NON_NEGATIVE else -np.inf
+
+    def _bounded_pi(self, pi: np.ndarray) -> np.ndarray:
+        """π inside (0, 1), in the shape that the settings ask for."""
+        own = self.settings.unit_priors
+        shaped = np.broadcast_to(pi, self.settings.n_units) if own else np.mean(pi)
+        return np.asarray(np.clip(shaped, *_PI_RANGE))
+
+    def bounded(self, params: Params, shard: Shard) -> Params:
+        """The parameters, moved into their allowed ranges."""
+        weights = np.maximum(params.weights, self.weight_floor(shard)).astype(np.float32, "C")
+        return Params(weights, max(params.sigma, shard.floor), self._bounded_pi(params.pi))
+
+    def start(self, mean: np.ndarray, variance: float, shard: Shard) -> Params:
+        """Every unit starts near the data's mean (D,)."""
+        n_units = self.settings.n_units
+        normals = generator(self.settings.seed, Stream.START).standard_normal((n_units, len(mean)))
+        weights = mean + self.rule.start_spread(mean, variance) * normals
+        pi = np.asarray(min(2 / n_units, 0.5))
+        return self.bounded(Params(weights, self.noise.level(variance), pi), shard)
+
+    def statistics(self, n_features: int) -> Statistics:
+        n_units = self.settings.n_units
+        return Statistics(n_units, self.rule.sum_shapes(n_units, n_features))
+
+    def m_step(self, old: Params, stats: Statistics, shard: Shard, pi_factors: Any = 1) -> Params:
+        """From statistics summed over all ranks. `pi_factors` make up for states left out."""
+        weights, sigma, pi, frozen = old.weights, old.sigma, old.pi, self.settings.freeze
+        if "W" not in frozen:
+            weights = self.rule.update(weights, stats.sums, shard.scale, self.weight_floor(shard))
+        if "sigma" not in frozen and stats.n_observed:
+            sigma = max(self.noise.level(max(stats.error, 0.0) / stats.n_observed), shard.floor)
+        if "pi" not in frozen:
+            pi = self._bounded_pi(stats.activity / stats.n_kept * pi_factors)
+        return Params(weights, sigma, pi)
+
+    def log_evidence(self, params: Params, summed: np.ndarray, n_observed: Any) -> np.ndarray:
+        """L_n, from log Σ_s exp(log odds of s − precision·loss)."""
+        return summed + (params.log_none_active - self.noise.log_normaliser(params, n_observed))
+
+    def sample(
+        self, params: Params, indices: range, seed: int, noise: bool = True
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Points (n, D) and their causes (n, H). Each depends only on the seed and its index."""
+        n_units, n_features = params.weights.shape
+        points = np.empty((len(indices), n_features), np.float32)
+        causes = np.empty((len(indices), n_units), bool)
+
+        def make(block: int) -> tuple[np.ndarray, np.ndarray]:
+            rng = generator(seed, Stream.SAMPLES, block)
+            on = rng.random((BLOCK, n_units)) < params.pi
+            means = self.rule.mean(params.weights, on)
+            return self.noise.draw(params, means, rng) if noise else means, on
+
+        fill_by_blocks(indices, make, points, causes)
+        return points, causes

@@ -1,0 +1,104 @@
+"""The maximum of non-negative weights (Eq. 3).
+
+Most of it is written with magnitudes, which changes nothing here and lets `magnitude` share it.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from mca_mpi.compiled.arithmetic import fma, larger, magnitude, sqrt
+from mca_mpi.compiled.jit import inlined, kernel, subroutine
+from mca_mpi.compiled.vector import SLAB, WIDE, load, prefetch, splat, store
+
+NON_NEGATIVE = True
+join = larger
+
+_EPSILON = 1e-3
+"""Leaves the fixed points alone, and keeps a weight that no point informs where it was."""
+_LEAST_RATIO = 1 / 16  # its 19th power is 1e-23: no weight, and still no denormal
+# x**1.9 for x = S**-0.5, where S = Σ ratio**20 lies between 1 and γ <= 20.
+_POWER_SERIES = tuple(
+    float(np.float32(coefficient))
+    for coefficient in np.polynomial.Chebyshev.interpolate(lambda x: x**1.9, 7, (0.22, 1.0))
+    .convert(kind=np.polynomial.Polynomial)
+    .coef[::-1]
+)
+
+
+def mean(weights: np.ndarray, causes: np.ndarray) -> np.ndarray:
+    points = np.zeros((len(causes), weights.shape[1]), np.result_type(weights, causes))
+    for unit in np.flatnonzero(causes.any(axis=0)):
+        rows = np.flatnonzero(causes[:, unit])
+        weight = causes[rows, unit, None] * weights[unit]
+        points[rows] = np.where(np.abs(weight) > np.abs(points[rows]), weight, points[rows])
+    return points
+
+
+def governs(weights: np.ndarray) -> np.ndarray:
+    return np.abs(weights) >= np.abs(weights).max(axis=0, initial=0)
+
+
+def start_spread(mean: np.ndarray, variance: float) -> np.ndarray:
+    return 0.005 * np.abs(mean)
+
+
+def sum_shapes(n_units: int, n_features: int) -> list[tuple[int, ...]]:
+    """Σ⟨a_hd⟩·y_d and Σ⟨a_hd⟩, for the responsibilities a."""
+    return [(n_units, n_features)] * 2
+
+
+def update(old: np.ndarray, sums: list[np.ndarray], scale: float, floor: float) -> np.ndarray:
+    """Eq. 9. Every rank repeats it, so it makes one pass over W."""
+    new = np.empty_like(old)
+    _update(old.ravel(), (sums[0].ravel(), sums[1].ravel()), 1 / scale, floor, new.ravel())
+    return new
+
+
+@kernel
+def _update(old: np.ndarray, sums: Any, unscale: float, floor: float, new: np.ndarray) -> None:
+    numerators, denominators = sums
+    for i in range(len(new)):
+        weight = (numerators[i] * unscale + _EPSILON * old[i]) / (denominators[i] + _EPSILON)
+        new[i] = max(weight, floor)
+
+
+@inlined
+def _power_minus_095(sums: Any) -> Any:
+    x = sqrt(1.0 / sums)
+    c = _POWER_SERIES
+    high = fma(fma(fma(x, c[0], c[1]), x, c[2]), x, c[3])
+    return fma(fma(fma(fma(high, x, c[4]), x, c[5]), x, c[6]), x, c[7])
+
+
+@subroutine
+def add_responsibilities(
+    weights: np.ndarray, units: np.ndarray, slots: np.ndarray, mass: float, sums: Any
+) -> None:
+    """Add mass·a_hd (Eq. 10) of the state `units[slots]` to the rows `slots` of `sums.shares`.
+
+    With r = |W| / max |W|, a = r**19 · (Σ r**20)**-0.95, which cannot overflow. The units' rows
+    of the sums are fetched meanwhile.
+    """
+    width, size, shares, powers = weights.shape[1], len(slots), sums.shares, sums.powers
+    for d in range(0, width, SLAB):
+        largest = splat(1e-30, WIDE)
+        for i in range(size):
+            largest = larger(largest, magnitude(load(weights, units[slots[i]] * width + d, WIDE)))
+        inverse = 1.0 / largest
+        summed = splat(0.0, WIDE)
+        for i in range(size):
+            w = magnitude(load(weights, units[slots[i]] * width + d, WIDE))
+            prefetch(sums.numerators, units[slots[i]] * width + d, WIDE)
+            prefetch(sums.denominators, units[slots[i]] * width + d, WIDE)
+            ratio = larger(larger(w, 1e-30) * inverse, _LEAST_RATIO)
+            square = ratio * ratio
+            fourth = square * square
+            eighth = fourth * fourth
+            power = (eighth * eighth) * (square * ratio)
+            store(powers, i * SLAB, power)
+            summed = fma(power, ratio, summed)
+        factor = _power_minus_095(summed) * mass
+        for i in range(size):
+            at = slots[i] * width + d
+            store(shares, at, fma(load(powers, i * SLAB, WIDE), factor, load(shares, at, WIDE)))

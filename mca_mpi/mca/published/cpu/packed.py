@@ -1,0 +1,44 @@
+"""A model's parameters in the form that the kernels read."""
+
+import numpy as np
+
+from mca_mpi.compiled.vector import aligned_zeros, padded
+from mca_mpi.mca.families.family import Family
+from mca_mpi.mca.params import Params
+from mca_mpi.mca.published.cpu import scores
+from mca_mpi.mca.published.cpu.arrays import UNIT_BLOCK, UNUSED, Units
+from mca_mpi.mca.published.states import multi_unit_states
+
+
+class Packed:
+    """Shared by all threads."""
+
+    params: Params
+
+    def __init__(self, family: Family, n_features: int, scale: float) -> None:
+        self.family, self.n_features, self.scale = family, n_features, scale
+        settings = self.settings = family.settings
+        self.states = multi_unit_states(settings.n_candidates, settings.max_active)
+        n_blocks = -(-settings.n_units // UNIT_BLOCK)
+        self.width = padded(n_features)
+        self.first_multi = padded(n_blocks * UNIT_BLOCK)
+        self.empty = self.first_multi + len(self.states)
+        weights = aligned_zeros((self.first_multi, self.width))
+        panels = aligned_zeros((n_blocks, self.width, UNIT_BLOCK))
+        self.units = Units(weights, panels, self.states.members, self.states.sizes)
+        self.sums = np.full(self.first_multi, np.inf, np.float32)
+        self.norms = np.full(self.first_multi, UNUSED, np.float32)
+        self.prior = np.full(padded(self.empty + 1), -UNUSED, np.float32)
+        self.precision = self.largest_norm = 0.0
+
+    def update(self, params: Params) -> None:
+        n_units = self.settings.n_units
+        self.params = params
+        source = np.require(params.weights, np.float32, ["C", "W"])
+        scores.pack_weights(source, self.scale, self.units, self.sums, self.norms)
+        self.largest_norm = float(self.norms[:n_units].max())
+        self.precision = self.family.noise.precision(params, self.scale)
+        log_odds = params.log_odds
+        self.prior[:n_units] = log_odds
+        self.prior[self.first_multi : self.empty] = self.states.sizes * log_odds[0]
+        self.prior[self.empty] = 0

@@ -1,0 +1,176 @@
+"""From the errors of a point's states to its posterior."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from mca_mpi.compiled.arithmetic import (
+    at_least,
+    exp,
+    fma,
+    greatest,
+    least,
+    lowest_bit,
+    maximum,
+    minimum,
+    total,
+)
+from mca_mpi.compiled.jit import inlined, kernel, subroutine, variant
+from mca_mpi.compiled.vector import LANES, SLAB, WIDE, load, splat, store
+from mca_mpi.mca.families.family import Rule
+from mca_mpi.mca.published.cpu.arrays import Points, Units
+
+u64 = np.uint64
+_ROUNDING = 2e-7
+"""Of the fast errors, relative to the squared norms whose difference they are."""
+
+
+@subroutine
+def list_states(q: np.ndarray, t: int, begin: int, end: int, limit: float, out: np.ndarray) -> int:
+    """List the places from `begin` (a multiple of SLAB) to `end` where `q[t] >= limit`."""
+    count = 0
+    for k in range(begin, end, SLAB):
+        found = at_least(load(q, t * q.shape[1] + k, WIDE), splat(limit, WIDE))
+        while found:
+            place = k + lowest_bit(found)
+            out[count] = place
+            count += place < end
+            found &= found - 1
+    return count
+
+
+@subroutine
+def _state_rows(place: int, units: Units, candidates: np.ndarray, starts: np.ndarray) -> int:
+    """Write where the rows of a state's units start in W, and return how many it has."""
+    (first, width), members, sizes = units.weights.shape, units.members, units.sizes
+    if place < first:
+        starts[0] = place * width
+        return 1
+    s = place - first
+    size = int(sizes[s]) if s < len(sizes) else 0
+    for i in range(size):
+        starts[i] = candidates[members[s, i]] * width
+    return size
+
+
+@inlined
+def _state_mean(join: Any, weights: np.ndarray, starts: np.ndarray, size: int, d: int) -> Any:
+    mean = splat(0.0, WIDE)
+    for i in range(size):
+        mean = join(mean, load(weights, starts[i] + d, WIDE))
+    return mean
+
+
+@subroutine
+def _log_odds(
+    errors: np.ndarray, t: int, prior: np.ndarray, precision: float, out: np.ndarray
+) -> tuple[float, float]:
+    """`out[t]` = prior − precision·(error − least error). Returns that error and the largest."""
+    row = t * len(prior)
+    lowest = splat(np.inf, WIDE)
+    for k in range(0, len(prior), SLAB):
+        lowest = minimum(lowest, load(errors, row + k, WIDE))
+    reference = least(lowest)
+    highest = splat(-np.inf, WIDE)
+    for k in range(0, len(prior), SLAB):
+        excess = load(errors, row + k, WIDE) - reference
+        odds = fma(excess, -min(precision, 1e30), load(prior, k, WIDE))
+        store(out, row + k, odds)
+        highest = maximum(highest, odds)
+    return np.float64(reference), np.float64(greatest(highest))
+
+
+@cache
+def normalise(rule: Rule) -> Any:
+    """The kernel that fills q, and `summary` (2, n): log Σ exp(prior − precision·error), ⟨error⟩.
+
+    `prior` (K,) holds each state's log odds against the empty one; with `unit_priors` its
+    multi-unit part is rewritten for each point. Where the noise is so small that the rounding of
+    the fast errors, which grows with `magnitudes`, would show, likely states are evaluated anew.
+    """
+
+    def normalise(units: Units, points: Points, model: Any, magnitudes: Any, summary: Any) -> None:
+        (weights, _, members, sizes), (prior, unit_priors, precision) = units, model
+        y, observed, candidates, errors, q, listed, starts = points
+        first, width = weights.shape
+        n_places = len(prior)
+        for t in range(len(q)):
+            if unit_priors:
+                for s in range(len(sizes)):
+                    odds = np.float32(0)
+                    for i in range(sizes[s]):
+                        odds += prior[np.uint32(candidates[t, members[s, i]])]
+                    prior[u64(first + s)] = odds
+            reference, top = _log_odds(errors, t, prior, precision, q)
+            rounding = _ROUNDING * magnitudes[t]
+            if rounding * precision > 2e-3 or rounding > 2e-5 * reference:
+                limit = top - 16 - 40 * rounding * precision
+                for i in range(list_states(q, t, 0, first + len(sizes), limit, listed)):
+                    size = _state_rows(listed[i], units, candidates[t], starts)
+                    error = splat(0.0, WIDE)
+                    for d in range(0, width, SLAB):
+                        miss = _state_mean(rule.join, weights, starts, size, d) - load(
+                            y, t * width + d, WIDE
+                        )
+                        if len(observed):
+                            miss = miss * load(observed, t * width + d, WIDE)
+                        error = fma(miss, miss, error)
+                    errors[t, listed[i]] = total(error)
+                reference, top = _log_odds(errors, t, prior, precision, q)
+            row = t * n_places
+            mass, weighted = splat(0.0, 2), splat(0.0, 2)
+            for k in range(row, row + n_places, 2 * LANES):
+                p = exp(load(q, k, 2) - top)
+                store(q, k, p)
+                mass = mass + p
+                weighted = fma(p, load(errors, k, 2), weighted)
+            norm = np.float64(total(mass))
+            for k in range(row, row + n_places, SLAB):
+                store(q, k, load(q, k, WIDE) * (1 / norm))
+            summary[0, t] = top + np.log(norm) - precision * reference
+            summary[1, t] = total(weighted) / norm
+
+    return variant(normalise, rule.__name__)
+
+
+@kernel
+def marginalise(units: Units, points: Points, marginals: np.ndarray) -> None:
+    """`marginals` (n, Hp): q(s_h = 1), to within 1e-7."""
+    members, sizes = units.members, units.sizes
+    candidates, q, listed = points.candidates, points.q, points.listed
+    first = marginals.shape[1]
+    negligible = 1e-7 / (1 + len(sizes))
+    shares = np.empty(candidates.shape[1])
+    for t in range(len(q)):
+        for h in range(0, first, SLAB):
+            store(marginals, t * first + h, load(q, t * q.shape[1] + h, WIDE))
+        shares[:] = 0
+        for i in range(list_states(q, t, first, first + len(sizes), negligible, listed)):
+            s, mass = u64(listed[i] - first), q[t, u64(listed[i])]
+            for j in range(sizes[s]):
+                shares[members[s, j]] += mass
+        for slot in range(len(shares)):
+            h = candidates[t, slot]
+            marginals[t, h] = min(1.0, marginals[t, h] + shares[slot])
+
+
+@cache
+def means(rule: Rule) -> Any:
+    """The kernel that writes the posterior mean of each noise-free point, (n, Dp)."""
+
+    def means(units: Units, points: Points, means: np.ndarray) -> None:
+        weights, sizes = units.weights, units.sizes
+        candidates, q, listed, starts = points.candidates, points.q, points.listed, points.starts
+        first, width = weights.shape
+        negligible = 1e-5 / q.shape[1]
+        for t in range(len(q)):
+            means[t] = 0
+            for i in range(list_states(q, t, 0, first + len(sizes), negligible, listed)):
+                size = _state_rows(listed[i], units, candidates[t], starts)
+                for d in range(0, width, SLAB):
+                    mean = _state_mean(rule.join, weights, starts, size, d)
+                    at = t * width + d
+                    store(means, at, fma(mean, q[t, listed[i]], load(means, at, WIDE)))
+
+    return variant(means, rule.__name__)

@@ -1,0 +1,144 @@
+"""Selection scores and single-unit errors: the passes over all H units."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from mca_mpi.compiled.arithmetic import (
+    at_least,
+    fma,
+    lowest_bit,
+    magnitude,
+    smaller,
+    total,
+)
+from mca_mpi.compiled.jit import kernel, variant
+from mca_mpi.compiled.vector import SLAB, WIDE, load, opaque, prefetch, splat, store
+from mca_mpi.mca.families.family import Rule
+from mca_mpi.mca.published.cpu.arrays import (
+    PIXEL_BLOCK,
+    UNIT_BLOCK,
+    UNIT_REGISTERS,
+    Nonzeros,
+    Units,
+)
+
+u64 = np.uint64  # an unsigned index spares Numba's test for a negative one
+_LEAST = 1e-36
+
+
+@kernel
+def load_points(
+    rows: np.ndarray, scale: float, y: np.ndarray, norms: np.ndarray, nonzeros: Nonzeros
+) -> None:
+    """Copy `rows` (n, D), times `scale`, to y; find ‖y‖²; and list the non-zero values.
+
+    A block takes the same pixels of both halves of a row. After the ON/OFF split every point's
+    part of its list is then equally long, and the processor predicts its end.
+    """
+    places, values, ends = nonzeros
+    (n, n_features), width = rows.shape, y.shape[1]
+    half, factor = -(-n_features // 2), np.float32(scale)
+    for t in range(n):
+        source, row = rows[t], y[t]
+        for d in range(n_features):
+            row[d] = source[d] * factor
+        squares = splat(0.0, WIDE)
+        for d in range(0, width, SLAB):
+            squares = fma(load(row, d, WIDE), load(row, d, WIDE), squares)
+        norms[t] = total(squares)
+        for block in range(len(ends)):
+            count = u64(ends[block, t - 1] if t else 0)
+            for shift in (0, half):
+                first = shift + block * (PIXEL_BLOCK // 2)
+                last = min(first + PIXEL_BLOCK // 2, shift + half, n_features)
+                for d in range(first, last, SLAB):
+                    prefetch(source, n_features + d, WIDE)
+                    begin = min(d, width - SLAB)
+                    found = at_least(magnitude(load(row, begin, WIDE)), splat(_LEAST, WIDE))
+                    found = (found >> (d - begin)) & ~(-2 << (min(last - d, SLAB) - 1))
+                    while found:
+                        pixel = u64(d + lowest_bit(found))
+                        places[block, count] = pixel * u64(UNIT_BLOCK)
+                        values[block, count] = row[pixel]
+                        count += u64(1)
+                        found &= found - 1
+            ends[block, t] = count
+
+
+@cache
+def overlaps(selection: str) -> Any:
+    """The kernel that subtracts what the non-zero pixels explain from each unit's totals.
+
+    `errors` (n, K) loses 2·Σ W·y. With m = min(W, y), `scores` (n, Hp) loses Σ m for `l1`, whose
+    score is Σ W less that; and Σ (y − m)² for `l2`, whose score is the error less that.
+    """
+    l1, l2 = selection == "l1", selection == "l2"
+
+    def overlaps(panels: np.ndarray, nonzeros: Nonzeros, errors: np.ndarray, scores: Any) -> None:
+        (places, values, ends), n = nonzeros, len(errors)
+        for block in range(len(panels)):
+            panel = panels[block]
+            for pixels in range(len(ends)):
+                offsets, listed, i = places[pixels], values[pixels], u64(0)
+                for t in range(n):
+                    dot = splat(0.0, UNIT_REGISTERS)
+                    shared = splat(0.0, UNIT_REGISTERS)
+                    end = u64(ends[pixels, t])
+                    while i < end:
+                        w = load(panel, offsets[i], UNIT_REGISTERS)
+                        y = listed[i]
+                        dot = fma(w, y, dot)
+                        if l1:
+                            shared = shared + smaller(w, y)
+                        if l2:
+                            short = y - smaller(w, y)
+                            shared = fma(short, short, shared)
+                        i = opaque(i + u64(1))
+                    at = t * errors.shape[1] + block * UNIT_BLOCK
+                    store(errors, at, fma(dot, -2.0, load(errors, at, UNIT_REGISTERS)))
+                    if l1 or l2:
+                        at = t * scores.shape[1] + block * UNIT_BLOCK
+                        store(scores, at, load(scores, at, UNIT_REGISTERS) - shared)
+
+    return variant(overlaps, selection)
+
+
+@cache
+def residuals(rule: Rule) -> Any:
+    """The kernel that adds, to `out[t, h]`, the error left when unit h joins an explanation."""
+
+    def residuals(panels: np.ndarray, y: np.ndarray, explanation: np.ndarray, out: Any) -> None:
+        for block in range(len(panels)):
+            panel = panels[block]
+            for first in range(0, y.shape[1], PIXEL_BLOCK):
+                for t in range(len(y)):
+                    error = splat(0.0, UNIT_REGISTERS)
+                    for d in range(u64(first), u64(min(first + PIXEL_BLOCK, y.shape[1]))):
+                        w = load(panel, d * u64(UNIT_BLOCK), UNIT_REGISTERS)
+                        miss = rule.join(explanation[t, d], w) - y[t, d]
+                        error = fma(miss, miss, error)
+                    at = t * out.shape[1] + block * UNIT_BLOCK
+                    store(out, at, error + load(out, at, UNIT_REGISTERS))
+
+    return variant(residuals, rule.__name__)
+
+
+@kernel
+def pack_weights(source: np.ndarray, scale: float, units: Units, sums: Any, norms: Any) -> None:
+    """Copy W (H, D), times `scale`, into `units`, and find each unit's Σ_d W and Σ_d W²."""
+    (n_units, n_features), weights, panels = source.shape, units.weights, units.panels
+    for h in range(n_units):
+        for d in range(n_features):
+            weights[h, d] = source[h, d] * scale
+    for block in range(len(panels)):
+        for d in range(n_features):
+            for i in range(UNIT_BLOCK):
+                panels[block, d, i] = weights[u64(block * UNIT_BLOCK + i), d]
+    for h in range(n_units):
+        plain, squares = splat(0.0, WIDE), splat(0.0, WIDE)
+        for d in range(0, weights.shape[1], SLAB):
+            w = load(weights, h * weights.shape[1] + d, WIDE)
+            plain, squares = plain + w, fma(w, w, squares)
+        sums[h], norms[h] = total(plain), total(squares)

@@ -1,0 +1,177 @@
+"""The E-step for one tile of points: scratch arrays, and the kernels in their order."""
+
+import numpy as np
+
+from mca_mpi.compiled.vector import SLAB, aligned_zeros
+from mca_mpi.mca.method import Posterior
+from mca_mpi.mca.published.cpu import choice, errors, posterior, scores
+from mca_mpi.mca.published.cpu.arrays import PIXEL_BLOCK, UNUSED, Nonzeros, Points, Ranking
+from mca_mpi.mca.published.cpu.packed import Packed
+from mca_mpi.mca.stopwatch import Stopwatch
+
+_FAR = 1e9
+"""Stands for a missing value: no weight overshoots it, and none displaces it in an explanation."""
+
+
+class Tile:
+    """One thread's workspace. After `evaluate`, `points` describes those rows."""
+
+    def __init__(self, model: Packed, size: int, missing: bool) -> None:
+        self.model, self.size, self.missing, self.rule = model, size, missing, model.family.rule
+        n_candidates, width, n_places = model.settings.n_candidates, model.width, len(model.prior)
+        self.clock = Stopwatch()
+        self.buffer = np.empty((size, model.n_features), np.float32)
+        self.points = self._room = Points(
+            y=aligned_zeros((size, width)),
+            observed=aligned_zeros((size if missing else 0, width)),
+            candidates=np.zeros((size, n_candidates), np.int32),
+            errors=aligned_zeros((size, n_places)),
+            q=aligned_zeros((size, n_places)),
+            listed=np.zeros(n_places + 1, np.int64),
+            starts=np.zeros(n_candidates, np.int64),
+        )
+        self.points.errors[:] = UNUSED
+        self._marginals, self._scores = aligned_zeros((2, size, model.first_multi))
+        self._summary = np.zeros((2, size))
+        self._pixels = aligned_zeros((size, width))
+        self._norms = np.zeros(size, np.float32)
+        lists = (-(-width // PIXEL_BLOCK), size * min(width, PIXEL_BLOCK))
+        ends = np.zeros((lists[0], size), np.int64)
+        self._nonzeros = Nonzeros(np.zeros(lists, np.uint32), np.zeros(lists, np.float32), ends)
+        self._ranking: Ranking | None = None
+        can_rank = self.rule.NON_NEGATIVE and not missing
+        if can_rank and errors.ranking_is_faster(n_candidates, len(model.states), width):
+            room = aligned_zeros((3, 2 * n_candidates * SLAB), np.int32)
+            table = aligned_zeros(errors.table_size(n_candidates), np.int32)
+            self._ranking = Ranking(model.states.complements(n_candidates), room, table)
+        else:
+            self._rows = aligned_zeros((n_candidates + model.settings.max_active, width))
+
+    def evaluate(self, rows: np.ndarray, candidates: np.ndarray | None = None) -> None:
+        """Find the posterior of `rows` (n, D), in which NaN is missing if the tile allows it.
+
+        `candidates` (n, H′), if given, replace those of the selection.
+        """
+        self.clock.restart()
+        model, points = self.model, self._load(rows)
+        self._select(points)
+        if candidates is not None:
+            points.candidates[:] = candidates
+        points.candidates.sort(axis=1)
+        self.clock.lap("selection")
+        magnitudes = points.errors[:, model.empty] + np.float64(model.largest_norm)
+        if self._ranking is None:
+            errors.directly(self.rule)(model.units, points, self._rows)
+        else:
+            # No state's error exceeds the sum of its units' errors.
+            worst = np.take_along_axis(points.errors, points.candidates, axis=1).max(axis=1)
+            bounds = model.settings.max_active * (worst + 1e-4 * magnitudes) + 1e-20
+            by_ranking = errors.by_ranking(model.settings.n_candidates)
+            by_ranking(model.units, points, bounds, self._ranking)
+        self.clock.lap("state errors")
+        odds = model.prior.copy(), model.params.pi.ndim > 0, model.precision
+        posterior.normalise(self.rule)(model.units, points, odds, magnitudes, self._summary)
+        self.clock.lap("posterior")
+
+    def _load(self, rows: np.ndarray) -> Points:
+        model, n = self.model, len(rows)
+        by_point = [array[:n] for array in self._room[:5]]
+        points = self.points = Points._make([*by_point, *self._room[5:]])
+        if self.missing:
+            absent = np.isnan(rows)
+            points.observed[:, : model.n_features] = ~absent
+            rows = np.where(absent, np.float32(0), rows)
+        self._list(rows, model.scale, points.y)
+        points.errors[:, model.empty] = self._norms[:n]
+        np.add(self._norms[:n, None], model.norms, out=points.errors[:, : model.first_multi])
+        return points
+
+    def _list(self, rows: np.ndarray, scale: float, out: np.ndarray) -> None:
+        rows = np.ascontiguousarray(rows).view()
+        rows.flags.writeable = False  # one type for the kernel, whatever the caller passed
+        scores.load_points(rows, scale, out, self._norms, self._nonzeros)
+
+    def _select(self, points: Points) -> None:
+        """Fill the candidates and the single-unit errors."""
+        model, y, selection = self.model, points.y, self.model.settings.selection
+        explanation, score = self._pixels[: len(y)], self._scores[: len(y)]
+        if self.missing or selection == "greedy":
+            explanation[:] = (1 - points.observed) * _FAR if self.missing else 0
+        if self.missing:
+            y = y + explanation
+            if selection == "l1":
+                self._list(y[:, : model.n_features], 1.0, np.zeros_like(y))
+        if not (self.missing and selection == "greedy"):
+            score[:] = model.sums if selection == "l1" else 0
+            scores.overlaps(selection)(model.units.panels, self._nonzeros, points.errors, score)
+        if self.missing:
+            self._residuals(y, points.errors)
+        if selection != "greedy":
+            if selection == "l2":
+                score += points.errors[:, : model.first_multi]
+            return choice.take_best(score, 0, model.settings.n_candidates, points.candidates)
+        score[:] = points.errors[:, : model.first_multi]
+        choice.take_best(score, 0, 1, points.candidates)
+        best, taken = 0, 1
+        for end in model.settings.greedy_round_ends:
+            joining = points.candidates[:, best].copy()
+            choice.explain(self.rule)(model.units.weights, joining, explanation)
+            self._residuals(y, score)
+            choice.take_best(score, taken, end, points.candidates)
+            best, taken = taken, end
+
+    def _residuals(self, y: np.ndarray, out: np.ndarray) -> None:
+        model, n_units = self.model, self.model.settings.n_units
+        out[:, :n_units] = 0
+        scores.residuals(self.rule)(model.units.panels, y, self._pixels, out)
+        out[:, n_units : model.first_multi] = UNUSED
+
+    def marginals(self) -> np.ndarray:
+        """q(s_h = 1), (n, Hp)."""
+        posterior.marginalise(self.model.units, self.points, self._marginals)
+        return self._marginals[: len(self.points.y)]
+
+    def describe(self, found: Posterior, part: slice) -> None:
+        """Write whatever `found` has room for into its rows `part`."""
+        model, points, n = self.model, self.points, len(self.points.y)
+        n_observed = points.observed.sum(1, float) if self.missing else model.n_features
+        summed, mean_errors = self._summary[:, :n]
+        found.evidence[part] = model.family.log_evidence(model.params, summed, n_observed)
+        found.errors[part] = mean_errors / model.scale**2
+        if found.marginals.size:
+            found.marginals[part] = self.marginals()[:, : model.settings.n_units]
+        if found.means.size:
+            posterior.means(self.rule)(model.units, points, self._pixels)
+            found.means[part] = self._pixels[:n, : model.n_features] / np.float32(model.scale)
+        if found.candidates.size:
+            found.candidates[part] = points.candidates
+        if count := found.states.shape[1]:
+            found.states[part], found.log_probabilities[part] = self._top_states(count)
+
+    def _top_states(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The likeliest states' units (n, count, γ), padded with −1, and their log q (n, count)."""
+        model, points, states = self.model, self.points, self.model.states
+        n_units, depth = model.settings.n_units, model.settings.max_active
+        places = np.r_[model.empty, :n_units, model.first_multi : model.empty]
+        in_use = np.arange(depth) < states.sizes[:, None]
+        candidate_odds = model.prior[points.candidates].astype(float)
+        odds = np.tile(model.prior[places].astype(float), (len(points.y), 1))
+        odds[:, 1 + n_units :] = (candidate_odds[:, states.members] * in_use).sum(axis=2)
+        odds -= model.precision * points.errors[:, places].astype(float)
+        best = np.argsort(-odds, axis=1, kind="stable")[:, :count]
+        units = np.full((*best.shape, depth), -1, np.int32)
+        units[..., 0] = best - 1
+        point, rank = np.nonzero(best > n_units)
+        s = best[point, rank] - n_units - 1
+        members = points.candidates[point[:, None], states.members[s]]
+        units[point, rank] = np.where(in_use[s], members, -1)
+        odds -= odds.max(axis=1, keepdims=True)
+        log_norm = np.log(np.exp(odds).sum(axis=1, keepdims=True))
+        return units, np.take_along_axis(odds, best, axis=1) - log_norm
+
+
+def make_tiles(model: Packed, n_points: int, threads: int, missing: bool) -> list[Tile]:
+    """A tile a thread: large enough to pay for a pass over W, small enough to stay in cache."""
+    size = min(1024, (1 << 21) // (3 * model.width + 2 * len(model.prior)))
+    size = max(1, min(size, max(n_points // threads, 256), n_points))
+    return [Tile(model, size, missing) for _ in range(max(1, min(threads, -(-n_points // size))))]

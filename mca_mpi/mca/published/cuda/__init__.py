@@ -1,0 +1,1 @@
+"""The published E-step on an NVIDIA GPU, through CuPy."""

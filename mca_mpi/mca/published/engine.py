@@ -1,0 +1,81 @@
+"""The published E-step over a shard: what its back ends share."""
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+
+import numpy as np
+
+from mca_mpi.mca.families.family import Family
+from mca_mpi.mca.families.statistics import Statistics
+from mca_mpi.mca.method import EVIDENCE, Keep, Posterior, Wanted
+from mca_mpi.mca.params import Params
+from mca_mpi.mca.settings import Settings
+from mca_mpi.mca.shard import Shard
+from mca_mpi.mca.stopwatch import Stopwatch
+from mca_mpi.parallel.sums import grid_offset
+
+
+class Engine(ABC):
+    """The cut is known only once every evidence is, and posteriors are too large to keep that long.
+
+    So a pass adds up the points that the last cut kept, while their posteriors are at hand, and
+    then revisits the few that changed sides. That is sound because this method finds the same
+    states on every visit; and the sums are exact, so the result does not depend on the guess.
+    """
+
+    def __init__(self, shard: Shard, settings: Settings) -> None:
+        self.shard, self.settings, self.family = shard, settings, Family(settings)
+        self.offset = grid_offset(shard.n_total, 1.0)
+        self.clock = Stopwatch()
+        self._added = np.ones(shard.n_rows, bool)
+
+    @cached_property
+    def _statistics(self) -> Statistics:
+        return self.family.statistics(self.shard.n_features)
+
+    def evaluate(self, params: Params, wanted: Wanted = EVIDENCE) -> Posterior:
+        settings, shape = self.settings, (self.settings.n_units, self.shard.n_features)
+        if params.weights.shape != shape:
+            raise ValueError(f"W is {params.weights.shape}, where units by values are {shape}")
+        n_states = min(wanted.n_states, 1 + settings.n_units + settings.n_multi_states)
+        self._set_params(params)
+        return self._visit(None, None, wanted._replace(n_states=n_states))
+
+    def accumulate(self, params: Params, keep: Keep) -> tuple[Posterior, Statistics]:
+        self._set_params(params)
+        posterior = self._visit(None, self._added.astype(np.float64))
+        self.clock.restart()
+        kept = keep(posterior.evidence)
+        self.clock.lap("threshold")
+        if len(changed := np.flatnonzero(kept != self._added)):
+            self._visit(changed, np.where(kept[changed], 1.0, -1.0))
+        self._added, stats = kept, self._statistics
+        self.clock.restart()
+        stats.buffer[:] = 0
+        self._drain(stats)
+        n_observed = int(self.shard.n_observed.sum(where=kept))
+        stats.set_totals(posterior.evidence, posterior.errors[kept], n_observed)
+        self.clock.lap("packing")
+        return posterior, stats
+
+    def _visit(
+        self, index: np.ndarray | None, signs: np.ndarray | None, wanted: Wanted = EVIDENCE
+    ) -> Posterior:
+        n = self.shard.n_rows if index is None else len(index)
+        found = Posterior.empty(n, self.shard.n_features, self.settings, wanted)
+        self._sweep(index, signs, found)
+        return found
+
+    @abstractmethod
+    def _set_params(self, params: Params) -> None: ...
+
+    @abstractmethod
+    def _sweep(self, index: np.ndarray | None, signs: np.ndarray | None, found: Posterior) -> None:
+        """Fill `found` for the rows at `index`, or all, and add each to the sums with its sign.
+
+        A sweep of all rows with signs also adds every row to the usage.
+        """
+
+    @abstractmethod
+    def _drain(self, statistics: Statistics) -> None:
+        """Move the sums into the zeroed `statistics`, and start them anew."""

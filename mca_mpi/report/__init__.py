@@ -1,0 +1,1 @@
+"""Figures, tables and the page. Only rank 0 imports this."""

@@ -1,0 +1,86 @@
+"""The mosaics of a report. Each function gives None where a study has nothing to show."""
+
+import numpy as np
+from PIL.Image import Image
+
+from mca_mpi.analysis.study import Study
+from mca_mpi.mca.families.family import Family
+from mca_mpi.store.mosaic import mosaic
+
+_SHOWN, _COLUMNS = 24, 8
+
+
+def _some(fields: np.ndarray, units: list[int]) -> Image | None:
+    return mosaic(fields[units[:_SHOWN]], _COLUMNS) if units else None
+
+
+def all_fields(study: Study) -> Image:
+    return mosaic(study.fields[study.by_usage])
+
+
+def receptive_fields(study: Study) -> Image | None:
+    return None if study.receptive is study.fields else mosaic(study.receptive[study.by_usage])
+
+
+def most_globular(study: Study) -> Image | None:
+    shapes = study.shapes
+    units = [unit for unit, shape in enumerate(shapes) if shape.kind == "globular"]
+    return _some(study.fields, sorted(units, key=lambda h: shapes[h].gabor.r2 - shapes[h].dog.r2))
+
+
+def most_elongated(study: Study) -> Image | None:
+    fits = {h: shape.gabor for h, shape in enumerate(study.shapes) if shape.kind == "elongated"}
+    # By the envelope's aspect ratio, which is ny/nx.
+    return _some(study.fields, sorted(fits, key=lambda h: fits[h].nx / fits[h].ny))
+
+
+def flagged(study: Study) -> Image | None:
+    """Poor fits, then dead units: all of them."""
+    poor = [unit for unit, shape in enumerate(study.shapes) if shape.kind == "poor"]
+    units = poor + np.flatnonzero(study.dead).tolist()
+    columns = max(_COLUMNS, int(np.sqrt(2 * len(units))))
+    return mosaic(study.fields[units], columns) if units else None
+
+
+def real_and_generated(study: Study) -> Image | None:
+    """Data on the left; on the right, draws from the model without noise, on the same scale."""
+    model = study.model
+    if model is None or not len(model.samples):
+        return None
+    width = _COLUMNS // 2 if study.fields.ndim == 3 else 2
+    count = min(len(model.samples), _SHOWN)
+    width = min(width, count)
+    count -= count % width
+    real = model.samples[np.arange(count) * len(model.samples) // count]
+    drawn, _ = Family(model.settings).sample(model.params, range(count), 0, noise=False)
+    halves = [rows.reshape(count // width, width, -1) for rows in (real, drawn)]
+    rows = np.concatenate(halves, axis=1).reshape(2 * count, -1)
+    return mosaic(model.description.layout.recombine(rows), 2 * width, own_scale=False, halves=True)
+
+
+def reverse_correlation(study: Study) -> Image | None:
+    """Rows of convolved fields, each above the same units' fields by reverse correlation."""
+    if study.reverse is None:
+        return None
+    measured = int(np.isfinite(study.reverse.cosine).sum())
+    columns = min(_COLUMNS, measured)
+    if not measured:
+        return None
+    count = min(_SHOWN, measured - measured % columns)
+    # Evenly through the measured units, not just the best of them.
+    units = np.argsort(-study.reverse.responses, kind="stable")[
+        np.arange(count) * measured // count
+    ]
+    shape = study.receptive.shape[1:]
+    both = [
+        of[units].reshape(-1, columns, *shape) for of in (study.receptive, study.reverse.fields)
+    ]
+    return mosaic(np.concatenate(both, axis=1).reshape(-1, *shape), columns)
+
+
+def generators(study: Study) -> Image | None:
+    """Each unit's nearest generator, in the order of `all_fields`."""
+    if study.model is None or study.truth is None or study.matching is None:
+        return None
+    nearest = study.truth.weights[study.matching.nearest[study.by_usage]]
+    return mosaic(study.model.description.layout.recombine(nearest))

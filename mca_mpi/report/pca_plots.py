@@ -1,0 +1,117 @@
+"""Figures of sparse PCA."""
+
+import io
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import cycle
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+
+from mca_mpi.data.dataset import Description, Layout
+from mca_mpi.report.rendering import house_style
+from mca_mpi.store.files import write_bytes
+
+MAX_PICTURES, MAX_BAR_CHARTS = 64, 12
+_MAX_BARS, _MAX_NAME = 15, 28
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#555555")
+
+
+@dataclass(frozen=True)
+class Curves:
+    """One panel: named curves over the same positive whole numbers."""
+
+    title: str
+    x_label: str
+    y_label: str
+    x: Sequence[int]
+    lines: Mapping[str, Sequence[float]]
+
+
+def _save(figure: Figure, path: Path) -> None:
+    content = io.BytesIO()
+    figure.savefig(content, format="png", dpi=130)
+    write_bytes(path, content.getbuffer())
+
+
+def write_curves(path: Path, panels: Sequence[Curves]) -> None:
+    with house_style():
+        figure = Figure((4.8 * len(panels), 3.8), layout="constrained")
+        for axes, panel in zip(
+            figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True
+        ):
+            styles = zip(panel.lines.items(), cycle(_COLOURS), cycle("os^vDx"))
+            for (name, values), colour, marker in styles:
+                axes.plot(
+                    panel.x, values, color=colour, marker=marker, ms=4, mfc="none", label=name
+                )
+            if max(panel.x) >= 30 * min(panel.x) and np.median(panel.x) < max(panel.x) / 4:
+                axes.set_xscale("log")
+                axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:,.0f}"))
+                axes.xaxis.set_minor_formatter(NullFormatter())
+            else:
+                axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+            axes.set(title=panel.title, xlabel=panel.x_label, ylabel=panel.y_label)
+            if len(panel.lines) > 1:
+                axes.legend()
+        _save(figure, path)
+
+
+def _picture(axes: Axes, picture: np.ndarray) -> None:
+    peak = np.abs(picture).max() or 1.0
+    axes.imshow(picture, cmap="RdBu_r", vmin=-peak, vmax=peak, interpolation="nearest")
+    axes.set(xticks=[], yticks=[])
+    axes.spines[:].set(visible=True, color="#BBBBBB")
+
+
+def _bars(axes: Axes, loading: np.ndarray, names: Sequence[str] | None) -> None:
+    used = np.count_nonzero(loading)
+    shown = np.argsort(-np.abs(loading), kind="stable")[: min(used, _MAX_BARS)]
+    labels = [" ".join(names[i].split()) if names else f"column {i + 1}" for i in shown]
+    labels = [text if len(text) <= _MAX_NAME else text[: _MAX_NAME - 1] + "…" for text in labels]
+    colours = [_COLOURS[1] if value > 0 else _COLOURS[0] for value in loading[shown]]
+    axes.barh(range(len(shown)), loading[shown], color=colours)
+    axes.set_yticks(range(len(shown)), labels)
+    axes.invert_yaxis()
+    axes.set_xlabel(
+        "loading" + f" (the largest {len(shown)} of {used:,})" * bool(used > len(shown))
+    )
+
+
+def write_loadings(
+    path: Path, loadings: np.ndarray, shares: np.ndarray, description: Description
+) -> None:
+    """The first components as pictures where rows are pictures, and otherwise as bar charts."""
+    layout = description.layout
+    count = min(len(loadings), MAX_PICTURES if layout.shape else MAX_BAR_CHARTS)
+    columns = min(count, 8 if layout.shape else 3)
+    rows = math.ceil(count / columns)
+    width, height = (1.9, 2.1) if layout.shape else (4.2, 3.2)
+    with house_style():
+        figure = Figure((width * columns, height * rows), layout="constrained")
+        for index in range(count):
+            axes = figure.add_subplot(rows, columns, index + 1)
+            axes.set_title(f"PC{index + 1}: {shares[index]:.1%} of variance")
+            if layout.shape:
+                _picture(axes, layout.recombine(loadings[index : index + 1])[0])
+            else:
+                _bars(axes, loadings[index], description.feature_names)
+        _save(figure, path)
+
+
+def write_parts(path: Path, groups: Mapping[str, np.ndarray], layout: Layout) -> None:
+    """One row of pictures for each named set of loadings."""
+    columns = max(map(len, groups.values()))
+    with house_style():
+        figure = Figure((1.5 * columns, 1.75 * len(groups)), layout="constrained")
+        strips = figure.subfigures(len(groups), squeeze=False)[:, 0]
+        for strip, (name, loadings) in zip(strips, groups.items(), strict=True):
+            strip.suptitle(name, size="medium")
+            for index, picture in enumerate(layout.recombine(loadings)):
+                _picture(strip.add_subplot(1, columns, index + 1), picture)
+        _save(figure, path)

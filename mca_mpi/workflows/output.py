@@ -1,0 +1,50 @@
+"""The one policy for results: nothing is replaced unasked, and an input never. For rank 0."""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from mca_mpi.data.files import split_name
+from mca_mpi.errors import InputError, cause
+
+
+def refusal(folder: Path, held: str) -> InputError:
+    return InputError(f"{folder} already holds {held}: choose another --out, or add --overwrite")
+
+
+def claim(
+    folder: Path,
+    names: Iterable[str],
+    overwrite: bool,
+    sources: Iterable[object] = (),
+    other_work: Callable[[list[str]], str | None] = lambda present: present[0],
+) -> bool:
+    """Refuse, before any work and without making anything, a folder that cannot take these files.
+
+    If some are there, `other_work` describes them, or gives None if they come from the same work,
+    which may then go on. The result is whether they do.
+    """
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        reason = "it is a file" if folder.is_file() else cause(error)
+        raise InputError(f"--out: cannot write to the folder {folder}: {reason}") from error
+    present = [name for name in names if os.path.lexists(folder / name)]
+    inputs = {os.path.realpath(split_name(str(source))[0]) for source in sources if source}
+    for path in (folder / name for name in present):
+        if os.path.realpath(path) in inputs:
+            raise InputError(f"{path} is also an input: choose another --out")
+        if path.exists() and not path.is_file():
+            raise InputError(f"--out: {path} is {'a folder' if path.is_dir() else 'not a file'}")
+    if overwrite or not present:
+        return False
+    if held := other_work(present):
+        raise refusal(folder, held)
+    return True
+
+
+def claim_files(paths: Iterable[Path], overwrite: bool, sources: Iterable[object]) -> None:
+    for path in paths:
+        claim(path.parent, [path.name], overwrite, sources)

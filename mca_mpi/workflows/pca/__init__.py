@@ -1,0 +1,1 @@
+"""Sparse PCA: from an input to a folder of results."""

@@ -1,0 +1,150 @@
+"""Analyse the fields of one or more runs, and write a page to look at."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mca_mpi.analysis.comparison.heldout import compare
+from mca_mpi.analysis.comparison.linear import standardise
+from mca_mpi.analysis.comparison.overlay import read_overlay
+from mca_mpi.analysis.options import LINEAR_MODELS, ReportOptions
+from mca_mpi.analysis.study import Study, study_linear, study_run
+from mca_mpi.analysis.summary import plain, summarise
+from mca_mpi.data.files import printable
+from mca_mpi.errors import InputError
+from mca_mpi.mca.settings import Hardware
+from mca_mpi.parallel.comm import Comm
+from mca_mpi.parallel.failure import on_root, together
+from mca_mpi.parallel.workers import Workers
+from mca_mpi.store.model import MODEL_NAME, Model, model_path, read_model
+from mca_mpi.workflows.listener import Listener, Names, begin, listed
+from mca_mpi.workflows.options import REPORT, Report
+from mca_mpi.workflows.output import claim
+from mca_mpi.workflows.train.data import reload_dataset
+
+
+def write_report(
+    runs: Names, *, comm: Any = None, listener: Listener | None = None, **options: Any
+) -> Path:
+    """`mca-mpi report`. Returns the page; `summary.json` lies beside it."""
+    given, comm, listener = begin(REPORT, options, comm, listener)
+    job, runs = Report.from_options(given), listed(runs)
+    implied = {"linear": any(name.startswith("linear_") for name in given)}
+    measures = ReportOptions.from_options(implied | given)
+    # Rank 0 alone reads: a run in progress may replace its file between two ranks' reads.
+    models = on_root(comm, lambda: [_read_run(run) for run in runs])
+    overlay = on_root(comm, lambda: read_overlay(Path(job.overlay)) if job.overlay else None)
+    for text in overlay.warnings if overlay else ():
+        listener.warn(text)
+    out = Path(job.out or _default_folder(runs))
+    request = {
+        "runs": [str(Path(run).resolve()) for run in runs],
+        "overlay": job.overlay and str(Path(job.overlay).resolve()),
+        **plain(measures.to_options()),
+    }
+    on_root(comm, lambda: _claim(out, request, job.overwrite))
+    studies, workers = [], Workers(comm, Hardware.chosen(given).threads)
+    names = [printable(str(Path(run))) for run in runs]
+    for study in _studies(names, models, measures, workers, listener):
+        listener.say(_line(study))
+        if study.model and not study.model.finished:
+            listener.warn(f"{study.name} is unfinished")
+        if study.basis and study.basis.converged is False:
+            listener.warn(f"{study.name} did not converge in {study.basis.iterations} iterations")
+        studies.append(study)
+
+    def write() -> Path:
+        from mca_mpi.report.folder import PAGE, write_files
+
+        write_files(out, studies, summarise(studies, measures) | {"request": request}, overlay)
+        return out / PAGE
+
+    page = on_root(comm, write)
+    listener.say(f"Wrote {page}")
+    return page
+
+
+def _claim(out: Path, request: dict[str, Any], overwrite: bool) -> None:
+    """The same `request` again may refresh its own report, as for a run that has since gone on."""
+    from mca_mpi.report.folder import PAGE, earlier_summary, present_files
+
+    def other_work(present: list[str]) -> str | None:
+        if not (earlier := earlier_summary(out)):
+            return present[0]
+        return None if earlier.get("request") == request else "a report of other runs or options"
+
+    if out.suffix.lower() in (".html", ".htm") and not out.is_dir():
+        raise InputError(f"--out {out}: name a folder; the page is written there as {PAGE}")
+    claim(out, present_files(out), overwrite, [request["overlay"]], other_work)
+
+
+def _read_run(run: str) -> Model:
+    """Read a run, and refuse one that was edited into something that cannot be analysed."""
+    model = read_model(run)
+    params, layout = model.params, model.description.layout
+    weights, problem = params.weights, None
+    if weights.ndim != 2 or not weights.size or not np.isfinite(weights).all():
+        problem = "W is not a matrix of finite numbers"
+    elif not 0 < params.sigma < math.inf or not ((params.pi > 0) & (params.pi < 1)).all():
+        problem = "sigma or pi is out of range"
+    elif model.state.usage.shape != weights.shape[:1] or params.pi.size not in (1, len(weights)):
+        problem = "usage or pi does not fit the rows of W"
+    elif model.samples.shape[1:] != weights.shape[1:] or (
+        layout.shape and math.prod(layout.shape) * (1 + layout.on_off) != weights.shape[1]
+    ):
+        problem = "the rows of W are not the size of the data"
+    if problem:
+        raise InputError(f"{model_path(run)} is damaged: {problem}")
+    return model
+
+
+def _default_folder(runs: Sequence[str]) -> Path:
+    if len(runs) != 1:
+        return Path("mca-report")
+    path = model_path(runs[0])
+    return path.with_name("report" if path.name == MODEL_NAME else f"{path.stem}-report")
+
+
+def _linear_patches(model: Model, options: ReportOptions, comm: Comm) -> np.ndarray:
+    """The run's data as signed, standardised rows on rank 0, and no rows elsewhere."""
+    dataset = reload_dataset(model, comm, min(options.linear_patches, model.n_points))
+    signed = replace(model.description.layout, shape=None).recombine(dataset.rows)
+    parts = comm.gather(signed)
+    with together(comm):
+        patches = standardise(np.concatenate(parts)) if comm.is_root else signed[:0]
+    return patches
+
+
+def _line(study: Study) -> str:
+    text = f"{study.name}: {len(study.weights)} units, {study.dead.sum()} dead"
+    kinds = [shape.kind for shape in study.shapes]
+    for kind, name in (("globular", "globular"), ("elongated", "elongated"), ("poor", "poor fits")):
+        text += f", {kinds.count(kind) / len(kinds):.0%} {name}" if kinds else ""
+    if study.matching is not None:
+        text += f", {study.matching.matched.mean():.0%} matched to a generator"
+    if score := study.held_out:
+        text += f", held-out free energy {score.free_energy:.2f}"
+    return text
+
+
+def _studies(
+    names: Sequence[str],
+    models: Sequence[Model],
+    options: ReportOptions,
+    workers: Workers,
+    listener: Listener,
+) -> Iterator[Study]:
+    # Read first, so that data that has moved is reported before the long work.
+    patches = _linear_patches(models[0], options, workers.comm) if options.linear else None
+    scores = compare(models, options.common_settings(), workers)
+    for position, (name, model) in enumerate(zip(names, models, strict=True)):
+        yield replace(study_run(name, model, options, workers), held_out=scores.get(position))
+    if patches is not None:
+        for method in options.linear_models:
+            listener.say(f"Fitting {LINEAR_MODELS[method]} to the data of {names[0]}")
+            for seed in range(options.linear_seeds):
+                yield study_linear(method, seed, patches, models[0], options, workers)

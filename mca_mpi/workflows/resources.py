@@ -1,0 +1,65 @@
+"""Checks of memory, cores and platforms, which come before any long work."""
+
+import os
+import socket
+
+from mca_mpi.errors import InputError
+from mca_mpi.mca.settings import Settings
+from mca_mpi.parallel import memory
+from mca_mpi.parallel.comm import Comm
+from mca_mpi.parallel.failure import together
+from mca_mpi.parallel.launch import usable_cores
+
+_BYTES_A_POINT = 100  # evidences, errors, masks and the threshold search
+_COMPILER_BYTES = 60 << 20
+
+
+def size_text(count: float) -> str:
+    return f"{count / 2**30:,.1f} GiB" if count >= 2**30 else f"{max(count, 0) / 2**20:.0f} MiB"
+
+
+def fit_bytes(n_rows: int, n_features: int, settings: Settings, threads: int) -> int:
+    """About what one rank needs for a fit, beyond what its process holds already."""
+    weights = settings.n_units * n_features
+    a_thread = 16 * weights + (16 << 20) + 8 * settings.n_multi_states
+    return n_rows * (4 * n_features + _BYTES_A_POINT) + 48 * weights + threads * a_thread
+
+
+def check_memory(needed: int, comm: Comm) -> None:
+    """Collective. Refuse unless every rank can have `needed` more bytes."""
+    neighbours = comm.host_ranks()
+    wants, holds = zip(*comm.allgather((needed, memory.own_bytes())), strict=True)
+    with together(comm):
+        wanted = sum(wants[rank] + _COMPILER_BYTES for rank in neighbours)
+        room, limit = memory.host_room(sum(holds[rank] for rank in neighbours))
+        own_room = memory.process_room()
+        if own_room is not None and needed > own_room:
+            wanted, room, limit = needed, own_room, "`ulimit -v`"
+        if wanted > room:
+            raise InputError(
+                f"not enough memory: {len(neighbours)} rank(s) on {socket.gethostname()} need "
+                f"about {size_text(wanted)} more, and {limit} leaves {size_text(room)}. "
+                "Use fewer --patches or --units, more nodes, or a higher limit"
+            )
+
+
+def oversubscription(threads: int, comm: Comm) -> str | None:
+    """Collective. A warning if this host has more threads than cores for them."""
+    ranks = len(comm.host_ranks())
+    if threads > usable_cores():
+        return (
+            f"--threads {threads}, but a rank may use only {usable_cores()} core(s): lower it, "
+            "or widen the binding (`srun --cpus-per-task`, `mpirun --bind-to none`)"
+        )
+    if ranks * threads > (os.cpu_count() or 1):
+        return (
+            f"{ranks} ranks of {threads} thread(s) share {os.cpu_count()} cores on "
+            f"{socket.gethostname()}: the result is the same, but fewer would be faster"
+        )
+    return None
+
+
+def platform_changes(old: dict[str, str], new: dict[str, str]) -> str:
+    """The entries in which two `platform_record`s differ, as text."""
+    changed = (key for key in new if old.get(key, new[key]) != new[key])
+    return ", ".join(f"{key} {old[key]} and {new[key]}" for key in changed)

@@ -1,0 +1,1 @@
+"""Training: from presets and options to a run's folder."""

@@ -1,0 +1,74 @@
+"""From a preset and options to the one flat config that a run stores and a resume compares."""
+
+import hashlib
+import json
+import os
+from typing import Any
+
+from mca_mpi.data.options import DataOptions, Preprocessing
+from mca_mpi.data.synthetic_options import GENERATORS
+from mca_mpi.errors import InputError
+from mca_mpi.mca.params import Params
+from mca_mpi.mca.settings import Settings
+from mca_mpi.options import flag
+from mca_mpi.workflows.options import GENERATED, Train
+from mca_mpi.workflows.presets import PRESETS
+
+_DIGESTS = {"init_digest": "--init", "validation_fingerprint": "--validation"}
+
+
+def init_digest(start: Params | None) -> str | None:
+    content = start and start.weights.tobytes() + start.pi.tobytes() + start.sigma.hex().encode()
+    return hashlib.sha256(content).hexdigest()[:32] if content else None
+
+
+def resolve(inputs: list[str], given: dict[str, Any], start: Params | None) -> dict[str, Any]:
+    job = Train.from_options(given)
+    defaults = dict(PRESETS[job.preset])
+    generated = None if inputs else defaults["generated"]
+    if job.preset == "paper" and not inputs:
+        raise InputError("--preset paper needs images: name a folder of them as the input")
+    source = GENERATORS[generated] if generated else DataOptions
+    for name in (option.name for option in GENERATED if option.name in given):
+        if not source.declared(name) or (generated, name) == ("bars", "generators"):
+            raise InputError(f"{flag(name)} does not apply to this run's data")
+    if generated == "bars":
+        defaults["units"] = 2 * given.get("patch_size", defaults["patch_size"])
+    if given.get("signed"):
+        defaults["on_off"] = False
+    if start is not None:
+        defaults |= {"units": len(start.weights), "unit_priors": start.pi.ndim > 0}
+        if given.get("units", len(start.weights)) != len(start.weights):
+            raise InputError(
+                f"--init {job.init} has {len(start.weights)} units, not --units {given['units']}"
+            )
+    config: dict[str, Any] = {"preset": job.preset, "inputs": list(map(os.path.abspath, inputs))}
+    config |= Settings.chosen(given, defaults).to_options() | {"generated": generated}
+    config |= source.from_options(defaults | given).to_options()
+    return config | {
+        "init": job.init,
+        "validation": job.validation,
+        "init_digest": init_digest(start),
+    }
+
+
+def differences(stored: dict[str, Any], config: dict[str, Any]) -> list[str]:
+    """How a stored run differs from this one. An option that either lacks is at its default."""
+    found = [
+        f"its {name} differs"
+        for key, name in _DIGESTS.items()
+        if key in config and stored.get(key) != config[key]
+    ]
+    owners: list[Any] = [Settings]
+    kinds = [of.get("generated") or "from files" for of in (stored, config)]
+    if "inputs" not in stored:
+        pass  # it was fitted to an array, and only the fingerprint tells its data
+    elif kinds[0] != kinds[1]:
+        found.append("its data is {}, not {}".format(*kinds))
+    else:
+        owners += [GENERATORS[kinds[0]]] if config["generated"] else [Preprocessing, DataOptions]
+    changes = {key: both for owner in owners for key, *both in owner.differences(stored, config)}
+    for key, both in changes.items():
+        there, here = (json.dumps(value).strip('"') for value in both)
+        found.append(f"{flag(key)} is {there} there and {here} here")
+    return found

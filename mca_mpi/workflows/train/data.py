@@ -1,0 +1,91 @@
+"""The data of a run: loaded or generated as its config says, with some of it held out."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mca_mpi.data.dataset import Dataset, Description, Reserve
+from mca_mpi.data.fingerprint import fingerprint
+from mca_mpi.data.load import load
+from mca_mpi.data.options import DataOptions
+from mca_mpi.data.synthetic import generate
+from mca_mpi.errors import InputError
+from mca_mpi.parallel.comm import Comm
+from mca_mpi.store.model import Model
+
+VALIDATION_PATCHES = 5_000
+# Not the run's seed, so that runs with different seeds are scored on the same patches.
+_VALIDATION_SEED = 0x76616C6964
+
+
+def load_dataset(
+    config: dict[str, Any],
+    inputs: Sequence[str],
+    comm: Comm,
+    threads: int = 1,
+    reserve: Reserve | None = None,
+    stored: Description | None = None,
+) -> Dataset:
+    if config.get("generated") and not inputs:
+        return generate(config["generated"], config, comm, reserve)
+    options = DataOptions.from_options(config)
+    return load(inputs, options, comm, threads=threads, reserve=reserve, stored=stored)
+
+
+def reload_dataset(model: Model, comm: Comm, n_rows: int) -> Dataset:
+    """A run's own data again: up to `n_rows` evenly spaced rows. Collective."""
+    if "inputs" not in model.config:
+        raise InputError("this model was fitted in Python, so it does not know where its data is")
+    dataset = load_dataset(model.config, model.config["inputs"], comm)
+    if fingerprint(dataset.rows, dataset.start, comm) != model.fingerprint:
+        source = ", ".join(model.config["inputs"][:3]) or "the preset's data"
+        raise InputError(f"{source} no longer gives the data that the run learnt from")
+    if n_rows >= dataset.n_total:
+        return dataset
+    rows = dataset.rows[_spaced_mask(dataset, n_rows, dataset.n_total)]
+    return replace(dataset, rows=rows, start=comm.sum_before(len(rows)), n_total=n_rows)
+
+
+def _spaced_mask(dataset: Dataset, count: int, n_total: int) -> np.ndarray:
+    index = np.arange(dataset.start, dataset.start + len(dataset.rows), dtype=np.int64)
+    return (index + 1) * count // n_total > index * count // n_total
+
+
+def validation_fraction(text: str | None) -> float | None:
+    """The fraction that `--validation` gives, or None if it names a file or was not given."""
+    try:
+        fraction = float(text or "")
+    except ValueError:
+        return None
+    if not 0 < fraction < 1:
+        raise InputError(f"--validation must be a file, a folder or a fraction below 1, not {text}")
+    return fraction
+
+
+def split_validation(
+    dataset: Dataset, config: dict[str, Any], comm: Comm, threads: int
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """This rank's training rows and held-out rows. A fraction is cut out of `dataset` in place."""
+    rows, source = dataset.rows, config["validation"]
+    if source is None:
+        return rows, None
+    if fraction := validation_fraction(source):
+        count = round(fraction * dataset.n_total)
+        if not 0 < count < dataset.n_total:
+            raise InputError(f"--validation {source} cannot split {dataset.n_total} rows in two")
+        mask = _spaced_mask(dataset, count, dataset.n_total)
+        held_out, others = rows[mask], np.flatnonzero(~mask)
+        for start in range(0, len(others), 1024):
+            block = others[start : start + 1024]
+            rows[start : start + len(block)] = rows[block]
+        return rows[: len(others)], held_out
+    options = config | {"patches": VALIDATION_PATCHES, "seed": _VALIDATION_SEED, "exclude": []}
+    held_out = load_dataset(options, [source], comm, threads, stored=dataset.description).rows
+    if held_out.shape[1] != rows.shape[1]:
+        raise InputError(
+            f"--validation {source} has {held_out.shape[1]} values a row, "
+            f"but the data has {rows.shape[1]}"
+        )
+    return rows, held_out

@@ -1,0 +1,75 @@
+"""A run's folder: its lock, its checkpoints and its picture. Rank 0 does the work."""
+
+import math
+import os
+import time
+from pathlib import Path
+
+from mca_mpi.errors import StorageError
+from mca_mpi.parallel.comm import Comm
+from mca_mpi.parallel.failure import on_root
+from mca_mpi.store.checkpoints import Checkpoints
+from mca_mpi.store.lock import FolderLock
+from mca_mpi.store.model import Model
+from mca_mpi.store.mosaic import write_fields
+from mca_mpi.workflows.listener import Listener
+from mca_mpi.workflows.output import claim, refusal
+
+
+class RunFolder:
+    def __init__(self, path: Path, interval: float, comm: Comm) -> None:
+        self.path, self.picture, self.log = path, path / "basis.png", path / "run.log"
+        self.checkpoints = Checkpoints(path)
+        self._interval, self._comm = interval, comm
+        self._lock = FolderLock(path)
+        self._saved_at = -math.inf  # so that a disk that is full shows after one iteration
+        self._saved_iterations = 0
+
+    def __enter__(self) -> "RunFolder":
+        self._is_new = self._comm.is_root and not os.path.exists(self.path)
+        on_root(self._comm, lambda: claim(self.path, [self.picture.name], overwrite=True))
+        on_root(self._comm, self._lock.acquire)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._lock.release()
+        if self._is_new and [path.name for path in self.path.glob("*")] == [".lock"]:
+            (self.path / ".lock").unlink()  # a refused run leaves nothing behind
+            self.path.rmdir()
+
+    def load(self, listener: Listener) -> Model | None:
+        """Collective. The run that is there, if any."""
+
+        def read() -> Model | None:
+            model = self.checkpoints.load(listener.warn)
+            if model is None and self.picture.exists():
+                raise refusal(self.path, self.picture.name)
+            return model
+
+        return on_root(self._comm, read)
+
+    @property
+    def save_is_due(self) -> bool:
+        return time.monotonic() - self._saved_at >= self._interval
+
+    def save(self, model: Model) -> None:
+        """On rank 0: write a checkpoint and its picture."""
+        if len(model.state.history) == self._saved_iterations:
+            return
+        self._lock.check()
+        try:
+            self.checkpoints.save(model)
+            self.draw(model)
+        except StorageError as error:
+            if not self.checkpoints.latest.exists():
+                raise
+            raise StorageError(
+                f"{error}. The last good checkpoint is intact: the same command resumes from it"
+            ) from error
+        self._saved_at, self._saved_iterations = time.monotonic(), len(model.state.history)
+
+    def draw(self, model: Model) -> None:
+        """On rank 0: write the picture, unless it is newer than the checkpoint."""
+        written = self.checkpoints.latest.stat().st_mtime_ns
+        if not self.picture.exists() or self.picture.stat().st_mtime_ns <= written:
+            write_fields(self.picture, model.params.weights, model.description.layout)

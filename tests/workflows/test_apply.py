@@ -1,0 +1,140 @@
+"""`infer`, `sample`, `denoise` and `bench`."""
+
+import json
+import re
+
+import h5py
+import numpy as np
+import pytest
+from PIL import Image
+
+from mca_mpi import MCA
+from mca_mpi.cli.main import main
+from mca_mpi.data.images.pixels import read_channels
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def command(line, code=0):
+        assert main(line.split()) == code, capsys.readouterr()
+        return "".join(capsys.readouterr())
+
+    return command
+
+
+def arrays(path):
+    with h5py.File(path) as file:
+        return {name: file[name][()] for name in file}
+
+
+def stripes(size=64):
+    row, column = np.indices((size, size))
+    return (60 + 120 * ((row + column // 2) // 7 % 2)).astype(np.uint8)
+
+
+@pytest.mark.launcher
+@pytest.mark.learning
+def test_sample_then_infer_on_any_ranks(command, cli):
+    command("run --preset bars --refine --out run")
+    command("sample run -n 301")
+    text = command("infer run samples.h5 --states 3 --means --truncation")
+    assert "against exact enumeration" in text
+    drawn, found = arrays("samples.h5"), arrays("inference.h5")
+    assert ((found["marginals"] > 0.5) == drawn["causes"]).mean() > 0.98
+    assert np.array_equal(found["evidence"], MCA.load("run").score_samples(drawn["patches"]))
+    assert found["states"].shape == (301, 3, 4) and found["means"].shape == (301, 25)
+    assert np.median(found["truncation_mass"]) > 0.99
+    assert cli("sample", "run", "-n", 301, "--out", "s3.h5", ranks=3).returncode == 0
+    flags = ("--states", 3, "--means", "--truncation", "--out", "i3.h5")
+    assert cli("infer", "run", "s3.h5", *flags, ranks=3).returncode == 0
+    np.testing.assert_equal([arrays("s3.h5"), arrays("i3.h5")], [drawn, found])
+    assert "--overwrite" in command("sample run", code=2)
+    assert "also an input" in command("infer run samples.h5 --out run/model.h5 --overwrite", code=2)
+
+
+def test_infer_uses_the_stored_preprocessing(command):
+    Image.fromarray(stripes()).save("a.png")
+    steps = "--patches 200 --patch-size 6 --log-intensity --dog-surround 2"
+    command(f"run a.png {steps} --units 5 --iterations 3 --out run")
+    command(f"patches a.png {steps}")
+    command("infer run a.png --patches 200 --selection greedy")
+    expected = MCA.load("run", selection="greedy").score_samples(arrays("patches.h5")["patches"])
+    assert np.array_equal(arrays("inference.h5")["evidence"], expected)
+    assert "--patch-size cannot change" in command("infer run a.png --patch-size 8 --out b", code=2)
+    np.save("narrow.npy", np.ones((4, 3)))
+    assert "narrow.npy" in command("infer run narrow.npy --out b", code=2)
+
+
+@pytest.mark.learning
+def test_denoising_learns_the_noise_level(command):
+    Image.fromarray(stripes()).save("a.png")
+    text = command("denoise a.png --add-noise 20 --compare --patch-size 6 --units 64")
+    before, after, _ = map(float, re.findall(r"([\d.]+) dB", text))
+    assert after > before + 8
+    assert float(re.search(r"noise level ([\d.]+)", text)[1]) == pytest.approx(20, rel=0.15)
+    assert np.abs(read_channels("a-denoised.png")[..., 0] - stripes().astype(int)).mean() < 6
+    assert "--overwrite" in command("denoise a.png", code=2)
+
+
+@pytest.mark.learning
+def test_house(command, test_data, tmp_path):
+    (tmp_path / "house.png").symlink_to(test_data / "house.png")
+    text = command("denoise house.png --add-noise 25 --patch-size 8 --units 128 --iterations 20")
+    assert float(re.search(r"after ([\d.]+) dB", text)[1]) > 31.5
+
+
+@pytest.mark.learning
+def test_inpainting_in_colour_at_16_bits(command):
+    import tifffile
+
+    clean = stripes()[..., None] * np.array([250, 200, 100], np.uint16)
+    missing = np.random.default_rng(0).random((64, 64)) < 0.4
+    missing[20:29, 20:29] = True
+    tifffile.imwrite("a.tif", np.where(missing[..., None], 65535, clean).astype(np.uint16))
+    Image.fromarray(missing).save("mask.png")
+    command("denoise a.tif --mask mask.png --keep-observed --patch-size 6 --units 64 --out b.png")
+    result = read_channels("b.png")
+    assert result.dtype == np.uint16 and np.array_equal(result[~missing], clean[~missing])
+    assert np.abs(result.astype(int) - clean)[missing].mean() < 0.15 * clean[..., 1].std()
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("a.npy --patch-size 30", "smaller than --patch-size"),
+        ("a.npy --out b.jpg", ".png, .tif or .npy"),
+        ("a.npy --out b.png", "cannot hold"),
+        ("a.npy --mask a.npy", "every pixel"),
+        ("a.npy --mask small.npy", "is 3 × 2 pixels"),
+        ("small.npy", "NaN"),
+        ("absent.npy", "absent.npy"),
+    ],
+)
+def test_denoise_refusals(command, flags, words):
+    np.save("a.npy", np.ones((20, 20)))
+    np.save("small.npy", np.full((2, 3), np.nan))
+    assert words in command(f"denoise {flags}", code=2)
+
+
+def test_a_flat_image_stays_flat(command):
+    np.save("a.npy", np.full((20, 20), 3.0))
+    command("denoise a.npy")
+    assert (np.load("a-denoised.npy") == 3).all()
+
+
+def test_bench_writes_every_table_and_plot(command, tmp_path):
+    study = "bench --preset bars --patches 300 --iterations 2 --repeats 2 --sizes 100,200 --out b"
+    command(study)
+    text = command(f"{study} --suite all")
+    assert "matrix product" in text and "not a measurement" in text
+    suites = json.loads((tmp_path / "b" / "bench.json").read_text())["suites"]
+    stages = {row["µs a point"]: row["l1"] for row in suites["stages"]["stages"]}
+    assert stages["iteration ÷ product"] == pytest.approx(
+        stages["whole iteration"] / stages["matrix product"]
+    )
+    assert {row["varied"] for row in suites["growth"]["growth"]} == {"H", "D", "H′", "γ"}
+    assert suites["projection"]["messages"][0]["collectives an iteration"] <= 8
+    assert {"stages", "growth", "size", "projection"} <= {p.stem for p in tmp_path.glob("b/*.png")}
+    assert "another study" in command(f"{study} --repeats 3", code=2)
