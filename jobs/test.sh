@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Install into .venv if need be, then run the linter, the type checker and every test: alone, under
+# Install into .venv if need be, then run the linters, the type checker and every test: alone, under
 # MPICH and under Open MPI.
 set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
@@ -18,10 +18,11 @@ under_mpi() {
         -m pytest --with-mpi -x -q -p no:cacheprovider "${3:-tests/mpi}" </dev/null
 }
 
-prepare_venv "$ROOT/.venv" mpich,test
+prepare_venv "$ROOT/.venv" mpich,nvrtc,test
 .venv/bin/ruff check mca_mpi tests
 .venv/bin/ruff format --check mca_mpi tests
 .venv/bin/mypy
+.venv/bin/lint-imports --no-cache --no-logo
 .venv/bin/python -m pytest -q -n 2 --dist loadfile --ignore tests/mpi --durations 10
 echo "== compiled for the plainest processor of this kind, which rounds differently"
 NUMBA_CPU_NAME=generic .venv/bin/python -m pytest -q -n 2 --dist loadfile --ignore tests/mpi -m learning

@@ -1,22 +1,24 @@
 """Denoising and inpainting: learn MCA from an image's own patches, and average their posteriors."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from mca_mpi.errors import InputError
 from mca_mpi.mca.em import Callback, fit
 from mca_mpi.mca.inference import infer, warm_up
-from mca_mpi.mca.method import Wanted
+from mca_mpi.mca.method import Posterior, Wanted
 from mca_mpi.mca.params import Params
 from mca_mpi.mca.settings import Hardware, Settings
 from mca_mpi.mca.shard import Shard, largest_magnitude
-from mca_mpi.parallel.comm import Comm
-from mca_mpi.parallel.failure import on_root
+from mca_mpi.parallel import Comm, on_root, spans
 from mca_mpi.parallel.sums import grid_offset
 
 _BLOCK = 8192
+Model = Callable[..., Posterior]
 
 
 @dataclass(frozen=True)
@@ -48,10 +50,6 @@ class Windows:
         return (values - means).astype(np.float32).reshape(len(numbers), values[0].size), means
 
 
-def _blocks(numbers: np.ndarray) -> Iterator[np.ndarray]:
-    return (numbers[start : start + _BLOCK] for start in range(0, len(numbers), _BLOCK))
-
-
 def denoise(
     image: np.ndarray,
     settings: Settings,
@@ -76,58 +74,47 @@ def denoise(
     share = comm.share(count)
     numbers = np.arange(share.start, share.stop) * len(windows) // count
     rows = np.empty((len(numbers), patch_size**2 * image.shape[2]), np.float32)
-    for block in _blocks(np.arange(len(numbers))):
+    for block in spans(len(numbers), 1, _BLOCK):
         rows[block] = windows.centred(numbers[block])[0]
     shard = Shard.of(rows, comm, missing=bool(np.isnan(image).any()))
     if shard.largest == 0:
         return np.where(np.isnan(image), np.nanmean(image, axis=(0, 1)), image), None
     params = fit(shard, settings, comm, hardware=hardware, callback=callback).params
     on_root(comm, lambda: warm_up(settings, rows.shape[1], shard.missing))
-    return _restore(windows, params, settings, hardware.threads, comm), params
+    model = partial(infer, params=params, settings=settings, threads=hardware.threads)
+    return _restore(windows, model, largest_magnitude(params.weights), comm), params
 
 
-def _restore(
-    windows: Windows, params: Params, settings: Settings, threads: int, comm: Comm
-) -> np.ndarray:
+def _restore(windows: Windows, model: Model, reach: float, comm: Comm) -> np.ndarray:
     """Average the overlapping patches. A hole wider than a patch is filled from its rim inward."""
-    share = comm.share(len(windows))
-    numbers = np.arange(share.start, share.stop)
-    result = _average(windows, numbers, params, settings, threads, comm)
+    numbers = np.array(comm.share(len(windows)), int)
+    result = _average(windows, numbers, model, reach, comm)
     while (holes := np.isnan(result)).any():
-        numbers = np.concatenate(
-            [numbers[:0]]
-            + [part[holes.ravel()[windows.pixels(part)].any((1, 2))] for part in _blocks(numbers)]
-        )
-        known = _average(Windows(result, windows.side), numbers, params, settings, threads, comm)
+        touches = np.zeros(len(numbers), bool)
+        for part in spans(len(numbers), 1, _BLOCK):
+            touches[part] = holes.ravel()[windows.pixels(numbers[part])].any((1, 2))
+        numbers = numbers[touches]
+        known = _average(Windows(result, windows.side), numbers, model, reach, comm)
         result = np.where(holes, known, result)
     return result
 
 
-def _average(
-    windows: Windows,
-    numbers: np.ndarray,
-    params: Params,
-    settings: Settings,
-    threads: int,
-    comm: Comm,
-) -> np.ndarray:
+def _average(windows: Windows, numbers: Any, model: Model, reach: float, comm: Comm) -> np.ndarray:
     """The weighted mean of all ranks' patches at each pixel; NaN where none has anything to say."""
     image = windows.image
     missing = bool(np.isnan(image).any())
-    bound = largest_magnitude(image) + largest_magnitude(params.weights)
-    offsets = [grid_offset(windows.side**2, limit) for limit in (bound, 1.0)]
+    offsets = [grid_offset(windows.side**2, top) for top in (largest_magnitude(image) + reach, 1.0)]
     totals = np.zeros((2, image.size))
-    for block in _blocks(numbers):
+    for block in (numbers[part] for part in spans(len(numbers), 1, _BLOCK)):
         rows, levels = windows.centred(block)
-        found = infer(rows, params, settings, Wanted(marginals=True, means=True), threads, missing)
+        found = model(rows, wanted=Wanted(marginals=True, means=True), missing=missing)
         pixels = windows.pixels(block)
         estimates = found.means.reshape(pixels.shape) + levels
         # Each active unit is a choice that the noise had a say in, so simple patches count more.
         trust = np.isfinite(rows).mean(axis=1) / (1 + found.marginals.sum(axis=1, dtype=float))
         weights = np.broadcast_to(trust[:, None, None], pixels.shape)
-        for total, terms, offset in zip(
-            totals, (weights * estimates, weights), offsets, strict=True
-        ):
+        both = weights * estimates, weights
+        for total, terms, offset in zip(totals, both, offsets, strict=True):
             np.add.at(total, pixels.ravel(), ((terms + offset) - offset).ravel())
     comm.allreduce(totals)
     with np.errstate(invalid="ignore"):

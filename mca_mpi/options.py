@@ -64,10 +64,6 @@ def some_of(*choices: str) -> Kind:
     return Kind(wanted, lambda value: {*names(value)} <= {*choices}, names, ",".join(choices))
 
 
-def path(metavar: str) -> Kind:
-    return Kind("a path", lambda value: isinstance(value, str | os.PathLike), os.fspath, metavar)
-
-
 def texts(metavar: str) -> Kind:
     """The flag may be repeated."""
 
@@ -106,6 +102,8 @@ def _seconds(value: Any) -> float:
     return float(value)
 
 
+FILE = Kind("a path", lambda value: isinstance(value, str | os.PathLike), os.fspath, "FILE")
+FOLDER = replace(FILE, metavar="DIR")
 SWITCH = Kind("true or false", lambda value: value in (True, False), bool)
 DURATION = Kind("a time such as 90, 15m or 1:30:00", lambda v: _seconds(v) >= 0, _seconds, "TIME")
 COUNTS = Kind(
@@ -218,5 +216,10 @@ def by_name(groups: Groups) -> dict[str, Option]:
 
 
 def shown(options: Iterable[Option], defaults: Mapping[str, Any]) -> list[Option]:
-    """The options, with the defaults that a command's help should give for some of them."""
-    return [replace(it, default=defaults.get(it.name, it.default)) for it in options]
+    """The options, for a command that works out the defaults of some, and says so in its help."""
+    return [
+        replace(it, default=None, help=f"{it.help} (default: {defaults[it.name]})")
+        if it.name in defaults
+        else it
+        for it in options
+    ]

@@ -4,6 +4,7 @@ import json
 import pickle
 import re
 import shutil
+from importlib import import_module
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -47,13 +48,31 @@ def test_every_flag_is_still_there(command):
 def test_the_manual_lists_every_public_name():
     listed = set(re.findall(r"`(mca_mpi(?:\.\w+)+)", (MANUAL / "api.md").read_text("utf-8")))
     public = {name for name in PINNED["python"] if name.rpartition(".")[0] not in PINNED["python"]}
-    for package in (mca_mpi, mca_mpi.analysis):
+    for package in (mca_mpi, mca_mpi.analysis, mca_mpi.workflows, mca_mpi.bench):
         public |= {f"{package.__name__}.{name}" for name in package.__all__}
     for page in MANUAL.glob("*.md"):
         for module, names in re.findall(r"(?m)^from (mca_mpi\S*) import (.*)", page.read_text()):
             public |= {f"{module}.{name}" for name in names.split(", ")}
     assert public <= listed
     assert all(resolve_name(name) for name in listed)
+
+
+@pytest.mark.parametrize(
+    ("old", "name"),
+    [
+        ("mca.estimator", "MCA"),
+        ("pca.estimator", "EMPCA"),
+        ("errors", "InputError"),
+        ("analysis.gabor", "analysis.GaborFit"),
+        ("analysis.dog", "analysis.fit_dog"),
+        ("analysis.recovery", "analysis.match"),
+        ("analysis.receptive", "analysis.receptive_fields"),
+        ("analysis.picture", "analysis.write_fields"),
+    ],
+)
+def test_a_public_name_is_still_found_where_it_was_defined(old, name):
+    module = import_module(f"mca_mpi.{old}")
+    assert getattr(module, name.rpartition(".")[2]) is resolve_name(f"mca_mpi.{name}")
 
 
 @pytest.mark.learning

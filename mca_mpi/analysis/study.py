@@ -18,7 +18,7 @@ from mca_mpi.analysis.physiology.stimuli import Screen
 from mca_mpi.analysis.physiology.tuning import Tuning, probe
 from mca_mpi.data.dataset import Description, Truth
 from mca_mpi.mca.params import DEAD_USAGE
-from mca_mpi.parallel.failure import on_root
+from mca_mpi.parallel import on_root
 from mca_mpi.parallel.workers import Workers
 from mca_mpi.store.model import Model
 
@@ -71,17 +71,14 @@ def study_run(name: str, model: Model, options: ReportOptions, workers: Workers)
     weights, dead, truth = model.params.weights, dead_units(model), model.truth
     fields = model.description.layout.recombine(weights)
     measured = _measure_fields(fields, dead, model.description, workers)
-    study = Study(name, "mca", model.config, weights, fields, model.state.usage, dead, *measured)
-    study = replace(
-        study, model=model, truth=truth, matching=match(weights, truth.weights) if truth else None
-    )
+    known = *measured, truth, match(weights, truth.weights) if truth else None, model
+    study = Study(name, "mca", model.config, weights, fields, model.state.usage, dead, *known)
     if study.shapes and (options.reverse_correlation or options.probe):
         screen = Screen.of(model)
         on_root(workers.comm, screen.compile)
         if count := options.reverse_correlation:
-            study = replace(
-                study, reverse=reverse_correlate(screen, study.receptive, count, workers)
-            )
+            reverse = reverse_correlate(screen, study.receptive, count, workers)
+            study = replace(study, reverse=reverse)
         if options.probe:
             study = replace(study, tuning=probe(screen, study.receptive, options.aperture, workers))
     return study

@@ -1,12 +1,11 @@
 """The options of the benchmarks."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 
 from mca_mpi.data.options import DataOptions, Preprocessing
 from mca_mpi.mca.settings import Hardware, Settings
-from mca_mpi.options import COUNTS, Groups, like, number, option, path, shown, some_of, whole
-from mca_mpi.pca.settings import Settings as PcaSettings
-from mca_mpi.workflows.options import FROM_PRESET, MATRICES, Output, Train
+from mca_mpi.options import COUNTS, FILE, FOLDER, Groups, Option, number, shown, some_of, whole
+from mca_mpi.workflows.options import FROM_PRESET, MATRICES, OVERWRITE, PRESET
 
 SUITES = ("stages", "scaling", "growth", "size", "projection")
 WORKLOAD = {"patches": 20_000, "iterations": 15}
@@ -19,37 +18,28 @@ EXPERIMENTS = {
     "joint": "joint optimisation beside deflation",
     "growth": "time and memory against the number of rows, on synthetic data",
 }
-_RATE, _SIZES = number(0, 1e9, "()"), (100_000, 1_000_000)
-
-
-@dataclass(frozen=True)
-class Study(Output):
-    suite: tuple[str, ...] = option(("stages",), some_of("all", *SUITES), "what to measure")
-    out: str | None = option(None, path("DIR"), "for bench.json and plots; a study goes on there")
-    preset: str = like(Train, "preset", "paper")
-    model: str | None = option(None, path("RUN"), "time this trained model, with its sizes")
-    repeats: int = option(5, whole(), "of each timing")
-    sizes: tuple[int, ...] = option(_SIZES, COUNTS, "N, for the suite `size`")
-    latency: float = option(5.0, _RATE, "in µs, to project with")
-    bandwidth: float = option(12.5, _RATE, "in GB/s a node, to project with")
-
-
-@dataclass(frozen=True)
-class Experiment(Output):
-    out: str | None = option(None, path("DIR"), "also write EXPERIMENT.csv, and its figure")
-    cardinality: tuple[int, ...] | None = option(None, COUNTS, "K, in place of the usual values")
-    labels: str | None = option(
-        None, path("FILE"), "for genes: a class a line, or an .npz with `labels` (default: INPUT)"
-    )
-    rows: tuple[int, ...] = option(_SIZES, COUNTS, "for growth")
-    repeats: int = like(Study, "repeats", 3)
-    seed: int = like(PcaSettings, "seed", 0)
-
-
-_SIZED = DataOptions.declared("patches") + Preprocessing.declared("patch_size")
-_SIZED += Settings.declared("units", "iterations", role="inference")
+_SIZES = DataOptions.declared("patches") + Preprocessing.declared("patch_size")
+_SIZES += Settings.declared("units", "iterations", role="inference")
+_REPEATS = Option("repeats", 5, whole(), "of each timing")
 STUDY: Groups = {
-    "": [*Study.declared(), *Hardware.declared("device")],
-    "the model that is trained before the timing": shown(_SIZED, FROM_PRESET | WORKLOAD),
+    "": [
+        Option("suite", ("stages",), some_of("all", *SUITES), "what to measure"),
+        Option("out", None, FOLDER, "write bench.json and plots; a stopped study goes on there"),
+        *(OVERWRITE, _REPEATS, replace(PRESET, default="paper"), *Hardware.declared("device")),
+        Option("model", None, FILE, "time this trained run, with its sizes"),
+        Option("sizes", (100_000, 1_000_000), COUNTS, "N, for the suite `size`"),
+        Option("latency", 5.0, number(0, 1e9, "()"), "in µs, to project with"),
+        Option("bandwidth", 12.5, number(0, 1e9, "()"), "in GB/s a node, to project with"),
+    ],
+    "the model that is trained before the timing": shown(_SIZES, FROM_PRESET | WORKLOAD),
 }
-EXPERIMENT: Groups = {"": Experiment.declared(), **MATRICES}
+EXPERIMENT: Groups = {
+    "": [
+        Option("out", None, FOLDER, "also write EXPERIMENT.csv, and its figure"),
+        *(OVERWRITE, replace(_REPEATS, default=3), *Settings.declared("seed")),
+        Option("cardinality", None, COUNTS, "K, in place of the usual values"),
+        Option("labels", None, FILE, "for genes: a class a line, or an .npz with `labels`"),
+        Option("rows", (100_000, 1_000_000), COUNTS, "for growth"),
+    ],
+    **MATRICES,
+}

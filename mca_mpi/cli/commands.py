@@ -10,9 +10,8 @@ from mca_mpi import bench, workflows
 from mca_mpi.bench.options import EXPERIMENT, EXPERIMENTS, STUDY
 from mca_mpi.cli.console import Console
 from mca_mpi.cli.flags import read_config
-from mca_mpi.options import Groups, Option, one_of, path
-from mca_mpi.parallel.comm import Comm
-from mca_mpi.parallel.failure import on_root
+from mca_mpi.options import FILE, Groups, Option, one_of
+from mca_mpi.parallel import Comm, on_root
 from mca_mpi.parallel.signals import StopRequest
 from mca_mpi.workflows import options
 
@@ -21,7 +20,6 @@ STOPPED = 75
 
 
 class Command(NamedTuple):
-    summary: str
     arguments: list[tuple[str, str | None, str]]
     """Each one's name, argparse's sign for how many there are, and help."""
     options: Groups
@@ -56,75 +54,38 @@ def _doctor(**given: Any) -> int:
     return int(any(finding.fatal for finding in workflows.check_installation(**given)))
 
 
-_RUN = {
-    **options.TRAIN,
-    "": [
-        *options.TRAIN[""],
-        Option("config", None, path("TOML"), "options, above the preset and below the flags"),
-        Option("progress", None, one_of("bar", "lines"), "(default: a bar on a terminal)"),
-    ],
-}
+_CONFIG = Option("config", None, FILE, "options in TOML, above the preset and below the flags")
+_PROGRESS = Option("progress", None, one_of("bar", "lines"), "(default: a bar on a terminal)")
+_RUN = {**options.TRAIN, "": [*options.TRAIN[""], _CONFIG, _PROGRESS]}
+_ANY = ("INPUT", "*", "images, folders, list files, or one matrix (default: the preset's data)")
+_SOME = ("INPUT", "+", "images, folders or list files, or one matrix, table or patch set")
+_MATRICES = ("INPUT", "*", "matrices, each with a data point a row")
 _MODEL = ("MODEL", None, "a run's folder, or its model.h5")
-_DATA = "images, folders or list files, or one matrix, table or patch set"
+_RUNS = ("RUN", "+", _MODEL[2])
+_IMAGE = ("IMAGE", None, "grey or colour; an image file or an .npy")
+_EXPERIMENT = ("EXPERIMENT", None, "; ".join(map(": ".join, EXPERIMENTS.items())))
+
+SUMMARIES = {
+    "run": "learn an MCA model from images or a matrix",
+    "patches": "cut and preprocess patches, and store them for reuse",
+    "report": "analyse the fields of one or more runs, as an HTML report",
+    "infer": "apply a model to new data; images get its own preprocessing",
+    "sample": "draw data from a model",
+    "denoise": "denoise or inpaint an image, learning from that image alone",
+    "pca": "sparse and non-negative PCA",
+    "bench": "measure speed and scaling",
+    "bench pca": "repeat the published experiments on sparse PCA, or time it beside its peers",
+    "doctor": "check MPI, threads and the kernel cache; start it as you would start a run",
+}
 COMMANDS = {
-    "run": Command(
-        "learn an MCA model from images or a matrix",
-        [("INPUT", "*", f"{_DATA} (default: the preset's)")],
-        _RUN,
-        _run,
-    ),
-    "patches": Command(
-        "cut and preprocess patches, and store them for reuse",
-        [("INPUT", "*", f"{_DATA} (default: the demo photographs)")],
-        options.PATCHES,
-        _plain(workflows, "store_patches"),
-    ),
-    "report": Command(
-        "analyse the fields of one or more runs, as an HTML report",
-        [("RUN", "+", _MODEL[2])],
-        options.REPORT,
-        _plain(workflows, "write_report"),
-    ),
-    "infer": Command(
-        "apply a model to new data",
-        [_MODEL, ("INPUT", "+", f"{_DATA}; images get the model's own preprocessing")],
-        options.INFER,
-        _plain(workflows, "infer_causes"),
-    ),
-    "sample": Command(
-        "draw data from a model", [_MODEL], options.SAMPLE, _plain(workflows, "draw_samples")
-    ),
-    "denoise": Command(
-        "denoise or inpaint an image, learning from that image alone",
-        [("IMAGE", None, "grey or colour; an image file or an .npy")],
-        options.DENOISE,
-        _plain(workflows, "denoise_file"),
-    ),
-    "pca": Command(
-        "sparse and non-negative PCA",
-        [("INPUT", "+", "a matrix or table (a data point a row), or images")],
-        options.PCA,
-        _plain(workflows, "find_components"),
-    ),
-    "bench": Command(
-        "measure speed and scaling",
-        [("INPUT", "*", "as for `run` (default: the demo photographs)")],
-        STUDY,
-        _bench,
-    ),
-    "bench pca": Command(
-        "repeat the published experiments on sparse PCA, or time it beside its peers",
-        [
-            ("EXPERIMENT", None, "; ".join(map(": ".join, EXPERIMENTS.items()))),
-            ("INPUT", "*", "matrices, each with a data point a row"),
-        ],
-        EXPERIMENT,
-        _plain(bench, "run_experiment"),
-    ),
-    "doctor": Command(
-        "check MPI, threads and the kernel cache; start it as you would start a run",
-        [],
-        options.DOCTOR,
-        _doctor,
-    ),
+    "run": Command([_ANY], _RUN, _run),
+    "patches": Command([_ANY], options.PATCHES, _plain(workflows, "store_patches")),
+    "report": Command([_RUNS], options.REPORT, _plain(workflows, "write_report")),
+    "infer": Command([_MODEL, _SOME], options.INFER, _plain(workflows, "infer_causes")),
+    "sample": Command([_MODEL], options.SAMPLE, _plain(workflows, "draw_samples")),
+    "denoise": Command([_IMAGE], options.DENOISE, _plain(workflows, "denoise_file")),
+    "pca": Command([_SOME], options.PCA, _plain(workflows, "find_components")),
+    "bench": Command([_ANY], STUDY, _bench),
+    "bench pca": Command([_EXPERIMENT, _MATRICES], EXPERIMENT, _plain(bench, "run_experiment")),
+    "doctor": Command([], options.DOCTOR, _doctor),
 }

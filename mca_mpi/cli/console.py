@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any, TextIO
 
 from mca_mpi.parallel.launch import writes_to_terminal
-from mca_mpi.workflows.listener import Listener, Progress
+from mca_mpi.workflows.call import Listener, Progress
 
 
 def write(stream: TextIO, text: str) -> None:

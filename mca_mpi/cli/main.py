@@ -8,19 +8,18 @@ from contextlib import closing
 from typing import NoReturn
 
 from mca_mpi import __version__
-from mca_mpi.cli.commands import COMMANDS
+from mca_mpi.cli.commands import COMMANDS, SUMMARIES
 from mca_mpi.cli.console import Console, complain
 from mca_mpi.cli.flags import Parser, add_flags, values
 from mca_mpi.errors import InputError, StorageError
-from mca_mpi.parallel import launch
-from mca_mpi.parallel.comm import Comm
+from mca_mpi.parallel import Comm, launch
 
 _AGREEMENT_SECONDS = 10.0
 
 
 def parser_of(name: str) -> Parser:
     # No abbreviations: a later flag would make a script's abbreviation ambiguous.
-    parser = Parser(f"mca-mpi {name}", description=COMMANDS[name].summary, allow_abbrev=False)
+    parser = Parser(f"mca-mpi {name}", description=SUMMARIES[name], allow_abbrev=False)
     for argument, count, text in COMMANDS[name].arguments:
         parser.add_argument(argument, nargs=count, help=text, default=[])
     add_flags(parser, COMMANDS[name].options)
@@ -33,8 +32,8 @@ def _execute(words: list[str], comm: Comm) -> int:
         parser = Parser("mca-mpi", description="Learn interpretable parts from data.")
         parser.add_argument("--version", action="version", version=f"mca-mpi {__version__}")
         listing = parser.add_subparsers(metavar="COMMAND", required=True)
-        for known, command in COMMANDS.items():
-            listing.add_parser(known, help=command.summary)
+        for known, summary in SUMMARIES.items():
+            listing.add_parser(known, help=summary)
         parser.parse_args(words)
         parser.error("the command must come first")
     command = COMMANDS[name]

@@ -1,7 +1,5 @@
 """One rank's part of a data set, and what is known about the whole."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any

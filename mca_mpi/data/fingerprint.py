@@ -11,7 +11,7 @@ import numpy as np
 
 from mca_mpi.data.draws import scramble
 from mca_mpi.data.rows import blocks
-from mca_mpi.parallel.comm import Comm
+from mca_mpi.parallel import Comm, spans
 
 _BLOCK_VALUES = 1 << 16
 
@@ -32,10 +32,7 @@ def _row_sums(block: Any, weights: np.ndarray) -> np.ndarray:
 
 
 def _pieces(rows: Any) -> Iterator[tuple[slice, Any]]:
-    """Dense ones stay in the cache."""
-    size = _BLOCK_VALUES * (1 if isinstance(rows, np.ndarray) else 16)
-    step = max(1, size * rows.shape[0] // max(1, rows.size))
-    for part in (slice(first, first + step) for first in range(0, rows.shape[0], step)):
+    for part in spans(rows.shape[0], rows.size // max(1, rows.shape[0]), _BLOCK_VALUES):
         yield part, rows[part] if rows.dtype == np.float32 else rows[part].astype(float, copy=False)
 
 

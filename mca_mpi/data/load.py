@@ -3,17 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from mca_mpi.data.dataset import Dataset, Description, Reserve
+from mca_mpi.data.dataset import Dataset
 from mca_mpi.data.images.listing import names_images
 from mca_mpi.data.images.load import load_images
 from mca_mpi.data.matrices.load import load_rows
 from mca_mpi.data.options import DataOptions
 from mca_mpi.data.request import Request
 from mca_mpi.errors import InputError
-from mca_mpi.parallel.comm import Comm
-from mca_mpi.parallel.failure import on_root
+from mca_mpi.parallel import Comm, on_root
 
 
 def is_matrix(inputs: Sequence[str], options: DataOptions, comm: Comm) -> bool:
@@ -29,24 +26,12 @@ def is_matrix(inputs: Sequence[str], options: DataOptions, comm: Comm) -> bool:
     return True
 
 
-def load(
-    inputs: Sequence[str],
-    options: DataOptions,
-    comm: Comm,
-    *,
-    dtype: Any = np.float32,
-    threads: int = 1,
-    stored: Description | None = None,
-    reserve: Reserve | None = None,
-    allow_sparse: bool = False,
-) -> Dataset:
+def load(inputs: Sequence[str], options: DataOptions, comm: Comm, **how: Any) -> Dataset:
     """This rank's patches of some images, or its rows of one matrix. Collective, errors too.
 
-    With no inputs, the demo photographs are used. `stored` is a model's description, whose
-    preprocessing replaces that of `options`. With `allow_sparse`, a sparse matrix stays CSR.
+    With no inputs, the demo photographs are used. `how` sets the other fields of `Request`.
     """
-    request = Request(options, comm, dtype, threads, stored, reserve, allow_sparse)
-    names = [str(text) for text in inputs]
+    request, names = Request(options, comm, **how), list(map(str, inputs))
     if is_matrix(names, options, comm):
         return load_rows(names[0], request)
     return load_images(names, request)

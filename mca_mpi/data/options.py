@@ -124,7 +124,9 @@ class DataOptions(MatrixOptions):
 
     def _check_combination(self) -> None:
         if self.on_off is not None:
-            object.__setattr__(self, "preprocessing", replace(self.preprocessing, on_off=self.on_off))
+            object.__setattr__(
+                self, "preprocessing", replace(self.preprocessing, on_off=self.on_off)
+            )
         elif not self.preprocessing.on_off:
             object.__setattr__(self, "on_off", False)
 

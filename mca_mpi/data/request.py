@@ -1,4 +1,4 @@
-"""Room for this rank's rows."""
+"""What is asked of the readers."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,21 +9,20 @@ from mca_mpi.data.dataset import Description, Reserve
 from mca_mpi.data.limits import shape_text
 from mca_mpi.data.options import DataOptions, Preprocessing
 from mca_mpi.errors import InputError
-from mca_mpi.parallel.comm import Comm
-from mca_mpi.parallel.failure import together
+from mca_mpi.parallel import Comm, together
 
 
 @dataclass(frozen=True)
 class Request:
-    """The arguments of `load`, as its stages need them."""
-
     options: DataOptions
     comm: Comm
-    dtype: Any
+    dtype: Any = np.float32
     threads: int = 1
     stored: Description | None = None
+    """A model's, whose preprocessing replaces that of `options`."""
     reserve: Reserve | None = None
     allow_sparse: bool = False
+    """A sparse matrix then stays CSR."""
 
     def preprocessing(self) -> Preprocessing:
         """The steps of the stored model, if there is one; otherwise the user's."""

@@ -6,8 +6,9 @@ from typing import Protocol
 
 import numpy as np
 
+from mca_mpi.parallel import spans
+
 Index = slice | np.ndarray
-_BLOCK_VALUES = 1 << 20
 
 
 class Rows(Protocol):
@@ -40,8 +41,7 @@ class InMemory:
 
 def blocks(rows: Rows) -> Iterator[tuple[slice, np.ndarray]]:
     """All rows, a few at a time. A block is valid until the next is asked for."""
-    n, width = rows.shape
-    out = np.empty((max(1, _BLOCK_VALUES // width), width), np.float32)
-    for start in range(0, n, len(out)):
-        part = slice(start, min(start + len(out), n))
-        yield part, rows.read(part, out[: part.stop - start])
+    out = None
+    for part in spans(rows.shape[0], rows.shape[1], 1 << 20):
+        out = np.empty((part.stop, rows.shape[1]), np.float32) if out is None else out
+        yield part, rows.read(part, out[: part.stop - part.start])

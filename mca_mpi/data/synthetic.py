@@ -8,8 +8,7 @@ import numpy as np
 from mca_mpi.data.dataset import Dataset, Description, Layout, Reserve, Truth
 from mca_mpi.data.draws import BLOCK, fill_by_blocks
 from mca_mpi.data.synthetic_options import GENERATORS, Bars, Gabors
-from mca_mpi.parallel.comm import Comm
-from mca_mpi.parallel.failure import together
+from mca_mpi.parallel import Comm, together
 
 _GENERATOR_STREAM, _POINT_STREAM = 0x67656E, 0x707473
 

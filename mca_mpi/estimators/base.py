@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import re
 from contextlib import AbstractContextManager
 from numbers import Integral
 from typing import Any, ClassVar
@@ -9,7 +10,7 @@ from typing import Any, ClassVar
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_random_state
 
-from mca_mpi.errors import rewording
+from mca_mpi.errors import reworded, rewording
 from mca_mpi.options import Option, Options, flag
 
 
@@ -27,6 +28,16 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     _SETTINGS: ClassVar[type[Options]]
     _RENAMED: ClassVar[dict[str, str]] = {"seed": "random_state"}
+
+    def __init_subclass__(cls, **how: Any) -> None:
+        """An option that the docstring does not describe is described by its declaration."""
+        super().__init_subclass__(**how)
+        if (text := cls.__doc__) and "_SETTINGS" in vars(cls):
+            cls.__doc__ = inspect.cleandoc(text) + "\n\nOther Parameters\n----------------"
+            for name, option in cls._options().items():
+                if not re.search(rf"\b{name}(, \w+)? : ", text):
+                    meaning = reworded(option.help, cls._words())
+                    cls.__doc__ += f"\n{name} : {option.kind.wanted}\n    {meaning}"
 
     def _remember(self, arguments: dict[str, Any]) -> None:
         """Keep the constructor's `locals()` as attributes."""

@@ -1,12 +1,10 @@
 """Maximal Causes Analysis as a scikit-learn estimator."""
 
-from __future__ import annotations
-
 import warnings
 from dataclasses import fields, replace
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -26,14 +24,13 @@ from mca_mpi.mca.published.truncation import log_mass_held
 from mca_mpi.mca.settings import Hardware, Settings
 from mca_mpi.mca.shard import Shard
 from mca_mpi.options import whole
-from mca_mpi.parallel.comm import Comm
-from mca_mpi.parallel.failure import together
+from mca_mpi.parallel import Comm, together
 from mca_mpi.parallel.launch import usable_cores
 from mca_mpi.parallel.sums import exact_sum
 from mca_mpi.store.initial import checked_params, read_params
 from mca_mpi.store.model import Model, model_path, read_model, write_model
 from mca_mpi.workflows.train.config import init_digest
-from mca_mpi.workflows.train.record import new_model
+from mca_mpi.workflows.train.data import new_model
 
 
 class MCA(Estimator):
@@ -41,13 +38,9 @@ class MCA(Estimator):
 
     Parameters
     ----------
-    n_components : int
-        H, the number of causes.
     n_candidates, max_active : int or None
         H′ and γ: a point's states combine up to γ of its H′ best units. None: 10 and 4, or as near
         as the other sizes allow.
-    max_iter : int
-        The length of the schedule. All its iterations are run.
     selection : "l2", "l1", "greedy" or None
         How candidates are chosen. None: "l2", or "greedy" for a signed model.
     refine : bool
@@ -57,8 +50,7 @@ class MCA(Estimator):
     comm : mpi4py communicator or None
         With one, `fit` and `score` are collective, and each rank passes its own rows, possibly
         none. A clone keeps the communicator; a pickle drops it.
-    greedy_rounds, weight_noise, cut, prune, freeze, unit_priors, signed, device
-        As the flags of `mca-mpi run`.
+    device : "cpu" or "cuda"
     init : path, (W, sigma, pi) or None
         Parameters to start from.
     n_jobs : int or None
@@ -107,7 +99,7 @@ class MCA(Estimator):
     ) -> None:
         self._remember(locals())
 
-    def fit(self, X: Any, y: Any = None, *, validation: Any = None) -> MCA:
+    def fit(self, X: Any, y: Any = None, *, validation: Any = None) -> Self:
         """Learn from X (n, D). `validation` rows are scored after each iteration."""
         comm = Comm(self.comm)
         with together(comm), self._in_own_words():
@@ -214,7 +206,7 @@ class MCA(Estimator):
         write_model(path, model)
 
     @classmethod
-    def load(cls, path: str | Path, **parameters: Any) -> MCA:
+    def load(cls, path: str | Path, **parameters: Any) -> Self:
         """A fitted estimator from a model.h5 or a run's folder, with `parameters` changed."""
         model = read_model(path)
         stored = {cls._RENAMED.get(key, key): value for key, value in vars(model.settings).items()}

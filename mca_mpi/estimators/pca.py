@@ -1,9 +1,7 @@
 """Sparse and non-negative PCA as a scikit-learn transformer."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.utils import check_array
@@ -11,8 +9,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mca_mpi.errors import InputError
 from mca_mpi.estimators.base import Estimator
-from mca_mpi.parallel.comm import Comm
-from mca_mpi.parallel.failure import together
+from mca_mpi.parallel import Comm, together
 from mca_mpi.pca import fit, model, prepare
 from mca_mpi.pca.settings import Settings
 
@@ -24,35 +21,13 @@ class EMPCA(Estimator):
 
     Parameters
     ----------
-    n_components : int
-        L, the number of components.
     cardinality : int, sequence of int or None
         K, the most non-zero loadings: one value, or one for each component. None sets no limit.
-    nonneg : bool
-        Allow no negative loading.
-    scale : bool
-        Divide each column by its standard deviation.
     random_state : int, RandomState or None
         Seeds the random starts. Under MPI, rank 0's value counts.
     comm : mpi4py communicator or None
         With one, `fit` is collective, and each rank passes its own rows, possibly none.
         A clone keeps the communicator; a pickle drops it.
-    center : bool
-        Subtract each column's mean.
-    disjoint : bool or None
-        Give no column to two components. None: only if `nonneg`, and `alpha` is not given.
-    alpha : float or None
-        The largest absolute cosine between two components.
-    joint : bool
-        After deflation, optimise all components together.
-    method : "search" or "published"
-        "published" is EM from random starts alone. "search" adds better starts and a polish.
-    restarts : int
-        The number of random starts, and of starts from columns of the covariance.
-    max_iter : int
-        The most EM iterations from one start.
-    tol : float
-        EM stops when 1 - cosine between successive loadings is below this.
 
     Attributes
     ----------
@@ -90,12 +65,12 @@ class EMPCA(Estimator):
     ) -> None:
         self._remember(locals())
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> EMPCA:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the components of X (n, D), dense or sparse. Whole weights repeat their rows."""
         settings, data = self._prepare(X, sample_weight)
         return self._keep(fit.fit(data, settings))
 
-    def fit_covariance(self, covariance: Any) -> EMPCA:
+    def fit_covariance(self, covariance: Any) -> Self:
         """Find the components of a covariance matrix (D, D), the same on every rank.
 
         `mean_` is then zero, so `transform` expects centred rows.
@@ -145,7 +120,7 @@ class EMPCA(Estimator):
             return settings, prepare.from_covariance(rows, settings, comm)
         return settings, prepare.from_rows(rows, weights, settings, comm)
 
-    def _keep(self, found: model.Components) -> EMPCA:
+    def _keep(self, found: model.Components) -> Self:
         self.components_ = found.loadings
         self.explained_variance_ = found.explained_variance
         self.explained_variance_ratio_ = found.explained_variance / found.total_variance

@@ -15,8 +15,7 @@ from mca_mpi.mca.params import FitState, Params, Step
 from mca_mpi.mca.refine import is_due, refine
 from mca_mpi.mca.settings import Hardware, Settings
 from mca_mpi.mca.shard import Shard, largest_magnitude
-from mca_mpi.parallel.comm import Comm
-from mca_mpi.parallel.failure import on_root, together
+from mca_mpi.parallel import Comm, on_root, together
 from mca_mpi.parallel.sums import exact_sum
 
 Callback = Callable[[FitState], object]

@@ -11,7 +11,7 @@ from mca_mpi.mca.params import Params, Step
 from mca_mpi.mca.settings import Hardware, Settings
 from mca_mpi.mca.shard import Shard
 from mca_mpi.mca.stopwatch import Stopwatch
-from mca_mpi.parallel.comm import Comm
+from mca_mpi.parallel import Comm
 
 Keep = Callable[[np.ndarray], np.ndarray]
 """From each point's evidence to a mask of the points to learn from."""

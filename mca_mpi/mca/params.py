@@ -1,7 +1,5 @@
 """The parameters of an MCA model, and the state of a fit."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -13,7 +13,7 @@ from mca_mpi.mca.moves import propose
 from mca_mpi.mca.params import DEAD_USAGE, Params
 from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.streams import Stream, generator
-from mca_mpi.parallel.failure import on_root
+from mca_mpi.parallel import on_root
 from mca_mpi.parallel.sums import exact_sum
 from mca_mpi.parallel.threshold import top_k
 

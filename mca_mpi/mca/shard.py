@@ -1,17 +1,16 @@
 """One rank's rows, with the few facts about all rows that EM needs."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from mca_mpi.data.rows import InMemory, Rows, blocks
 from mca_mpi.errors import InputError
 from mca_mpi.mca.params import Params
-from mca_mpi.parallel.comm import Comm
+from mca_mpi.parallel import Comm
 from mca_mpi.parallel.sums import column_sums
 
 _FLOOR = 1e-6
@@ -35,7 +34,7 @@ class Shard:
     """Whether NaN marks values that were not observed."""
 
     @classmethod
-    def of(cls, rows: Rows | np.ndarray, comm: Comm, missing: bool = False) -> Shard:
+    def of(cls, rows: Rows | np.ndarray, comm: Comm, missing: bool = False) -> Self:
         """Collective. The ranks' rows count as one matrix, in rank order."""
         rows = InMemory(rows) if isinstance(rows, np.ndarray) else rows
         mine = max((largest_magnitude(block) for _, block in blocks(rows)), default=0.0)
@@ -45,7 +44,7 @@ class Shard:
         return cls(rows, sum(counts[: comm.rank]), sum(counts), max(largest), missing)
 
     @classmethod
-    def alone(cls, rows: np.ndarray, params: Params, missing: bool = False) -> Shard:
+    def alone(cls, rows: np.ndarray, params: Params, missing: bool = False) -> Self:
         """Rows, possibly none, to apply a model to. It need not be of their size."""
         rows = np.asarray(rows, np.float32)
         largest = max(largest_magnitude(rows), largest_magnitude(params.weights), params.sigma)
@@ -81,10 +80,10 @@ class Shard:
         counts, sums, squares = np.zeros((3, self.n_features))
         for _, block in blocks(self.rows):
             counts += (~np.isnan(block)).sum(axis=0) if self.missing else len(block)
-            sums += column_sums(block, Comm(), self.n_total, self.largest)
+            sums += column_sums(block, self.n_total, self.largest)
         mean = comm.allreduce(sums) / np.maximum(comm.allreduce(counts), 1)
         for _, block in blocks(self.rows):
-            squares += column_sums(block, Comm(), self.n_total, 4 * self.largest**2, about=mean)
+            squares += column_sums(block, self.n_total, 4 * self.largest**2, about=mean)
         return mean, float(comm.allreduce(squares).sum() / max(1, counts.sum()))
 
     def pick(self, indices: np.ndarray, comm: Comm) -> np.ndarray:

@@ -5,12 +5,13 @@ sum needs more than 53 bits of it. Exact sums can be taken in any order, Allredu
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
 from mca_mpi.parallel.comm import Comm
+from mca_mpi.parallel.threads import spans
 
-_BLOCK_VALUES = 1 << 17
 _EXPONENTS = 2100  # np.frexp gives -1073 to 1024
 N_DIGITS = 3 * _EXPONENTS
 
@@ -24,18 +25,14 @@ def grid_offset(n_terms: int, bound: float) -> float:
     return math.ldexp(1.5, math.frexp(4.0 * max(n_terms, 16) * bound)[1])
 
 
-def column_sums(
-    rows: np.ndarray, comm: Comm, n_total: int, bound: float, about: np.ndarray | None = None
-) -> np.ndarray:
-    """Column sums over all ranks' rows (n, D), or the sums of squares `about` a centre (D,).
+def column_sums(rows: np.ndarray, n_total: int, bound: float, about: Any = None) -> np.ndarray:
+    """Column sums of rows (n, D), or the sums of squares `about` a centre (D,), on the grid.
 
-    `bound` limits the magnitude of every term on every rank. NaN counts as absent.
+    `bound` limits the magnitude of all `n_total` terms, on every rank. NaN counts as absent.
     """
-    offset = grid_offset(n_total, bound)
-    total = np.zeros(rows.shape[1])
-    step = max(1, _BLOCK_VALUES // max(1, rows.shape[1]))
-    for start in range(0, len(rows), step):
-        block = rows[start : start + step].astype(np.float64)
+    offset, total = grid_offset(n_total, bound), np.zeros(rows.shape[1])
+    for part in spans(*rows.shape):
+        block = rows[part].astype(np.float64)
         if about is not None:
             block -= about
             block *= block
@@ -43,7 +40,7 @@ def column_sums(
         block -= offset
         sums = block.sum(axis=0)
         total += np.nansum(block, axis=0) if np.isnan(sums).any() else sums
-    return comm.allreduce(total)
+    return total
 
 
 def digits(values: np.ndarray) -> np.ndarray:
@@ -52,8 +49,8 @@ def digits(values: np.ndarray) -> np.ndarray:
     The digits of several arrays add exactly, up to 2**35 values in all; `from_digits` reads them.
     """
     total = np.zeros((3, _EXPONENTS))
-    for start in range(0, len(values), _BLOCK_VALUES):
-        mantissa, exponent = np.frexp(values[start : start + _BLOCK_VALUES].astype(np.float64))
+    for part in spans(len(values)):
+        mantissa, exponent = np.frexp(values[part].astype(np.float64))
         exponent += 1074
         for place, bits in enumerate((17, 18, 18)):
             mantissa *= 1 << bits

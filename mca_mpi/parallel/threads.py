@@ -1,11 +1,17 @@
-"""Threads within a rank, for kernels that release the GIL."""
+"""Work in parts, and threads within a rank for kernels that release the GIL."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 Worker = TypeVar("Worker")
+
+
+def spans(n: int, width: int = 1, values: int = 1 << 17) -> Iterator[slice]:
+    """`range(n)` in parts that hold about so many values, at `width` a row."""
+    step = max(1, values // max(1, width))
+    return (slice(start, min(start + step, n)) for start in range(0, n, step))
 
 
 def share_out(
@@ -15,17 +21,16 @@ def share_out(
 
     A free thread takes the next part. An error or Ctrl-C stops all after their current one.
     """
-    starts = iter(range(0, n, step))
-    lock, failed = threading.Lock(), threading.Event()
+    parts, lock, failed = spans(n, 1, step), threading.Lock(), threading.Event()
 
     def serve(worker: Worker) -> None:
         try:
             while not failed.is_set():
                 with lock:
-                    start = next(starts, None)
-                if start is None:
+                    part = next(parts, None)
+                if part is None:
                     return
-                work(worker, slice(start, min(start + step, n)))
+                work(worker, part)
         except BaseException:
             failed.set()
             raise

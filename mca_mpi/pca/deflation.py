@@ -1,8 +1,7 @@
 """The covariance that is left when earlier components are projected out."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -28,7 +27,7 @@ class Deflated:
     partner: np.ndarray
 
     @classmethod
-    def of(cls, base: Covariance, earlier: np.ndarray) -> Deflated:
+    def of(cls, base: Covariance, earlier: np.ndarray) -> Self:
         if len(earlier) == 0:
             return cls(base, earlier, earlier)
         basis = orthonormal(earlier)

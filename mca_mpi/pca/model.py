@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-_BLOCK_VALUES = 1 << 16
+from mca_mpi.parallel import spans
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,7 @@ def scores(rows: Any, loadings: np.ndarray, mean: np.ndarray, scale: np.ndarray)
     used = np.flatnonzero(weights.any(axis=0))
     packed = sparse.csr_array(weights[:, used])
     result = np.empty((len(rows), len(loadings)))
-    step = max(16, _BLOCK_VALUES // len(used))
-    for start in range(0, len(rows), step):
-        part = slice(start, start + step)
+    for part in spans(len(rows), min(len(used), 4096), 1 << 16):
         result[part] = (packed @ (rows[part][:, used] - mean[used]).T).T
     return result
 

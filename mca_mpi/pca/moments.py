@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from mca_mpi.errors import InputError
-from mca_mpi.parallel.comm import Comm
+from mca_mpi.parallel import Comm
 from mca_mpi.parallel.sums import exact_sum
 
 _BLOCK_VALUES = 1 << 16

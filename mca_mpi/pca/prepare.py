@@ -7,8 +7,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from mca_mpi.errors import InputError
-from mca_mpi.parallel.comm import Comm
-from mca_mpi.parallel.failure import on_root, together
+from mca_mpi.parallel import Comm, on_root, together
 from mca_mpi.pca.covariance import Covariance, DenseRows, Matrix, SparseRows
 from mca_mpi.pca.moments import Moments, centred_blocks, moments
 from mca_mpi.pca.settings import Settings

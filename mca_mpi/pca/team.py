@@ -10,8 +10,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from mca_mpi.parallel.comm import Comm
-from mca_mpi.parallel.failure import on_root, together
+from mca_mpi.parallel import Comm, on_root, together
 from mca_mpi.pca.covariance import Covariance, Product, restricted_by_padding
 
 T = TypeVar("T")

@@ -16,6 +16,9 @@ from mca_mpi.store.files import creating_hdf5, reading_hdf5
 
 PCA = Format("pca", (Settings,))
 PCA_NAME = "pca.h5"
+_DATASETS = {"components": "loadings", "mean": "mean", "scale": "scale"}
+_DATASETS |= {name: name for name in ("explained_variance", "zou_variance", "total_variance")}
+"""Each with its field of `Components`."""
 
 
 @dataclass(frozen=True)
@@ -33,11 +36,7 @@ def write_pca(path: Path, result: PcaResult) -> None:
     with creating_hdf5(path) as file:
         PCA.write_header(file, result.config, result.description, fingerprint=result.fingerprint)
         file.attrs.update(n_points=found.n_samples, iterations=found.iterations)
-        file["components"] = found.loadings
-        file["explained_variance"] = found.explained_variance
-        file["zou_variance"] = found.zou_variance
-        file["total_variance"] = found.total_variance
-        file["mean"], file["scale"] = found.mean, found.scale
+        file.update({name: getattr(found, field) for name, field in _DATASETS.items()})
         if result.path:
             file["path/cardinality"] = result.path.cardinalities
             file["path/variance"] = result.path.variances
@@ -54,19 +53,9 @@ def read_pca(path: str | Path) -> PcaResult:
     """Read a pca.h5, or the folder that holds one."""
     path = Path(path, PCA_NAME) if Path(path).is_dir() else Path(path)
     with reading_hdf5(path, PCA) as file:
-        return PcaResult(
-            components=Components(
-                loadings=file["components"][()],
-                explained_variance=file["explained_variance"][()],
-                zou_variance=file["zou_variance"][()],
-                total_variance=float(file["total_variance"][()]),
-                mean=file["mean"][()],
-                scale=file["scale"][()],
-                n_samples=int(file.attrs["n_points"]),
-                iterations=int(file.attrs["iterations"]),
-            ),
-            config=json.loads(file.attrs["config"]),
-            description=read_description(file, path),
-            fingerprint=str(file.attrs["fingerprint"]),
-            path=_read_path(file["path"]) if "path" in file else None,
-        )
+        found = {field: file[name][()] for name, field in _DATASETS.items()}
+        found |= {"n_samples": int(file.attrs["n_points"])}
+        components = Components(**found, iterations=int(file.attrs["iterations"]))
+        config, digest = json.loads(file.attrs["config"]), str(file.attrs["fingerprint"])
+        traced = _read_path(file["path"]) if "path" in file else None
+        return PcaResult(components, config, read_description(file, path), digest, traced)

@@ -10,14 +10,13 @@ import os
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import h5py
 import numpy as np
 
 from mca_mpi.errors import InputError
-from mca_mpi.parallel.comm import Comm
-from mca_mpi.parallel.failure import together
+from mca_mpi.parallel import Comm, spans, together
 from mca_mpi.store.files import LAYOUT, replacing, writing
 
 _BLOCK_BYTES = 1 << 24
@@ -25,6 +24,12 @@ Header = Callable[[h5py.File], None]
 """Writes the attributes and texts. Only rank 0 calls it."""
 Arrays = Mapping[str, np.ndarray]
 """This rank's rows of each."""
+
+
+class Target(NamedTuple):
+    path: Path
+    overwrite: bool
+    comm: Comm
 
 
 class _Layout(io.RawIOBase):
@@ -78,8 +83,9 @@ def _lay_out(stream: BinaryIO, header: Header, arrays: Arrays, n_total: int) -> 
     return offsets
 
 
-def write_sharded(path: Path, header: Header, arrays: Arrays, comm: Comm, overwrite: bool) -> None:
+def write_sharded(target: Target, header: Header, arrays: Arrays) -> None:
     """Store all ranks' rows in one file, whole or not at all. Collective."""
+    path, overwrite, comm = target
     counts = comm.allgather(len(next(iter(arrays.values()))))
     with ExitStack() as unfinished:
         with together(comm), writing(path):
@@ -88,13 +94,12 @@ def write_sharded(path: Path, header: Header, arrays: Arrays, comm: Comm, overwr
                 stream = unfinished.enter_context(partial.open("wb"))
                 offsets = _lay_out(stream, header, arrays, sum(counts))
         for name, mine in arrays.items():
-            step = max(1, _BLOCK_BYTES // (mine.itemsize * int(np.prod(mine.shape[1:]))))
-            done = 0
+            done, row_bytes = 0, mine.itemsize * int(np.prod(mine.shape[1:]))
             for owner, count in enumerate(counts):
-                for start in range(0, count, step):
-                    block = np.empty((min(step, count - start), *mine.shape[1:]), mine.dtype)
+                for part in spans(count, row_bytes, _BLOCK_BYTES):
+                    block = np.empty((part.stop - part.start, *mine.shape[1:]), mine.dtype)
                     if owner == comm.rank:
-                        block[:] = mine[start : start + step]
+                        block[:] = mine[part]
                     comm.broadcast_array(block, owner)
                     with together(comm), writing(path):
                         if comm.is_root:

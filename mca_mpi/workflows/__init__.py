@@ -1,9 +1,13 @@
-"""What each command does, as a function. `listener` describes the arguments that all share."""
+"""What each command does, as a function.
+
+Each takes the command's arguments, and its flags as keywords. It also takes `comm`, an mpi4py
+communicator on all of whose ranks the call is made, and `listener`, which hears from rank 0.
+"""
 
 from mca_mpi import lazy
 
 _HOMES = {
-    "Listener": ".listener",
+    "Listener": ".call",
     "train_model": ".train.job",
     "store_patches": ".patches",
     "write_report": ".report",

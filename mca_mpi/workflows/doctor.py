@@ -17,11 +17,9 @@ import numpy as np
 
 from mca_mpi.compiled import jit, target
 from mca_mpi.mca.em import compile_kernels
-from mca_mpi.mca.settings import Hardware, Settings
-from mca_mpi.parallel import launch, memory
-from mca_mpi.parallel.comm import Comm
-from mca_mpi.parallel.failure import on_root
-from mca_mpi.workflows.listener import Listener, begin
+from mca_mpi.mca.settings import Settings
+from mca_mpi.parallel import Comm, launch, memory, on_root
+from mca_mpi.workflows.call import Call
 from mca_mpi.workflows.options import DOCTOR
 from mca_mpi.workflows.resources import oversubscription, platform_changes, size_text
 
@@ -43,14 +41,12 @@ class Finding:
         return f"{line}\n{'':<19}remedy: {self.remedy}" if self.remedy else line
 
 
-def check_installation(
-    *, comm: Any = None, listener: Listener | None = None, **options: Any
-) -> list[Finding]:
+def check_installation(**options: Any) -> list[Finding]:
     """`mca-mpi doctor`. The installation is sound unless a finding is `fatal`."""
-    given, comm, listener = begin(DOCTOR, options, comm, listener)
-    threads, findings = Hardware.chosen(given).threads, []
+    call, findings = Call(DOCTOR, options), []
+    comm, threads = call.comm, call.hardware.threads
     for finding in chain(_mpi(comm), _hosts(threads, comm), _kernels(comm), _collectives(comm)):
-        listener.say(str(finding))
+        call.say(str(finding))
         findings.append(finding)
     return findings
 

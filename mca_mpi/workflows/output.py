@@ -1,4 +1,4 @@
-"""The one policy for results: nothing is replaced unasked, and an input never. For rank 0."""
+"""The one policy for results: nothing is replaced unasked, and an input never."""
 
 import os
 import tempfile
@@ -7,6 +7,9 @@ from pathlib import Path
 
 from mca_mpi.data.files import split_name
 from mca_mpi.errors import InputError, cause
+from mca_mpi.parallel import on_root
+from mca_mpi.store.sharded import Target
+from mca_mpi.workflows.call import Call
 
 
 def refusal(folder: Path, held: str) -> InputError:
@@ -20,7 +23,7 @@ def claim(
     sources: Iterable[object] = (),
     other_work: Callable[[list[str]], str | None] = lambda present: present[0],
 ) -> bool:
-    """Refuse, before any work and without making anything, a folder that cannot take these files.
+    """On rank 0: refuse, before any work and without making anything, a folder unfit for these.
 
     If some are there, `other_work` describes them, or gives None if they come from the same work,
     which may then go on. The result is whether they do.
@@ -45,6 +48,8 @@ def claim(
     return True
 
 
-def claim_files(paths: Iterable[Path], overwrite: bool, sources: Iterable[object]) -> None:
-    for path in paths:
-        claim(path.parent, [path.name], overwrite, sources)
+def claim_file(call: Call, path: Path, *sources: object) -> Target:
+    """Collective. The call's inputs count among the sources."""
+    request = path.parent, [path.name], call["overwrite"], [*call.inputs, *sources]
+    on_root(call.comm, lambda: claim(*request))
+    return Target(path, call["overwrite"], call.comm)

@@ -16,45 +16,40 @@ from mca_mpi.analysis.study import Study, study_linear, study_run
 from mca_mpi.analysis.summary import plain, summarise
 from mca_mpi.data.files import printable
 from mca_mpi.errors import InputError
-from mca_mpi.mca.settings import Hardware
-from mca_mpi.parallel.comm import Comm
-from mca_mpi.parallel.failure import on_root, together
+from mca_mpi.parallel import Comm, on_root, together
 from mca_mpi.parallel.workers import Workers
 from mca_mpi.store.model import MODEL_NAME, Model, model_path, read_model
-from mca_mpi.workflows.listener import Listener, Names, begin, listed
-from mca_mpi.workflows.options import REPORT, Report
+from mca_mpi.workflows.call import Call, Names
+from mca_mpi.workflows.options import REPORT
 from mca_mpi.workflows.output import claim
 from mca_mpi.workflows.train.data import reload_dataset
 
 
-def write_report(
-    runs: Names, *, comm: Any = None, listener: Listener | None = None, **options: Any
-) -> Path:
+def write_report(runs: Names, **options: Any) -> Path:
     """`mca-mpi report`. Returns the page; `summary.json` lies beside it."""
-    given, comm, listener = begin(REPORT, options, comm, listener)
-    job, runs = Report.from_options(given), listed(runs)
+    call = Call(REPORT, options, runs)
+    comm, given, paths, table = call.comm, call.given, call.inputs, call["overlay"]
     implied = {"linear": any(name.startswith("linear_") for name in given)}
     measures = ReportOptions.from_options(implied | given)
     # Rank 0 alone reads: a run in progress may replace its file between two ranks' reads.
-    models = on_root(comm, lambda: [_read_run(run) for run in runs])
-    overlay = on_root(comm, lambda: read_overlay(Path(job.overlay)) if job.overlay else None)
-    for text in overlay.warnings if overlay else ():
-        listener.warn(text)
-    out = Path(job.out or _default_folder(runs))
+    models = on_root(comm, lambda: [_read_run(run) for run in paths])
+    overlay = on_root(comm, lambda: read_overlay(Path(table)) if table else None)
+    call.warn(*(overlay.warnings if overlay else ()))
+    out = Path(call["out"] or _default_folder(paths))
     request = {
-        "runs": [str(Path(run).resolve()) for run in runs],
-        "overlay": job.overlay and str(Path(job.overlay).resolve()),
+        "runs": [str(Path(run).resolve()) for run in paths],
+        "overlay": table and str(Path(table).resolve()),
         **plain(measures.to_options()),
     }
-    on_root(comm, lambda: _claim(out, request, job.overwrite))
-    studies, workers = [], Workers(comm, Hardware.chosen(given).threads)
-    names = [printable(str(Path(run))) for run in runs]
-    for study in _studies(names, models, measures, workers, listener):
-        listener.say(_line(study))
+    on_root(comm, lambda: _claim(out, request, call["overwrite"]))
+    studies, workers = [], Workers(comm, call.hardware.threads)
+    names = [printable(str(Path(run))) for run in paths]
+    for study in _studies(names, models, measures, workers, call):
+        call.say(_line(study))
         if study.model and not study.model.finished:
-            listener.warn(f"{study.name} is unfinished")
+            call.warn(f"{study.name} is unfinished")
         if study.basis and study.basis.converged is False:
-            listener.warn(f"{study.name} did not converge in {study.basis.iterations} iterations")
+            call.warn(f"{study.name} did not converge in {study.basis.iterations} iterations")
         studies.append(study)
 
     def write() -> Path:
@@ -64,7 +59,7 @@ def write_report(
         return out / PAGE
 
     page = on_root(comm, write)
-    listener.say(f"Wrote {page}")
+    call.say(f"Wrote {page}")
     return page
 
 
@@ -136,7 +131,7 @@ def _studies(
     models: Sequence[Model],
     options: ReportOptions,
     workers: Workers,
-    listener: Listener,
+    call: Call,
 ) -> Iterator[Study]:
     # Read first, so that data that has moved is reported before the long work.
     patches = _linear_patches(models[0], options, workers.comm) if options.linear else None
@@ -145,6 +140,6 @@ def _studies(
         yield replace(study_run(name, model, options, workers), held_out=scores.get(position))
     if patches is not None:
         for method in options.linear_models:
-            listener.say(f"Fitting {LINEAR_MODELS[method]} to the data of {names[0]}")
+            call.say(f"Fitting {LINEAR_MODELS[method]} to the data of {names[0]}")
             for seed in range(options.linear_seeds):
                 yield study_linear(method, seed, patches, models[0], options, workers)

@@ -5,9 +5,7 @@ import socket
 
 from mca_mpi.errors import InputError
 from mca_mpi.mca.settings import Settings
-from mca_mpi.parallel import memory
-from mca_mpi.parallel.comm import Comm
-from mca_mpi.parallel.failure import together
+from mca_mpi.parallel import Comm, memory, together
 from mca_mpi.parallel.launch import usable_cores
 
 _BYTES_A_POINT = 100  # evidences, errors, masks and the threshold search

@@ -81,7 +81,8 @@ def test_a_dead_rank_ends_the_job(cli, tmp_path):
         running.wait_for_iterations()
         running.ranks()[1].kill()
         assert running.process.wait(30) not in (0, 75)
-    assert "killed" in running.output().lower()
+    # Either the launcher sees it first, or a rank that was talking to it.
+    assert "killed" in running.output().lower() or " failed:" in running.output()
     assert read_model(tmp_path / "run", verify=True).state.history
     assert "resuming" in cli("run", *arguments, "--max-time", "0").stdout
 

@@ -4,6 +4,7 @@ import h5py
 import numpy as np
 from scipy import signal
 
+from mca_mpi.data.images.pixels import read_channels, to_grey
 from mca_mpi.data.load import load
 from mca_mpi.data.options import DataOptions
 from mca_mpi.parallel.comm import Comm
@@ -63,3 +64,7 @@ def reference_patch(window, steps):
     if steps.gain == "patch":
         return values * steps.peak / peak, peak
     return values * (1 if steps.gain == "none" else steps.gain), peak
+
+
+def read_image(path, page=None):
+    return to_grey(read_channels(path, page), path)

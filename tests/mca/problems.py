@@ -1,8 +1,10 @@
 """Small MCA problems, and the comparison of one iteration with the reference."""
 
 from dataclasses import replace
+from importlib.util import find_spec
 
 import numpy as np
+import pytest
 
 from mca_mpi.mca.em import Hardware, fit
 from mca_mpi.mca.inference import infer
@@ -11,6 +13,8 @@ from mca_mpi.mca.params import Params
 from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel.comm import Comm
 from tests.mca import reference
+
+needs_gpu = pytest.mark.skipif(not find_spec("cupy"), reason="needs CuPy and a GPU")
 
 
 def problem(n=60, units=9, features=37, noise=1.5, seed=0, signed=False, sigma=4.0, active=2.5):

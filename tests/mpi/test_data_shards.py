@@ -15,7 +15,7 @@ from mca_mpi.data.preprocess.signs import signed_data_warning
 from mca_mpi.errors import InputError
 from mca_mpi.parallel.comm import Comm
 from mca_mpi.parallel.failure import on_root
-from mca_mpi.store import patches, sharded
+from mca_mpi.store import points, sharded
 from tests.data.helpers import noise, read, save_hdf5, save_mat73
 
 pytestmark = [pytest.mark.mpi, pytest.mark.timeout(120)]
@@ -100,9 +100,9 @@ def test_one_ranks_error_is_raised_on_all(comm, folder, name, message):
 def test_a_patch_set_written_by_all_ranks(comm, folder, n_patches, monkeypatch):
     monkeypatch.setattr(sharded, "_BLOCK_BYTES", 20_000)
     path, mine = folder / f"{n_patches}.h5", read(folder / "images", comm=comm, patches=n_patches)
-    patches.write_patches(path, mine, {}, comm)
+    points.write_patches(sharded.Target(path, False, comm), mine, {})
     with pytest.raises(InputError, match="--overwrite"):
-        patches.write_patches(path, mine, {}, comm)
+        points.write_patches(sharded.Target(path, False, comm), mine, {})
     again, whole = read(path, comm=comm), read(folder / "images", patches=n_patches)
     assert (again.rows.tobytes(), again.description) == (mine.rows.tobytes(), mine.description)
     with h5py.File(path, locking=False) as file:

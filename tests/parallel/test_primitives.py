@@ -28,7 +28,7 @@ def test_top_k_is_a_stable_sort(values, k):
 def test_column_sums_ignore_the_order(seed):
     rng = np.random.default_rng(seed)
     rows = rng.uniform(-1, 1, (300, 3)) * 10.0 ** rng.integers(-9, 1, (300, 1))
-    forward, shuffled = (column_sums(r, Comm(), 300, 1.0) for r in (rows, rng.permutation(rows)))
+    forward, shuffled = (column_sums(r, 300, 1.0) for r in (rows, rng.permutation(rows)))
     assert np.array_equal(forward, shuffled)
     assert np.allclose(forward, rows.sum(axis=0), rtol=0, atol=1e-10)
 

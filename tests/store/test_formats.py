@@ -1,5 +1,6 @@
 """Files of every released format version open whole."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -10,7 +11,9 @@ import pytest
 from mca_mpi import MCA
 from mca_mpi.cli.main import main
 from mca_mpi.errors import InputError
-from mca_mpi.store.model import read_model
+from mca_mpi.store.model import _checksum, read_model
+from mca_mpi.store.pca import read_pca
+from tests.data.helpers import read
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 # One iteration of this, stopped by --max-time 0.
@@ -43,9 +46,76 @@ def test_inference_format_1(tmp_path, monkeypatch):
             np.testing.assert_allclose(new[name], old[name], rtol=1e-3, atol=1e-5)
 
 
-def test_a_newer_format_is_refused(tmp_path):
-    shutil.copy(FIXTURES / "model-format-1.h5", tmp_path / "model.h5")
+def edited(tmp_path, name, change):
+    """A copy of a fixture, changed as a later release might have written it."""
+    shutil.copy(FIXTURES / f"{name}-format-1.h5", tmp_path / "model.h5")
     with h5py.File(tmp_path / "model.h5", "r+") as file:
-        file.attrs["format_version"] = 999
-    with pytest.raises(InputError, match="upgrade"):
-        read_model(tmp_path)
+        change(file)
+        if "checksum" in file.attrs:
+            file.attrs["checksum"] = _checksum(file)
+    return str(tmp_path / "model.h5")
+
+
+def with_option(attribute, **options):
+    def change(file):
+        file.attrs[attribute] = json.dumps((json.loads(file.attrs[attribute]) or {}) | options)
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda file: file.attrs.modify("format_version", 999), "format version 999"),
+        (with_option("config", not_yet_invented=1), "--not-yet-invented"),
+    ],
+)
+def test_nothing_takes_a_model_that_it_would_misread(tmp_path, monkeypatch, capsys, change, words):
+    monkeypatch.chdir(tmp_path)
+    model = edited(tmp_path, "model", change)
+    before = Path(model).read_bytes()
+    for line in (
+        f"run {OPTIONS} --out .",
+        f"run {OPTIONS} --init model.h5",
+        "infer model.h5 model.h5:samples",
+        "sample model.h5",
+        "report model.h5",
+        "bench --model model.h5",
+    ):
+        assert main(line.split()) == 2
+        error = capsys.readouterr().err
+        assert words in error and "upgrade" in error, line
+    for load in (lambda: MCA.load(model), lambda: MCA(6, init=model).fit(np.ones((9, 9)))):
+        with pytest.raises(InputError, match=words):
+            load()
+    assert Path(model).read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("name", "load"), [("model", read_model), ("pca", read_pca), ("patches", read)]
+)
+def test_an_unknown_step_of_preprocessing_is_not_dropped(tmp_path, name, load):
+    with pytest.raises(InputError, match=r"--whiten.*upgrade"):
+        load(edited(tmp_path, name, with_option("preprocessing", whiten=True)))
+
+
+@pytest.mark.parametrize(
+    ("name", "other"), [("prune", "--prune 0"), ("generator_noise", "--generator-noise 1")]
+)
+def test_an_option_that_a_checkpoint_lacks_is_at_its_default(tmp_path, capsys, name, other):
+    def without(file):
+        config = json.loads(file.attrs["config"])
+        file.attrs["config"] = json.dumps({key: config[key] for key in config if key != name})
+
+    edited(tmp_path, "model", without)
+    line = ["run", *OPTIONS.split(), "--out", str(tmp_path)]
+    assert main([*line, *other.split()]) == 2
+    assert f"{other.split()[0]} is " in capsys.readouterr().err
+    assert main(line) == 0
+
+
+def test_only_a_column_with_a_default_may_be_absent(tmp_path):
+    later = edited(tmp_path, "model", lambda file: file["history"].pop("n_moves"))
+    assert read_model(later, verify=True).state.history[0].n_moves == 0
+    with pytest.raises(InputError, match="damaged"):
+        read_model(edited(tmp_path, "model", lambda file: file["history"].pop("sigma")))

@@ -11,7 +11,7 @@ import numpy as np
 
 from mca_mpi.mca.inference import infer, warm_up
 from mca_mpi.mca.settings import Settings
-from mca_mpi.parallel.failure import on_root
+from mca_mpi.parallel import on_root
 from mca_mpi.parallel.workers import Workers
 from mca_mpi.store.model import Model
 

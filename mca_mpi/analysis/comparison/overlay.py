@@ -10,7 +10,7 @@ from mca_mpi.data.files import printable
 from mca_mpi.data.matrices.matrix import open_matrix
 from mca_mpi.data.options import DataOptions
 from mca_mpi.errors import InputError
-from mca_mpi.parallel.comm import Comm
+from mca_mpi.parallel import Comm
 
 _POINTS = ("nx", "ny")
 _BINS = ("nx_lo", "nx_hi", "ny_lo", "ny_hi", "count")

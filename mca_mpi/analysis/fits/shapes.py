@@ -9,7 +9,7 @@ import numpy as np
 from mca_mpi.analysis.fits.dog import DogFit, fit_dog
 from mca_mpi.analysis.fits.estimates import spectral_peaks
 from mca_mpi.analysis.fits.gabor import GaborFit, fit_gabor
-from mca_mpi.parallel.failure import on_root
+from mca_mpi.parallel import on_root
 from mca_mpi.parallel.workers import Workers
 
 KINDS = ("globular", "elongated", "gabor", "poor", "dead")

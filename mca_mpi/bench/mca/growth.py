@@ -8,7 +8,7 @@ import psutil
 
 from mca_mpi.bench.mca.workload import Row, Timer, Workload, product_seconds
 from mca_mpi.mca.settings import Settings
-from mca_mpi.parallel.comm import Comm
+from mca_mpi.parallel import Comm
 
 _FACTORS = (0.25, 0.5, 1, 2, 5)
 _CANDIDATES = (6, 8, 10, 12, 14)

@@ -9,7 +9,7 @@ import numpy as np
 
 from mca_mpi.bench.mca.workload import Row, Timer, Workload
 from mca_mpi.mca.published.schedule import with_noise
-from mca_mpi.parallel.comm import Comm
+from mca_mpi.parallel import Comm
 
 _RANKS = (1, 2, 64, 1024)
 _ON_EVERY_RANK = ("packing", "m-step")

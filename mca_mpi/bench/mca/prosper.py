@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from mca_mpi.mca.params import Params
 from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import Shard
-from mca_mpi.parallel.comm import Comm
+from mca_mpi.parallel import Comm
 from mca_mpi.parallel.launch import lone_communicator
 
 _POINTS = (60, 240)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from mca_mpi.bench.mca.workload import Row, Timer, Workload
-from mca_mpi.parallel.comm import Comm
+from mca_mpi.parallel import Comm
 from mca_mpi.parallel.launch import usable_cores
 
 

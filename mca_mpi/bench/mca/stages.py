@@ -8,7 +8,7 @@ from mca_mpi.bench.mca.prosper import prosper_seconds
 from mca_mpi.bench.mca.workload import Row, Timer, Workload, product_seconds
 from mca_mpi.mca import em
 from mca_mpi.mca.settings import SELECTIONS
-from mca_mpi.parallel.comm import Comm
+from mca_mpi.parallel import Comm
 
 
 def stages(work: Workload, comm: Comm) -> dict[str, list[Row]]:

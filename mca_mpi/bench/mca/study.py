@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mca_mpi.analysis.summary import plain
 from mca_mpi.bench.mca import growth, output, projection, scaling, stages
 from mca_mpi.bench.mca.workload import Row, Workload
-from mca_mpi.bench.options import STUDY, SUITES, WORKLOAD, Study
+from mca_mpi.bench.options import STUDY, SUITES, WORKLOAD
 from mca_mpi.errors import InputError
 from mca_mpi.mca import em
 from mca_mpi.mca.settings import Hardware, Settings
-from mca_mpi.parallel.comm import Comm
-from mca_mpi.parallel.failure import on_root, together
+from mca_mpi.parallel import Comm, on_root, together
 from mca_mpi.parallel.signals import StopRequest
 from mca_mpi.store.files import write_bytes
 from mca_mpi.store.model import read_model
-from mca_mpi.workflows.listener import Listener, Names, begin, listed
+from mca_mpi.workflows.call import Call, Names
 from mca_mpi.workflows.output import claim
 from mca_mpi.workflows.presets import PRESETS
 from mca_mpi.workflows.resources import check_memory, fit_bytes
@@ -34,47 +34,42 @@ class Measured(NamedTuple):
     finished: bool
 
 
-def run_study(
-    inputs: Names = (),
-    *,
-    comm: Any = None,
-    listener: Listener | None = None,
-    stop: StopRequest | None = None,
-    **options: Any,
-) -> Measured:
+def run_study(inputs: Names = (), *, stop: StopRequest | None = None, **options: Any) -> Measured:
     """`mca-mpi bench`. `stop` is for a program that catches signals, as the command does."""
-    given, comm, listener = begin(STUDY, options, comm, listener)
-    job, inputs = Study.from_options(given), listed(inputs)
-    work = _workload(inputs, job, given, comm)
+    call = Call(STUDY, options, inputs)
+    comm, work = call.comm, _workload(call)
     with together(comm):
         platform = em.platform(work.settings, Hardware(device=work.device))
     width, settings = replace(work, n_points=comm.size).shard(comm).n_features, work.settings
     if work.trained and work.trained.weights.shape[1] != width:
-        raise InputError(f"--model {job.model} does not fit data of {width} values a point")
+        raise InputError(f"--model {call['model']} does not fit data of {width} values a point")
     sizes = f"H = {settings.n_units}, H′ = {settings.n_candidates}, γ = {settings.max_active}"
-    listener.say(f"N = {work.n_points:,}, D = {width:,}, {sizes}")
-    listener.say(", ".join(f"{key} {value}" for key, value in platform.items()))
-    asked = given | job.to_options() | {"command": "bench", "inputs": inputs, "ranks": comm.size}
-    del asked["suite"], asked["overwrite"]
+    call.say(f"N = {work.n_points:,}, D = {width:,}, {sizes}")
+    call.say(", ".join(f"{key} {value}" for key, value in platform.items()))
+    asked = {name: call[name] for name in ("out", "preset", "model", "repeats", "sizes")}
+    asked |= {name: call[name] for name in ("latency", "bandwidth")} | call.given
+    asked |= {"command": "bench", "inputs": call.inputs, "ranks": comm.size}
+    asked = {key: plain(it) for key, it in asked.items() if key not in ("suite", "overwrite")}
     study: dict[str, Any] = {"options": asked, "platform": platform, "suites": {}}
-    if path := Path(job.out, "bench.json") if job.out else None:
-        study = on_root(comm, lambda: _resume(path, study, job.overwrite))
-    for name in SUITES if "all" in job.suite else job.suite:
+    if path := Path(call["out"], "bench.json") if call["out"] else None:
+        study = on_root(comm, lambda: _resume(path, study, call["overwrite"]))
+    for name in SUITES if "all" in call["suite"] else call["suite"]:
         if name not in study["suites"]:
             if any(comm.allgather(stop and stop.is_due(0))):
-                listener.say("stopped; the same command goes on with the next suite")
+                call.say("stopped; the same command goes on with the next suite")
                 return Measured(study["suites"], False)
-            study["suites"][name] = _measure(name, work, job, comm)
+            study["suites"][name] = _measure(name, work, call)
             if path:
                 on_root(comm, lambda: _store(path, study))
         for title, table in study["suites"][name].items():
-            listener.say(output.as_text(title, table))
+            call.say(output.as_text(title, table))
     return Measured(study["suites"], True)
 
 
-def _workload(inputs: list[str], job: Study, given: dict[str, Any], comm: Comm) -> Workload:
-    defaults, trained, stored = dict(PRESETS[job.preset]), None, None
-    if name := job.model:
+def _workload(call: Call) -> Workload:
+    inputs, given, comm = call.inputs, call.given, call.comm
+    defaults, trained, stored = dict(PRESETS[call["preset"]]), None, None
+    if name := call["model"]:
         model = on_root(comm, lambda: read_model(name))
         defaults, trained, stored = defaults | model.config, model.params, model.description
         if "units" in given or "patch_size" in given:
@@ -96,20 +91,22 @@ def _workload(inputs: list[str], job: Study, given: dict[str, Any], comm: Comm) 
         return rows if len(rows) == share else np.resize(rows, (share, rows.shape[1]))
 
     sizes = options["patches"], options["patch_size"]
-    return Workload(read, *sizes, settings, job.repeats, given.get("device", "cpu"), trained)
+    return Workload(read, *sizes, settings, call["repeats"], call["device"], trained)
 
 
-def _measure(name: str, work: Workload, job: Study, comm: Comm) -> Tables:
+def _measure(name: str, work: Workload, call: Call) -> Tables:
     if name == "scaling":
-        return scaling.scaling(work, comm)
-    network = projection.Network(job.latency * 1e-6, job.bandwidth * 1e9)
+        return scaling.scaling(work, call.comm)
+    network = projection.Network(call["latency"] * 1e-6, call["bandwidth"] * 1e9)
     alone: dict[str, Callable[[], Tables]] = {
         "stages": lambda: stages.stages(work, Comm()),
         "growth": lambda: growth.growth(work, Comm()),
-        "size": lambda: growth.size(work, list(job.sizes), Comm()),
-        "projection": lambda: projection.projection(work, PRESETS[job.preset]["patches"], network),
+        "size": lambda: growth.size(work, list(call["sizes"]), Comm()),
+        "projection": lambda: projection.projection(
+            work, PRESETS[call["preset"]]["patches"], network
+        ),
     }
-    return on_root(comm, alone[name])
+    return on_root(call.comm, alone[name])
 
 
 def _resume(path: Path, study: dict[str, Any], overwrite: bool) -> dict[str, Any]:

@@ -1,12 +1,10 @@
 """The problem that a benchmark works on, and the timing of its iterations."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import median
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -16,7 +14,7 @@ from mca_mpi.mca.method import Learner
 from mca_mpi.mca.params import FitState, Params
 from mca_mpi.mca.settings import Hardware, Settings
 from mca_mpi.mca.shard import Shard
-from mca_mpi.parallel.comm import Comm
+from mca_mpi.parallel import Comm
 
 Row = dict[str, Any]
 _PRODUCT_ROWS = 4096
@@ -61,7 +59,7 @@ class Timer:
         self.params = learner.scheduled(self.params, learner.e_step.settings.n_iterations).params
         self.seconds.append(time.perf_counter() - begun)
 
-    def repeat(self, count: int) -> Timer:
+    def repeat(self, count: int) -> Self:
         for _ in range(count):
             self.tick()
         return self

@@ -7,7 +7,7 @@ from zipfile import BadZipFile
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from mca_mpi.bench.options import EXPERIMENT, EXPERIMENTS, Experiment
+from mca_mpi.bench.options import EXPERIMENT, EXPERIMENTS
 from mca_mpi.bench.pca import cost, genes, peers, published
 from mca_mpi.bench.pca.experiment import Report, Subject
 from mca_mpi.data.files import split_name
@@ -15,10 +15,9 @@ from mca_mpi.data.load import load
 from mca_mpi.data.options import DataOptions
 from mca_mpi.data.text import open_text
 from mca_mpi.errors import InputError
-from mca_mpi.parallel.comm import Comm
-from mca_mpi.parallel.failure import on_root
+from mca_mpi.parallel import Comm, on_root
 from mca_mpi.store.tables import write_csv
-from mca_mpi.workflows.listener import Listener, Names, begin, listed
+from mca_mpi.workflows.call import Call, Names
 from mca_mpi.workflows.output import claim
 
 
@@ -36,53 +35,46 @@ def _labels(text: str, count: int) -> np.ndarray:
     return labels
 
 
-def _measure(name: str, inputs: list[str], job: Experiment, reading: DataOptions) -> Report:
-    subjects = []
-    for text in inputs:
+def _measure(name: str, call: Call) -> Report:
+    subjects, reading = [], DataOptions.from_options(call.given)
+    for text in call.inputs:
         data, path = load([text], reading, Comm(), dtype=np.float64), split_name(text)[0]
-        if name == "genes" and not job.labels and path.suffix.lower() != ".npz":
+        if name == "genes" and not call["labels"] and path.suffix.lower() != ".npz":
             raise InputError(f"genes needs the class of each row of {path}: add --labels")
-        labels = _labels(job.labels or str(path), data.n_total) if name == "genes" else None
+        labels = _labels(call["labels"] or str(path), data.n_total) if name == "genes" else None
         subjects.append(Subject(path.stem, data.rows, data.description.layout, labels))
-    given = (subjects, job.cardinality, job.seed)
+    given = (subjects, call["cardinality"], call["seed"])
     experiments = {
         "variance": lambda: published.variance(*given),
         "iterations": lambda: published.iterations(*given),
         "parts": lambda: published.parts(*given),
         "genes": lambda: genes.genes(*given),
-        "peers": lambda: peers.peers(*given, job.repeats),
-        "joint": lambda: cost.joint(*given, job.repeats),
-        "growth": lambda: cost.growth(job.rows, job.seed, job.repeats),
+        "peers": lambda: peers.peers(*given, call["repeats"]),
+        "joint": lambda: cost.joint(*given, call["repeats"]),
+        "growth": lambda: cost.growth(call["rows"], call["seed"], call["repeats"]),
     }
     with threadpool_limits(1):
         return experiments[name]()
 
 
-def run_experiment(
-    name: str,
-    inputs: Names = (),
-    *,
-    comm: Any = None,
-    listener: Listener | None = None,
-    **options: Any,
-) -> Report:
+def run_experiment(name: str, inputs: Names = (), **options: Any) -> Report:
     """`mca-mpi bench pca`, on one thread of rank 0. Returns its table."""
-    given, comm, listener = begin(EXPERIMENT, options, comm, listener)
-    job, inputs = Experiment.from_options(given), listed(inputs)
+    call = Call(EXPERIMENT, options, inputs)
+    inputs, out = call.inputs, call["out"]
     if name not in EXPERIMENTS:
         raise InputError(f"the experiment must be one of {', '.join(EXPERIMENTS)}, not {name!r}")
     if bool(inputs) == (name == "growth"):
         raise InputError(f"{name} {'takes no' if inputs else 'needs an'} INPUT")
 
     def run() -> Report:
-        if job.out:
-            claim(Path(job.out), [f"{name}.csv", f"{name}.png"], job.overwrite, inputs)
-        report = _measure(name, inputs, job, DataOptions.from_options(given))
-        listener.say(report.markdown())
-        if job.out:
-            write_csv(Path(job.out, f"{name}.csv"), report.header, report.rows)
+        if out:
+            claim(Path(out), [f"{name}.csv", f"{name}.png"], call["overwrite"], inputs)
+        report = _measure(name, call)
+        call.say(report.markdown())
+        if out:
+            write_csv(Path(out, f"{name}.csv"), report.header, report.rows)
             if report.draw:
-                report.draw(Path(job.out, f"{name}.png"))
+                report.draw(Path(out, f"{name}.png"))
         return report
 
-    return on_root(comm, run)
+    return on_root(call.comm, run)

@@ -7,7 +7,7 @@ import numpy as np
 
 from mca_mpi.bench.pca.experiment import Report, Subject
 from mca_mpi.errors import InputError
-from mca_mpi.parallel.comm import Comm
+from mca_mpi.parallel import Comm
 from mca_mpi.pca.fit import fit, variance_path
 from mca_mpi.pca.prepare import Prepared, from_rows
 from mca_mpi.pca.search.component import pose

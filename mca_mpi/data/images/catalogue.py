@@ -14,8 +14,7 @@ from mca_mpi.data.limits import check_image_size, check_matrix_size, shape_text
 from mca_mpi.data.matrices.arrays import Dense
 from mca_mpi.data.matrices.containers import open_array
 from mca_mpi.errors import InputError
-from mca_mpi.parallel.comm import Comm
-from mca_mpi.parallel.failure import together
+from mca_mpi.parallel import Comm, together
 
 _BATCH_VALUES = 1 << 24
 

@@ -10,8 +10,8 @@ import numpy as np
 from mca_mpi.data.draws import draw
 from mca_mpi.data.options import Preprocessing
 from mca_mpi.data.preprocess import make_rows
+from mca_mpi.parallel import spans
 
-_BLOCK_VALUES = 1 << 19
 _DRAWS_BEFORE_SURVEY = 8
 _MAX_DRAWS = 100
 _SURVEY_PLACES = 4096
@@ -41,8 +41,7 @@ def deal(n_patches: int, places: Sequence[int], seed: int) -> list[int]:
 
 
 def _blocks(values: np.ndarray, width: int) -> Iterator[np.ndarray]:
-    step = max(1, _BLOCK_VALUES // width)
-    return (values[start : start + step] for start in range(0, len(values), step))
+    return (values[part] for part in spans(len(values), width, 1 << 19))
 
 
 def _deviation(image: np.ndarray) -> float:

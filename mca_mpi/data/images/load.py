@@ -19,7 +19,7 @@ from mca_mpi.data.matrices.containers import last_axis_doubt
 from mca_mpi.data.options import Preprocessing
 from mca_mpi.data.request import Request
 from mca_mpi.errors import InputError
-from mca_mpi.parallel.failure import on_root, together
+from mca_mpi.parallel import on_root, together
 
 
 @dataclass

@@ -11,6 +11,7 @@ from mca_mpi.data.files import first_bytes, reading
 from mca_mpi.data.images import netpbm, pillow, tiff, vanhateren
 from mca_mpi.data.images.pages import Pages
 from mca_mpi.errors import InputError
+from mca_mpi.parallel import spans
 
 SUFFIXES = frozenset(vanhateren.SUFFIXES + tiff.SUFFIXES + netpbm.SUFFIXES + pillow.SUFFIXES)
 _RED, _BLUE = 0.2126, 0.0722  # Rec. 709 luma; green has the rest
@@ -40,9 +41,8 @@ def open_image(path: str | Path) -> Iterator[Pages]:
 def to_grey(channels: np.ndarray, name: object) -> np.ndarray:
     """(H, W, 1 or 3) as finite float32 (H, W). Three equal channels give that very value."""
     grey: np.ndarray = np.empty(channels.shape[:2], np.float32)
-    step = max(1, (1 << 18) // grey.shape[1])
-    for top in range(0, len(grey), step):
-        block, out = channels[top : top + step], grey[top : top + step]
+    for part in spans(*grey.shape):
+        block, out = channels[part], grey[part]
         with np.errstate(over="ignore", invalid="ignore"):
             if block.shape[2] == 1:
                 out[:] = block[..., 0]
@@ -50,7 +50,7 @@ def to_grey(channels: np.ndarray, name: object) -> np.ndarray:
                 red, green, blue = (block[..., c].astype(np.float64) for c in range(3))
                 out[:] = green + _RED * (red - green) + _BLUE * (blue - green)
         if not np.isfinite(out).all():
-            row, column = np.argwhere(~np.isfinite(out))[0] + (top + 1, 1)
+            row, column = np.argwhere(~np.isfinite(out))[0] + (part.start + 1, 1)
             raise InputError(
                 f"{name}: the pixel at row {row}, column {column} (counting from 1) is NaN, "
                 "infinite or too large for float32"
@@ -68,11 +68,6 @@ def read_channels(path: str | Path, page: int | None = None) -> np.ndarray:
             raise InputError(f"{path} holds {len(pages.shapes)} images, where one is needed")
         channels = pages.read(page or 0)
         return np.require(channels, channels.dtype.newbyteorder("="), ["C", "W"])
-
-
-def read_image(path: str | Path, page: int | None = None) -> np.ndarray:
-    """Grey values (H, W) as float32, in the file's own units."""
-    return to_grey(read_channels(path, page), path)
 
 
 def peak_value(channels: np.ndarray) -> float | None:

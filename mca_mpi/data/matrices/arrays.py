@@ -11,6 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from mca_mpi.parallel import spans
+
 TILE_VALUES = 1 << 20
 
 
@@ -150,11 +152,8 @@ class Sparse:
 
     def fill(self, span: range, out: np.ndarray) -> None:
         rows = self.read(span, out.dtype)
-        step = max(1, TILE_VALUES // self.shape[1])
-        for start in range(0, len(span), step):
-            out[start : start + step] = (
-                rows[start : start + step].toarray().reshape(-1, *out.shape[1:])
-            )
+        for part in spans(len(span), self.shape[1], TILE_VALUES):
+            out[part] = rows[part].toarray().reshape(-1, *out.shape[1:])
 
 
 @dataclass(frozen=True)

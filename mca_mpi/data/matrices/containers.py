@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import numpy as np
+
 from mca_mpi.data.files import first_bytes, reading, some
 from mca_mpi.data.limits import shape_text
 from mca_mpi.data.matrices import hdf5, matlab, npy
@@ -82,9 +84,9 @@ def _choose(path: Path, entries: dict[str, Entry], wanted: str | None) -> str:
 
 @contextmanager
 def open_array(
-    path: Path, wanted: str | None, transpose: bool
+    path: Path, wanted: str | None, transpose: bool, least_axes: int = 2
 ) -> Iterator[tuple[str, Dense | Sparse]]:
-    """The chosen array of two or more dimensions, and its name for messages. No value is read."""
+    """The chosen array, and its name for messages. No value is read."""
     with ExitStack() as files:
         with reading(path):
             entries = _entries(path, wanted, files)
@@ -92,13 +94,23 @@ def open_array(
             name, found = f"{path}:{chosen}" if chosen else str(path), entries[chosen]
             if found.open is None:
                 raise InputError(f"{name} holds {found.instead}; real numbers are needed")
-            if len(found.shape) < 2:
+            if len(found.shape) < least_axes:
                 raise InputError(
                     f"{name} is not a matrix (its shape is {found.shape}): "
                     "save one data point a row, in two dimensions"
                 )
             array = found.open()
         yield name, array.transposed() if transpose else array
+
+
+def read_whole(path: Path, wanted: str | None = None, least_axes: int = 2) -> np.ndarray:
+    """A dense array in its own type, for this process alone."""
+    with open_array(path, wanted, False, least_axes) as (name, array), reading(name):
+        if not isinstance(array, Dense):
+            raise InputError(f"{name} is sparse, where a dense array is needed")
+        values = np.empty(array.shape, array.stored.dtype.type)
+        array.fill(range(len(values) if values.size else 0), values)
+        return values
 
 
 def last_axis_doubt(name: object, shape: tuple[int, ...], transposed: bool) -> list[str]:

@@ -19,7 +19,7 @@ from mca_mpi.data.preprocess.signs import split_description, split_signs
 from mca_mpi.data.request import Request
 from mca_mpi.errors import InputError
 from mca_mpi.options import flag
-from mca_mpi.parallel.failure import on_root, together
+from mca_mpi.parallel import on_root, spans, together
 
 _RAW_VALUES = 1 << 24
 
@@ -83,10 +83,8 @@ def _preprocessed(matrix: Matrix, request: Request) -> tuple[np.ndarray, Descrip
     rows = request.allocate(matrix.name, matrix.shape[0], steps.n_features)
     preprocess.compile_kernel(comm)
     span, peaks = comm.share(matrix.shape[0]), np.empty(len(rows), np.float32)
-    step = max(1, _RAW_VALUES // max(steps.side**2, steps.n_features))
     with together(comm):
-        for start in range(0, len(rows), step):
-            part = slice(start, start + step)
+        for part in spans(len(rows), max(steps.side**2, steps.n_features), _RAW_VALUES):
             raw = np.empty((len(span[part]), side * side), np.float32)
             matrix.fill(span[part], raw)
             windows = np.pad(raw.reshape(-1, side, side), [(0, 0), *[(pad, pad)] * 2], "symmetric")

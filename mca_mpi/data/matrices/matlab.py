@@ -21,7 +21,10 @@ def _entries(name: str, value: Any) -> Iterator[tuple[str, Entry]]:
         for field in value.dtype.names:
             yield from _entries(f"{name}.{field}", value[field].item())
     elif value.dtype.hasobject:
-        yield name, Entry(value.shape, None, "a cell array or a struct array")
+        yield (
+            name,
+            Entry(value.shape, None, "a struct array" if value.dtype.names else "a cell array"),
+        )
     else:
         yield name, entry(value.shape, value.dtype, lambda: Dense.of(value))
 

@@ -16,8 +16,7 @@ from mca_mpi.data.matrices.containers import container_format, open_array
 from mca_mpi.data.options import MatrixOptions
 from mca_mpi.data.tables.read import read_table
 from mca_mpi.errors import InputError
-from mca_mpi.parallel.comm import Comm
-from mca_mpi.parallel.failure import on_root, together
+from mca_mpi.parallel import Comm, on_root, spans, together
 
 
 @dataclass(frozen=True)
@@ -42,12 +41,10 @@ class Matrix:
         with reading(self.name):
             own = range(span.start - self.first, span.stop - self.first)
             self.array.fill(own, out.reshape(len(span), *self.shape[1:]))
-        step = max(1, TILE_VALUES // self.n_columns)
-        for start in range(0, len(out), step):
-            finite = np.isfinite(out[start : start + step])
-            if not finite.all():
+        for part in spans(len(out), self.n_columns):
+            if not (finite := np.isfinite(out[part])).all():
                 row, column = divmod(int(finite.argmin()), self.n_columns)
-                raise self._not_finite(span[start + row], column, out[start + row, column])
+                raise self._not_finite(span[part][row], column, out[part][row, column])
 
     def read_sparse(self, span: range, dtype: Any) -> Any:
         assert isinstance(self.array, Sparse)
@@ -106,15 +103,15 @@ def _dealt_out(read: Callable[[], Matrix], comm: Comm) -> Matrix:
     if isinstance(matrix.array, Sparse) or comm.size == 1:
         return matrix
     (n, *row), span, dtype = matrix.shape, comm.share(matrix.shape[0]), matrix.array.stored.dtype
-    mine, step = np.empty((len(span), *row), dtype), max(1, TILE_VALUES // (matrix.n_columns or 1))
-    for start in range(0, n if matrix.n_columns else 0, step):
-        block = np.empty((min(step, n - start), *row), dtype)
+    mine = np.empty((len(span), *row), dtype)
+    for part in spans(n if matrix.n_columns else 0, matrix.n_columns, TILE_VALUES):
+        block = np.empty((part.stop - part.start, *row), dtype)
         if whole:
-            whole[0].fill(range(start, start + len(block)), block)
+            whole[0].fill(range(n)[part], block)
         comm.broadcast_array(block)
-        low, high = max(start, span.start), min(start + step, span.stop)
+        low, high = max(part.start, span.start), min(part.stop, span.stop)
         if low < high:
-            mine[low - span.start : high - span.start] = block[low - start : high - start]
+            mine[low - span.start : high - span.start] = block[low - part.start : high - part.start]
     names = matrix.row_names and matrix.row_names[span.start : span.stop]
     return replace(matrix, array=Dense.of(mine), row_names=names, first=span.start)
 

@@ -1,4 +1,4 @@
-"""Recognising a patch set, and reading what it says of its rows. `store.patches` writes it."""
+"""Recognising a patch set, and reading what it says of its rows. `store.points` writes it."""
 
 from pathlib import Path
 

@@ -7,10 +7,7 @@ import numpy as np
 from mca_mpi.data.dataset import Description, Layout
 from mca_mpi.data.options import Preprocessing
 from mca_mpi.errors import InputError
-from mca_mpi.parallel.comm import Comm
-from mca_mpi.parallel.failure import on_root
-
-BLOCK_VALUES = 1 << 20
+from mca_mpi.parallel import Comm, on_root
 
 
 def _gaussians(steps: Preprocessing) -> np.ndarray:
@@ -48,25 +45,17 @@ def make_rows(
     image: np.ndarray, tops: np.ndarray, lefts: np.ndarray, steps: Preprocessing
 ) -> tuple[np.ndarray, np.ndarray]:
     """The rows (n, D) of the windows with these corners, and their peaks (n,) before scaling."""
-    from mca_mpi.data.preprocess.kernel import make_patches
+    from mca_mpi.data.preprocess.kernel import Steps, make_patches
 
     rows = np.empty((len(tops), steps.n_features), np.float32)
     peaks = np.empty(len(tops), np.float32)
     taps = _gaussians(steps)[:, steps.margin :].astype(np.float32)
     taps[taps < 1e-12] = 0  # below float32's resolution, and denormals are slow
-    make_patches(
-        image,
-        np.array(tops, np.int64),
-        np.array(lefts, np.int64),
-        steps.patch_size,
-        min(int(steps.clamp * steps.side**2 + 1e-9), steps.side**2 - 1),
-        taps,
-        steps.subtract_mean,
-        steps.peak if steps.gain == "patch" else 0.0,
-        1.0 if isinstance(steps.gain, str) else steps.gain,
-        rows,
-        peaks,
-    )
+    n_clamped = min(int(steps.clamp * steps.side**2 + 1e-9), steps.side**2 - 1)
+    peak = steps.peak if steps.gain == "patch" else 0.0
+    gain = 1.0 if isinstance(steps.gain, str) else steps.gain
+    plan = Steps(steps.patch_size, n_clamped, taps, steps.subtract_mean, peak, gain)
+    make_patches(image, np.array([tops, lefts], np.int64), plan, rows, peaks)
     return rows, peaks
 
 

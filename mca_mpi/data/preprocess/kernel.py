@@ -3,9 +3,20 @@
 Every loop runs over one patch, without fast-math, so a patch's bits depend on nothing else.
 """
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from mca_mpi.compiled.jit import inlined, kernel
+
+
+class Steps(NamedTuple):
+    size: int
+    n_clamped: int
+    taps: np.ndarray  # (2, margin + 1): half of each Gaussian; with no margin there is no filter
+    subtract_mean: bool
+    target_peak: float  # if positive, each patch is scaled to it; otherwise all by `gain`
+    gain: float
 
 
 @inlined
@@ -51,24 +62,10 @@ def _blur(source: np.ndarray, taps: np.ndarray, stride: int, out: np.ndarray) ->
 
 
 @kernel
-def make_patches(
-    image: np.ndarray,
-    tops: np.ndarray,
-    lefts: np.ndarray,
-    size: int,
-    n_clamped: int,
-    taps: np.ndarray,
-    subtract_mean: bool,
-    target_peak: float,
-    gain: float,
-    rows: np.ndarray,
-    peaks: np.ndarray,
-) -> None:
-    """Fill `rows` (n, size² or 2·size²), and `peaks` (n,) with each largest magnitude unscaled.
-
-    `taps` (2, margin + 1) holds half of each Gaussian; with no margin there is no filter.
-    A positive `target_peak` scales each patch to it; otherwise all are multiplied by `gain`.
-    """
+def make_patches(image: np.ndarray, corners: Any, steps: Steps, rows: Any, peaks: Any) -> None:
+    """Fill `rows` (n, size² or 2·size²), and `peaks` (n,) with each largest magnitude unscaled."""
+    size, n_clamped, taps, subtract_mean, target_peak, gain = steps
+    tops, lefts = corners[0], corners[1]
     margin = taps.shape[1] - 1
     side, area = size + 2 * margin, size * size
     window = np.empty(side * side, np.float32)

@@ -3,18 +3,16 @@
 import numpy as np
 
 from mca_mpi.data.dataset import Dataset, Description, Layout
-from mca_mpi.parallel.comm import Comm
+from mca_mpi.parallel import Comm, spans
 
 # Data that is symmetric about zero has half. Bars of height 10 have 3% at noise 2, 22% at noise 8.
 _NEGATIVE_SHARE = 0.25
-_BLOCK_VALUES = 1 << 17
 
 
 def split_signs(rows: np.ndarray) -> None:
     """In place: the left half's positive part stays, and its negative part moves to the right."""
-    step = max(1, _BLOCK_VALUES // rows.shape[1])
-    for start in range(0, len(rows), step):
-        on, off = np.hsplit(rows[start : start + step], 2)
+    for part in spans(*rows.shape):
+        on, off = np.hsplit(rows[part], 2)
         off[:] = np.where(on < 0, -on, 0)
         on[:] = np.where(on > 0, on, 0)
 
@@ -32,9 +30,8 @@ def signed_data_warning(dataset: Dataset, comm: Comm) -> str | None:
     if dataset.description.layout.on_off:
         return None
     squares = np.zeros(2)
-    step = max(1, _BLOCK_VALUES // dataset.rows.shape[1])
-    for start in range(0, len(dataset.rows), step):
-        block = dataset.rows[start : start + step].astype(np.float64)
+    for part in spans(*dataset.rows.shape):
+        block = dataset.rows[part].astype(np.float64)
         squares += np.square(np.minimum(block, 0)).sum(), np.square(block).sum()
     negative, total = comm.allreduce(squares)
     if not negative > _NEGATIVE_SHARE * total:

@@ -49,6 +49,8 @@ def numbers(cells: list[str], mark: str) -> np.ndarray:
     text = pa.array(cells, pa.string())
     plain = rf"^-?(\d+[{mark}]?\d*|[{mark}]\d+)([eE][-+]?\d+)?$"
     if not pc.all(pc.match_substring_regex(text, plain)).as_py():
+        digits = (re.sub(r"(?![0-9])\d", lambda digit: str(int(digit[0])), cell) for cell in cells)
+        text = text if pc.all(pc.string_is_ascii(text)).as_py() else pa.array(digits, pa.string())
         for spelling, usual in _SPELLINGS.items():
             text = pc.replace_substring_regex(text, spelling, usual)
         between = rf"[{'.,'.strip(mark)}'’\s\pZ]"

@@ -13,17 +13,10 @@ import numpy as np
 
 from mca_mpi.data.files import counted, reading, some
 from mca_mpi.data.options import DELIMITERS, MatrixOptions
+from mca_mpi.data.tables import records
 from mca_mpi.data.tables.cells import decimal_mark, fault, is_number, is_text, numbers
 from mca_mpi.data.tables.plan import Plan, TableError, make_plan
-from mca_mpi.data.tables.records import (
-    Line,
-    Record,
-    find_delimiter,
-    is_comment,
-    is_numbered,
-    split,
-    trimmed,
-)
+from mca_mpi.data.tables.records import Line, Record, is_comment, is_numbered, split, trimmed
 from mca_mpi.data.text import open_text
 from mca_mpi.errors import InputError
 
@@ -142,8 +135,8 @@ def _sample(lines: Iterator[Line]) -> list[Line]:
 
 
 def _records(lines: Iterable[Line], delimiter: str) -> list[Record]:
-    records = (Record(line, trimmed(cells)) for line, cells in split(lines, delimiter))
-    return [record for record in records if record.cells]
+    found = (Record(line, trimmed(cells)) for line, cells in split(lines, delimiter))
+    return [record for record in found if record.cells]
 
 
 def _start(sample: list[Line], options: MatrixOptions) -> _Body:
@@ -157,18 +150,18 @@ def _start(sample: list[Line], options: MatrixOptions) -> _Body:
         plain = plain[1:]
     if not any(line.text.strip() for line in plain):
         raise TableError("it holds no data")
-    delimiter = options.delimiter or find_delimiter(plain)
+    delimiter = options.delimiter or records.find_delimiter(plain)
     comments = [
         record
         for number, text in sample
         if number < plain[-1].number and is_comment(text)
         for record in _records([Line(number, text.lstrip("#% "))], delimiter)
     ]
-    records = _records(plain, delimiter)
-    plan = make_plan(records, comments, options)
+    rows = _records(plain, delimiter)
+    plan = make_plan(rows, comments, options)
     cells = (
         row.cells[column]
-        for row in records
+        for row in rows
         for column in plan.numeric
         if row.line >= plan.first_line and column < len(row.cells)
     )
@@ -215,13 +208,15 @@ def read_table(path: Path, options: MatrixOptions) -> tuple[np.ndarray, Labels]:
     """The numbers (N, D) as float64, all finite, and what else the table says."""
     with reading(path), open_text(path, options.encoding) as stream:
         try:
-            texts = (text.removeprefix("\ufeff") for text in stream)
-            lines = islice(map(Line._make, enumerate(texts, 1)), options.skip_rows, None)
+            lines = islice(map(Line._make, enumerate(stream, 1)), options.skip_rows, None)
             sample = _sample(lines)
             body = _start(sample, options)
-            for record in split(body.without_comments(chain(sample, lines)), body.delimiter, True):
-                body.add(record)
-            body.parse()
+            rest = split(body.without_comments(chain(sample, lines)), body.delimiter, True)
+            try:
+                for record in rest:
+                    body.add(record)
+            finally:  # a bad cell comes before a fault further down
+                body.parse()
         except (TableError, csv.Error) as error:
             raise InputError(f"{path}: {error}") from None
         except UnicodeError as error:

@@ -8,7 +8,7 @@ from mca_mpi.mca.families.family import Family
 from mca_mpi.mca.method import EStep, Update
 from mca_mpi.mca.params import Params
 from mca_mpi.mca.published import schedule
-from mca_mpi.parallel.comm import Comm
+from mca_mpi.parallel import Comm
 from mca_mpi.parallel.threshold import top_k
 
 

@@ -7,7 +7,7 @@ from mca_mpi.mca.published.cuda import engine as cuda
 from mca_mpi.mca.published.learner import Learner
 from mca_mpi.mca.settings import Hardware, Settings
 from mca_mpi.mca.shard import Shard
-from mca_mpi.parallel.comm import Comm
+from mca_mpi.parallel import Comm
 
 
 def e_step(shard: Shard, settings: Settings, hardware: Hardware, slot: int = 0) -> EStep:

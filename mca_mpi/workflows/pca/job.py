@@ -11,13 +11,12 @@ from mca_mpi.data.fingerprint import fingerprint
 from mca_mpi.data.load import load
 from mca_mpi.data.options import DataOptions
 from mca_mpi.errors import InputError
-from mca_mpi.parallel.comm import Comm
-from mca_mpi.parallel.failure import on_root, together
+from mca_mpi.parallel import Comm, on_root, together
 from mca_mpi.pca import fit, model, prepare
 from mca_mpi.pca.settings import Settings
 from mca_mpi.store.pca import PcaResult
-from mca_mpi.workflows.listener import Listener, Names, announce, begin, listed
-from mca_mpi.workflows.options import PCA, Pca
+from mca_mpi.workflows.call import Call, Names
+from mca_mpi.workflows.options import PCA
 from mca_mpi.workflows.pca.folder import already_done, files_of, variance_rows, write_result
 from mca_mpi.workflows.pca.weights import read_weights
 
@@ -36,47 +35,48 @@ def _prepare(
     return prepare.from_covariance(stack(parts) if parts else None, settings, comm)
 
 
-def find_components(
-    inputs: Names, *, comm: Any = None, listener: Listener | None = None, **options: Any
-) -> Path:
+def find_components(inputs: Names, **options: Any) -> Path:
     """`mca-mpi pca`. Returns the folder of results."""
-    given, comm, listener = begin(PCA, options, comm, listener)
-    job, settings, inputs = Pca.from_options(given), Settings.from_options(given), listed(inputs)
-    reading, out = DataOptions.from_options(given), Path(job.out)
-    if job.covariance and job.weights:
+    call = Call(PCA, options, inputs)
+    comm, inputs, out = call.comm, call.inputs, Path(call["out"])
+    settings, reading = Settings.from_options(call.given), DataOptions.from_options(call.given)
+    if call["covariance"] and call["weights"]:
         raise InputError("--weights needs rows of data, so it cannot go with --covariance")
     data = load(inputs, reading, comm, dtype=np.float64, allow_sparse=True)
-    announce(listener, data)
-    weights: Any = read_weights(job.weights, data.n_total, comm) if job.weights else None
+    call.say(data.summary)
+    call.warn(*data.warnings)
+    weights: Any = read_weights(call["weights"], data.n_total, comm) if call["weights"] else None
     digest = fingerprint(data.rows, data.start, comm)
-    weighted = job.weights and fingerprint(np.reshape(weights, (-1, 1)), data.start, comm)
+    weighted = call["weights"] and fingerprint(np.reshape(weights, (-1, 1)), data.start, comm)
     config = reading.to_options() | settings.to_options() | {"inputs": inputs}
-    config |= job.to_options() | {"weights_fingerprint": weighted}
-    del config["out"], config["overwrite"]
-    if on_root(comm, lambda: already_done(out, config, data.description, digest, job.overwrite)):
-        listener.say(f"{out} already holds the result of these data and options")
+    config |= {name: call[name] for name in ("weights", "covariance")}
+    config |= {"path": call["path"] and list(call["path"]), "weights_fingerprint": weighted}
+    if on_root(
+        comm, lambda: already_done(out, config, data.description, digest, call["overwrite"])
+    ):
+        call.say(f"{out} already holds the result of these data and options")
         return out
 
     try:
-        prepared = _prepare(data, weights, settings, job.covariance, comm)
+        prepared = _prepare(data, weights, settings, call["covariance"], comm)
         found = fit.fit(prepared, settings)
-        path = fit.variance_path(prepared, settings, job.path) if job.path else None
+        path = fit.variance_path(prepared, settings, call["path"]) if call["path"] else None
     except InputError as error:
         raise InputError(f"{inputs[0] if inputs else 'the data'}: {error}") from error
     if constant := np.count_nonzero(prepared.source.diagonal == 0):
-        listener.warn(f"{constant:,} constant column(s) get no loading")
+        call.warn(f"{constant:,} constant column(s) get no loading")
     if max(settings.cardinality or [0]) > (width := len(found.mean)):
-        listener.warn(f"--cardinality is above the {width:,} columns, and so sets no limit")
-    listener.say(f"{'':6}{'non-zero':>9}{'variance':>14}{'share':>9}{'so far':>9}")
+        call.warn(f"--cardinality is above the {width:,} columns, and so sets no limit")
+    call.say(f"{'':6}{'non-zero':>9}{'variance':>14}{'share':>9}{'so far':>9}")
     for name, used, variance, share, so_far, _ in variance_rows(found):
-        listener.say(f"{name:6}{used:9,}{variance:14.6g}{share:9.2%}{so_far:9.2%}")
+        call.say(f"{name:6}{used:9,}{variance:14.6g}{share:9.2%}{so_far:9.2%}")
 
     scores, names = [], [name for part in comm.gather(data.row_names or ()) for name in part]
-    if not job.covariance:
+    if not call["covariance"]:
         with together(comm):
             mine = model.scores(data.rows, found.loadings, found.mean, found.scale)
         scores = comm.gather(mine)
     result = PcaResult(found, config, data.description, digest, path)
     on_root(comm, lambda: write_result(out, result, np.vstack(scores) if scores else None, names))
-    listener.say(f"wrote {', '.join(files_of(config))} to {out}")
+    call.say(f"wrote {', '.join(files_of(config))} to {out}")
     return out

@@ -1,25 +1,20 @@
 """The file of row weights that `mca-mpi pca --weights` names."""
 
-from contextlib import suppress
-
 import numpy as np
 
 from mca_mpi.data.files import split_name
+from mca_mpi.data.limits import shape_text
 from mca_mpi.data.load import is_matrix, load
+from mca_mpi.data.matrices.containers import read_whole
 from mca_mpi.data.options import DataOptions
 from mca_mpi.errors import InputError
-from mca_mpi.parallel.comm import Comm
-from mca_mpi.parallel.failure import on_root
+from mca_mpi.parallel import Comm, on_root
 
 
 def _values(text: str) -> np.ndarray:
     path, name = split_name(text)
-    # The readers take only matrices, and NumPy users keep weights in one dimension.
-    if path.suffix.lower() == ".npy" and name is None:
-        with suppress(OSError, ValueError, EOFError):  # the readers have the better message
-            values = np.load(path, mmap_mode="r")
-            if isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "biuf":
-                return np.array(values, np.float64)[:, None]
+    if path.suffix.lower() == ".npy":  # NumPy users keep weights in one dimension
+        return np.atleast_2d(read_whole(path, name, least_axes=1)).astype(float)
     if not is_matrix([text], DataOptions(), Comm()):
         raise InputError(f"--weights {text}: give a table or an array, not images")
     return load([text], DataOptions(), Comm(), dtype=np.float64).rows
@@ -32,7 +27,7 @@ def read_weights(text: str, n_total: int, comm: Comm) -> np.ndarray:
         values = _values(text)
         if sorted(values.shape) != [1, n_total]:
             raise InputError(
-                f"--weights {text} holds {len(values):,} × {values.shape[1]:,} values, but must "
+                f"--weights {text} holds {shape_text(values.shape)} values, but must "
                 f"hold one column of {n_total:,}: a weight for each row"
             )
         if not (np.isfinite(values) & (values >= 0)).all():

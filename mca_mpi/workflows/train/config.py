@@ -11,8 +11,10 @@ from mca_mpi.errors import InputError
 from mca_mpi.mca.params import Params
 from mca_mpi.mca.settings import Settings
 from mca_mpi.options import flag
-from mca_mpi.workflows.options import GENERATED, Train
+from mca_mpi.workflows.call import Call
+from mca_mpi.workflows.options import GENERATED
 from mca_mpi.workflows.presets import PRESETS
+from mca_mpi.workflows.train.data import validation_fraction
 
 _DIGESTS = {"init_digest": "--init", "validation_fingerprint": "--validation"}
 
@@ -22,11 +24,11 @@ def init_digest(start: Params | None) -> str | None:
     return hashlib.sha256(content).hexdigest()[:32] if content else None
 
 
-def resolve(inputs: list[str], given: dict[str, Any], start: Params | None) -> dict[str, Any]:
-    job = Train.from_options(given)
-    defaults = dict(PRESETS[job.preset])
+def resolve(call: Call, start: Params | None) -> dict[str, Any]:
+    inputs, given, defaults = call.inputs, call.given, dict(PRESETS[call["preset"]])
+    validation_fraction(call["validation"])
     generated = None if inputs else defaults["generated"]
-    if job.preset == "paper" and not inputs:
+    if call["preset"] == "paper" and not inputs:
         raise InputError("--preset paper needs images: name a folder of them as the input")
     source = GENERATORS[generated] if generated else DataOptions
     for name in (option.name for option in GENERATED if option.name in given):
@@ -39,17 +41,16 @@ def resolve(inputs: list[str], given: dict[str, Any], start: Params | None) -> d
     if start is not None:
         defaults |= {"units": len(start.weights), "unit_priors": start.pi.ndim > 0}
         if given.get("units", len(start.weights)) != len(start.weights):
-            raise InputError(
-                f"--init {job.init} has {len(start.weights)} units, not --units {given['units']}"
-            )
-    config: dict[str, Any] = {"preset": job.preset, "inputs": list(map(os.path.abspath, inputs))}
+            found = f"{len(start.weights)} units, not --units {given['units']}"
+            raise InputError(f"--init {call['init']} has {found}")
+    config: dict[str, Any] = {
+        "preset": call["preset"],
+        "inputs": list(map(os.path.abspath, inputs)),
+    }
     config |= Settings.chosen(given, defaults).to_options() | {"generated": generated}
     config |= source.from_options(defaults | given).to_options()
-    return config | {
-        "init": job.init,
-        "validation": job.validation,
-        "init_digest": init_digest(start),
-    }
+    config |= {name: call[name] for name in ("init", "validation")}
+    return config | {"init_digest": init_digest(start)}
 
 
 def differences(stored: dict[str, Any], config: dict[str, Any]) -> list[str]:

@@ -6,32 +6,28 @@ from typing import Any
 
 import numpy as np
 
-from mca_mpi.data.dataset import Dataset, Description, Reserve
+from mca_mpi.data.dataset import Dataset, Description
 from mca_mpi.data.fingerprint import fingerprint
 from mca_mpi.data.load import load
 from mca_mpi.data.options import DataOptions
 from mca_mpi.data.synthetic import generate
 from mca_mpi.errors import InputError
-from mca_mpi.parallel.comm import Comm
+from mca_mpi.mca.params import FitState, Params
+from mca_mpi.mca.shard import Shard
+from mca_mpi.parallel import Comm, spans
 from mca_mpi.store.model import Model
 
 VALIDATION_PATCHES = 5_000
+_STORED_ROWS, _STORED_HELD = 100, 1_000
 # Not the run's seed, so that runs with different seeds are scored on the same patches.
 _VALIDATION_SEED = 0x76616C6964
 
 
-def load_dataset(
-    config: dict[str, Any],
-    inputs: Sequence[str],
-    comm: Comm,
-    threads: int = 1,
-    reserve: Reserve | None = None,
-    stored: Description | None = None,
-) -> Dataset:
+def load_dataset(config: dict[str, Any], inputs: Sequence[str], comm: Comm, **how: Any) -> Dataset:
+    """`how` is as for `load`."""
     if config.get("generated") and not inputs:
-        return generate(config["generated"], config, comm, reserve)
-    options = DataOptions.from_options(config)
-    return load(inputs, options, comm, threads=threads, reserve=reserve, stored=stored)
+        return generate(config["generated"], config, comm, how.get("reserve"))
+    return load(inputs, DataOptions.from_options(config), comm, **how)
 
 
 def reload_dataset(model: Model, comm: Comm, n_rows: int) -> Dataset:
@@ -68,7 +64,7 @@ def split_validation(
     dataset: Dataset, config: dict[str, Any], comm: Comm, threads: int
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """This rank's training rows and held-out rows. A fraction is cut out of `dataset` in place."""
-    rows, source = dataset.rows, config["validation"]
+    rows, source, about = dataset.rows, config["validation"], dataset.description
     if source is None:
         return rows, None
     if fraction := validation_fraction(source):
@@ -77,15 +73,27 @@ def split_validation(
             raise InputError(f"--validation {source} cannot split {dataset.n_total} rows in two")
         mask = _spaced_mask(dataset, count, dataset.n_total)
         held_out, others = rows[mask], np.flatnonzero(~mask)
-        for start in range(0, len(others), 1024):
-            block = others[start : start + 1024]
-            rows[start : start + len(block)] = rows[block]
+        for part in spans(len(others), rows.shape[1]):
+            rows[part] = rows[others[part]]
         return rows[: len(others)], held_out
     options = config | {"patches": VALIDATION_PATCHES, "seed": _VALIDATION_SEED, "exclude": []}
-    held_out = load_dataset(options, [source], comm, threads, stored=dataset.description).rows
+    held_out = load_dataset(options, [source], comm, threads=threads, stored=about).rows
     if held_out.shape[1] != rows.shape[1]:
         raise InputError(
             f"--validation {source} has {held_out.shape[1]} values a row, "
             f"but the data has {rows.shape[1]}"
         )
     return rows, held_out
+
+
+def new_model(
+    config: dict[str, Any], shard: Shard, held_out: Any, about: Description, digest: str, comm: Comm
+) -> Model:
+    """Collective. What a model file remembers of the data, with an empty state for the fit's."""
+    nothing = Params(np.zeros((0, shard.n_features), np.float32), np.nan, np.asarray(np.nan))
+    other = held_out and fingerprint(held_out.rows, held_out.start, comm)
+    state, config = FitState(nothing, (), np.zeros(0)), config | {"validation_fingerprint": other}
+    rows, kept = shard.spaced(_STORED_ROWS, comm), held_out and held_out.spaced(_STORED_HELD, comm)
+    return Model(
+        state, config, about, rows, shard.n_total, digest, config["iterations"], validation=kept
+    )

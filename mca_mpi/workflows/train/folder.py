@@ -6,21 +6,21 @@ import time
 from pathlib import Path
 
 from mca_mpi.errors import StorageError
-from mca_mpi.parallel.comm import Comm
-from mca_mpi.parallel.failure import on_root
+from mca_mpi.parallel import on_root
 from mca_mpi.store.checkpoints import Checkpoints
 from mca_mpi.store.lock import FolderLock
 from mca_mpi.store.model import Model
 from mca_mpi.store.mosaic import write_fields
-from mca_mpi.workflows.listener import Listener
+from mca_mpi.workflows.call import Call
 from mca_mpi.workflows.output import claim, refusal
 
 
 class RunFolder:
-    def __init__(self, path: Path, interval: float, comm: Comm) -> None:
+    def __init__(self, call: Call) -> None:
+        path = Path(call["out"])
         self.path, self.picture, self.log = path, path / "basis.png", path / "run.log"
         self.checkpoints = Checkpoints(path)
-        self._interval, self._comm = interval, comm
+        self._call, self._comm = call, call.comm
         self._lock = FolderLock(path)
         self._saved_at = -math.inf  # so that a disk that is full shows after one iteration
         self._saved_iterations = 0
@@ -37,11 +37,11 @@ class RunFolder:
             (self.path / ".lock").unlink()  # a refused run leaves nothing behind
             self.path.rmdir()
 
-    def load(self, listener: Listener) -> Model | None:
+    def load(self) -> Model | None:
         """Collective. The run that is there, if any."""
 
         def read() -> Model | None:
-            model = self.checkpoints.load(listener.warn)
+            model = self.checkpoints.load(self._call.warn)
             if model is None and self.picture.exists():
                 raise refusal(self.path, self.picture.name)
             return model
@@ -50,7 +50,7 @@ class RunFolder:
 
     @property
     def save_is_due(self) -> bool:
-        return time.monotonic() - self._saved_at >= self._interval
+        return time.monotonic() - self._saved_at >= self._call["checkpoint_every"]
 
     def save(self, model: Model) -> None:
         """On rank 0: write a checkpoint and its picture."""

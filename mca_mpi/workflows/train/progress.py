@@ -1,12 +1,9 @@
-"""What a fit tells of itself, and its log."""
+"""What a fit tells of itself."""
 
 import math
-import time
-from contextlib import suppress
-from pathlib import Path
 
 from mca_mpi.mca.params import FitState
-from mca_mpi.workflows.listener import Listener, Progress
+from mca_mpi.workflows.call import Progress
 
 
 def clock_text(seconds: float) -> str:
@@ -29,39 +26,3 @@ def progress(state: FitState, total: int) -> Progress:
     details = f"{step.seconds:.2f} s, {step.n_used:,} points"
     details += f", {step.n_moves} unit(s) moved" * bool(step.n_moves)
     return Progress(done, total, f"{figures(state)}  {clock_text(left)} left", details)
-
-
-class Log(Listener):
-    """Passes everything on, and keeps it for a file."""
-
-    def __init__(self, listener: Listener) -> None:
-        self._listener = listener
-        self._path: Path | None = None
-        self._unwritten: list[str] = []
-
-    def write_to(self, path: Path, anew: bool) -> None:
-        """Append all that was said, and all that will be, to a file."""
-        self._path = path
-        if anew:
-            with suppress(OSError):
-                path.unlink()
-
-    def say(self, text: str) -> None:
-        self._listener.say(text)
-        self._record(text)
-
-    def warn(self, text: str) -> None:
-        self._listener.warn(text)
-        self._record(f"warning: {text}")
-
-    def step(self, progress: Progress) -> None:
-        self._listener.step(progress)
-        self._record(str(progress))
-
-    def _record(self, text: str) -> None:
-        self._unwritten.append(f"{time.strftime('%Y-%m-%d %H:%M:%S')}  {text}\n")
-        if self._path:
-            lines, self._unwritten = self._unwritten, []
-            # A full disk is reported by the checkpoint, which matters more.
-            with suppress(OSError), self._path.open("a", -1, "utf-8", "backslashreplace") as log:
-                log.writelines(lines)

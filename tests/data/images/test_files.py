@@ -7,9 +7,9 @@ import pytest
 import tifffile
 from PIL import Image, ImageOps
 
-from mca_mpi.data.images.pixels import peak_value, read_channels, read_image
+from mca_mpi.data.images.pixels import peak_value, read_channels
 from mca_mpi.errors import InputError
-from tests.data.helpers import noise
+from tests.data.helpers import noise, read_image
 
 GREY, DEEP, RGB, DEEP_RGB = (
     noise(20, 30, *channels, dtype=dtype) for channels in ((), (3,)) for dtype in ("u1", "u2")

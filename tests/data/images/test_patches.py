@@ -14,12 +14,11 @@ from scipy.io import savemat
 from mca_mpi.data.dataset import Description
 from mca_mpi.data.draws import draw
 from mca_mpi.data.images.cutting import deal
-from mca_mpi.data.images.pixels import read_image
 from mca_mpi.data.load import load
 from mca_mpi.data.options import DataOptions, Preprocessing
 from mca_mpi.errors import InputError
 from mca_mpi.parallel.comm import Comm
-from tests.data.helpers import RAW, noise, read, reference_patch, save_hdf5, save_mat73
+from tests.data.helpers import RAW, noise, read, read_image, reference_patch, save_hdf5, save_mat73
 
 STACK = noise(5, 50, 60)
 NAMES = ["B.PNG", "a.png", "sub/10.png", "sub/2.png", "é.png"]

@@ -50,6 +50,7 @@ FORMS = {
     "thousands": (HEADED.replace("3000.25", '"3,000.25"'), ABC, None),
     "thousands, German": (GERMAN.replace("3000", "3.000"), ABC, None),
     "Unicode minus, Fortran": (PLAIN.replace("-2", "−2").replace("e-3", "D-03"), None, None),
+    "other digits": (PLAIN.replace("4,", "４,").replace("8", "٨"), None, None),
     "BOM": (PLAIN.encode("utf-8-sig"), None, None),
     "UTF-16": (HEADED.replace("\n", "\r\n").encode("utf-16"), ABC, None),
     "UTF-16 without BOM": (HEADED.encode("utf-16-be"), ABC, None),

@@ -1,6 +1,5 @@
 """One iteration against the float64 reference, on the CPU and, where there is one, on a GPU."""
 
-import importlib.util
 from dataclasses import replace
 
 import numpy as np
@@ -9,14 +8,12 @@ import pytest
 from mca_mpi.mca.params import Params
 from mca_mpi.mca.settings import Settings
 from tests.mca import reference
-from tests.mca.problems import assert_iteration_matches, problem
+from tests.mca.problems import assert_iteration_matches, needs_gpu, problem
 
 SMALL = Settings(n_units=9, n_candidates=5, max_active=3, prune=0.0, cut="none")
 WIDE = Settings(n_units=45, n_candidates=10, max_active=4, prune=0.0, cut="none")
 
-pytestmark = pytest.mark.parametrize(
-    "device", ["cpu", "cuda"] if importlib.util.find_spec("cupy") else ["cpu"]
-)
+pytestmark = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
 
 
 @pytest.mark.parametrize("selection", ["l1", "l2", "greedy"])

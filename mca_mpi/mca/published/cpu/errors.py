@@ -5,15 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from mca_mpi.compiled import sorting
 from mca_mpi.compiled.arithmetic import as_bits, as_floats, fma, total, truncate
 from mca_mpi.compiled.jit import inlined, variant
-from mca_mpi.compiled.sorting import (
-    load_rows,
-    numbered,
-    sort_descending,
-    store_rows,
-    subset_sums,
-)
 from mca_mpi.compiled.vector import LANES, SLAB, WIDE, load, opaque, splat, store
 from mca_mpi.mca.families.family import Rule
 from mca_mpi.mca.published.cpu.arrays import Points, Ranking, Units
@@ -38,7 +32,7 @@ def table_size(n_candidates: int) -> int:
 def _sum_over_subsets(table: np.ndarray) -> None:
     size = len(table)
     for i in range(0, size, _RUN):
-        store(table, i, subset_sums(load(table, i, 8)))
+        store(table, i, sorting.subset_sums(load(table, i, 8)))
     bit = _RUN
     while 4 * bit <= size:  # two bits a pass
         for group in range(0, size, 4 * bit):
@@ -105,8 +99,10 @@ def by_ranking(n_candidates: int) -> Any:
             for begin in range(0, width, SLAB):
                 at = 0
                 while at < SLAB:  # sorting fills the registers, so it has a loop of its own
-                    keys = numbered(as_bits(load_rows(weights, starts, begin + at, n_candidates)))
-                    store_rows(ranked, at, SLAB, sort_descending(keys))
+                    keys = sorting.numbered(
+                        as_bits(sorting.load_rows(weights, starts, begin + at, n_candidates))
+                    )
+                    sorting.store_rows(ranked, at, SLAB, sorting.sort_descending(keys))
                     _scatter(mask_pairs, step_pairs, old + (at >> 1), n_steps, table)
                     at = opaque(at + LANES)
                 at = 0

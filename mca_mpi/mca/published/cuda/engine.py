@@ -17,6 +17,7 @@ from mca_mpi.mca.published.states import multi_unit_states
 from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import Shard
 from mca_mpi.options import flag
+from mca_mpi.parallel import spans
 
 SUPPORTED = {"units", "candidates", "max_active", "iterations", "seed", "weight_noise", "cut"}
 SUPPORTED |= {"selection", "greedy_rounds", "prune", "freeze", "refine", "unit_priors", "signed"}
@@ -98,7 +99,7 @@ class CudaEngine(Engine):
         names = {key: f"scan_units<{_SCANS[key]}>" for key in (settings.selection, "joined")}
         names |= {name: name for name in _KERNELS}
         module = self._cp.RawModule(
-            code=files(__name__).joinpath("kernels.cu").read_text("utf-8"),
+            code=files(__package__).joinpath("kernels.cu").read_text("utf-8"),
             options=("--std=c++17", *(f"-D{name}={value}" for name, value in sizes.items())),
             name_expressions=list(names.values()),
         )
@@ -127,8 +128,7 @@ class CudaEngine(Engine):
         summary = np.empty((3, n))
         self.clock.restart()
         with self._on_device():
-            for start in range(0, n, self._batch):
-                part = slice(start, start + self._batch)
+            for part in spans(n, 1, self._batch):
                 y = self._rows[part if index is None else self._cp.asarray(index[part])]
                 self._select(y)
                 summary[:, part] = self._normalise(y)
