@@ -11,7 +11,7 @@ _FRACTION = number(0, 1, "[]")
 
 @dataclass(frozen=True)
 class Settings(Options):
-    n_components: int = option(1, whole(), "how many, L", "components")
+    n_components: int = option(1, whole(), "how many components, L", "components")
     cardinality: Any = option(
         None, COUNTS, "the most non-zero loadings, K: one value, or one for each (default: all)"
     )
@@ -28,7 +28,7 @@ class Settings(Options):
         one_of("search", "published"),
         "`published` is EM from random starts; `search` adds better starts and a polish",
     )
-    restarts: int = option(10, whole(), "starts")
+    restarts: int = option(10, whole(), "random starts, and as many from the covariance")
     max_iter: int = option(200, whole(), "the most EM iterations from one start", "iterations")
     tol: float = option(1e-6, _FRACTION, "EM stops when 1 - cosine of two loadings is below this")
     seed: int = option(0, whole(0), "of the random starts")

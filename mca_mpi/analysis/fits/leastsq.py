@@ -9,6 +9,8 @@ Both models are a weighted sum of two pictures that depend on six parameters:
 
 The two weights are solved exactly at every trial (variable projection, with Kaufman's Jacobian),
 which keeps Levenberg-Marquardt quick where the weights diverge, as for a Gabor of low frequency.
+That is why it is written here: from the same starts, SciPy's `least_squares` fits a Gabor of
+26 × 26 pixels as well, but takes about 250 times as long, and a report may make 1,600 fits.
 """
 
 import cmath
