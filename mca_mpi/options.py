@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import cache
 from numbers import Integral, Real
 from typing import Any, Literal, Self
 
@@ -77,6 +78,7 @@ def texts(metavar: str) -> Kind:
 
 
 def _listed(value: Any) -> list[Any]:
+    value = value.tolist() if hasattr(value, "tolist") else value
     several = isinstance(value, Iterable) and not isinstance(value, str | Mapping)
     return list(value) if several else [value]
 
@@ -102,7 +104,7 @@ def _seconds(value: Any) -> float:
     return float(value)
 
 
-FILE = Kind("a path", lambda value: isinstance(value, str | os.PathLike), os.fspath, "FILE")
+FILE = Kind("a path", lambda it: isinstance(it, str | os.PathLike) and it != "", os.fspath, "FILE")
 FOLDER = replace(FILE, metavar="DIR")
 SWITCH = Kind("true or false", lambda value: value in (True, False), bool)
 DURATION = Kind("a time such as 90, 15m or 1:30:00", lambda v: _seconds(v) >= 0, _seconds, "TIME")
@@ -174,6 +176,7 @@ class Options:
         """Refuse values that cannot go together."""
 
     @classmethod
+    @cache
     def by_field(cls) -> dict[str, Option]:
         found = {f.name: f.metadata[Option] for f in fields(cls) if Option in f.metadata}
         return {key: it if it.name else replace(it, name=key) for key, it in found.items()}

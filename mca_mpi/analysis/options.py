@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from mca_mpi.errors import rewording
+from mca_mpi.errors import InputError, rewording
 from mca_mpi.mca.settings import SELECTIONS, Settings
 from mca_mpi.options import SWITCH, Options, number, one_of, option, some_of, whole
 
@@ -32,6 +32,8 @@ class ReportOptions(Options):
     compare_max_active: int = option(4, whole(), "γ for held-out free energy")
 
     def _check_combination(self) -> None:
+        if not self.linear_models:
+            raise InputError(f"--linear-models must be some of {', '.join(LINEAR_MODELS)}")
         self.common_settings()
 
     def common_settings(self) -> Settings:

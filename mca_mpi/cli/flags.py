@@ -44,10 +44,12 @@ def add_flags(parser: Parser, groups: Groups) -> None:
 
 def _value(option: Option, given: Any) -> Any:
     """From what argparse or TOML has made of it."""
-    if option.kind is SWITCH or option.kind.how.get("action") == "append":
+    if option.kind is SWITCH:
         return option.checked(given)
-    text = ",".join(map(str, given)) if isinstance(given, list) else str(given)
-    return option.checked(text, from_text=True)
+    texts = list(map(str, given if isinstance(given, list) else [given]))
+    if option.kind.how.get("action") == "append":
+        return option.checked(texts)
+    return option.checked(",".join(texts), from_text=True)
 
 
 def values(groups: Groups, given: dict[str, Any]) -> dict[str, Any]:
@@ -61,13 +63,17 @@ def read_config(path: str, groups: Groups) -> tuple[list[str], dict[str, Any]]:
 
     try:
         table = tomllib.loads(decode(Path(path).read_bytes(), path).read())
-        inputs, known = table.pop("inputs", []), by_name(groups).keys() - {"config"}
+        inputs, known, options = table.pop("inputs", []), by_name(groups), {}
         for key, value in table.items():
+            name = key.replace("-", "_")
             if isinstance(value, dict):
                 raise InputError(f"[{key}] is a table, but options belong at the top level")
-            if key.replace("-", "_") not in known:
+            if (option := known.get(name.removeprefix("no_"))) and option.kind is SWITCH:
+                options[option.name] = option.checked(value) == (name == option.name)
+            elif name in known and name != "config":
+                options[name] = _value(known[name], value)
+            else:
                 raise InputError(f"unknown option {key!r} (see `mca-mpi run --help`)")
-        options = values(groups, {key.replace("-", "_"): table[key] for key in table})
     except OSError as error:
         raise InputError(f"cannot read --config {path}: {cause(error)}") from error
     except ValueError as error:

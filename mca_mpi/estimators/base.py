@@ -4,6 +4,7 @@ import copy
 import inspect
 import re
 from contextlib import AbstractContextManager
+from functools import cache
 from numbers import Integral
 from typing import Any, ClassVar
 
@@ -64,13 +65,16 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             value = getattr(self, name)
             if role in (None, option.role):
                 value = integer_seed(value) if name == "random_state" else value
-                if value is not None or usual[name] is not None:
+                unset = value is None or (isinstance(value, str) and not value)
+                if not (unset and (role or usual[name] is None)):
                     given[option.name] = option.checked(value)
         return given
 
-    def _defaults(self) -> dict[str, Any]:
+    @classmethod
+    @cache
+    def _defaults(cls) -> dict[str, Any]:
         """Of the package's own class, whatever a subclass takes."""
-        own = next(kind for kind in type(self).__mro__ if "_SETTINGS" in vars(kind))
+        own = next(kind for kind in cls.__mro__ if "_SETTINGS" in vars(kind))
         return {name: it.default for name, it in inspect.signature(own).parameters.items()}
 
     @property

@@ -23,7 +23,9 @@ def read_params(path: str | Path) -> Params:
             is_zip = stream.read(2) == b"PK"
             stream.seek(0)
             with np.load(stream, allow_pickle=False) if is_zip else h5py.File(stream) as file:
-                if not is_zip and "format_version" in file.attrs:  # its W may mean another thing
+                if (
+                    not is_zip and str(file.attrs.get("kind")) == MODEL.kind
+                ):  # its W may mean another thing
                     MODEL.check_version(file, path)
                     read_config(file, path)
                 found = {name: np.asarray(file[name]) for name in _NAMES if name in file}

@@ -46,10 +46,15 @@ class Listener:
 class Call:
     """One call of a workflow. `call[name]` is an option, or its default."""
 
-    def __init__(self, groups: Groups, options: dict[str, Any], inputs: Names = ()) -> None:
+    def __init__(
+        self, groups: Groups, options: dict[str, Any], inputs: Names = (), needs: str = ""
+    ) -> None:
+        """`needs` says what the inputs are, if there must be one."""
         self.comm = Comm(options.pop("comm", None))
         self._listener = options.pop("listener", None) or Listener()
         self.inputs = list(map(str, [inputs] if isinstance(inputs, str | os.PathLike) else inputs))
+        if needs and not self.inputs:
+            raise InputError(f"name at least one {needs}")
         known = self._declared = by_name(groups)
         if unknown := sorted(options.keys() - known.keys()):
             raise InputError(f"unknown option {unknown[0]!r}: there are {', '.join(known)}")
@@ -69,7 +74,7 @@ class Call:
             self._tell(self._listener.warn, text, f"warning: {text}")
 
     def step(self, progress: Progress) -> None:
-        self._tell(self._listener.step, progress, str(progress))
+        self._tell(self._listener.step, progress, str(progress), may_fail=True)
 
     def log_to(self, path: Path, anew: bool) -> None:
         """Append all that was said, and all that will be, to a file."""
@@ -78,9 +83,15 @@ class Call:
             with suppress(OSError):
                 path.unlink()
 
-    def _tell(self, hear: Any, news: object, line: str) -> None:
+    def _tell(self, hear: Any, news: object, line: str, may_fail: bool = False) -> None:
         if self.comm.is_root:
-            hear(news)
+            try:
+                hear(news)
+            except Exception:
+                if may_fail or self.comm.size == 1:
+                    raise
+                # The other ranks would wait for this one for ever.
+                logging.getLogger("mca_mpi").exception("the listener failed on: %s", line)
             self._unlogged.append(f"{time.strftime('%Y-%m-%d %H:%M:%S')}  {line}\n")
         if self._log and self._unlogged:
             lines, self._unlogged = self._unlogged, []

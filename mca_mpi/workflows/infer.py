@@ -24,7 +24,7 @@ from mca_mpi.workflows.resources import check_memory, fit_bytes
 
 def infer_causes(model: Name, inputs: Names, **options: Any) -> Path:
     """`mca-mpi infer`. Returns the file that it wrote."""
-    call, name = Call(INFER, options, inputs), str(model)
+    call, name = Call(INFER, options, inputs, "image or matrix"), str(model)
     comm, given, threads = call.comm, call.given, call.hardware.threads
     stored = on_root(comm, lambda: read_model(name))
     params, settings = stored.params, stored.settings.for_inference(given)
@@ -36,7 +36,7 @@ def infer_causes(model: Name, inputs: Names, **options: Any) -> Path:
 
     def reserve(n_total: int, n_features: int) -> None:
         if n_features != width:
-            source = call.inputs[0] if call.inputs else "the data"
+            source = call.inputs[0]
             raise InputError(f"{source} gives {n_features} values a point, but {name} has {width}")
         n_rows = len(comm.share(n_total))
         a_row = (

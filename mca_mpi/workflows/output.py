@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from mca_mpi.data.files import split_name
@@ -14,6 +15,19 @@ from mca_mpi.workflows.call import Call
 
 def refusal(folder: Path, held: str) -> InputError:
     return InputError(f"{folder} already holds {held}: choose another --out, or add --overwrite")
+
+
+def check_folder(folder: Path, names: Iterable[str] = ()) -> None:
+    """Refuse a folder that could not be made, or could not take files of these names."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+        for name in (*folder.parts, *names):
+            with suppress(FileNotFoundError):
+                os.lstat(nearest / name)  # fails otherwise on a name that is too long
+    except OSError as error:
+        reason = "it is a file" if os.path.isfile(folder) else cause(error)
+        raise InputError(f"--out: cannot write to the folder {folder}: {reason}") from error
 
 
 def claim(
@@ -28,12 +42,7 @@ def claim(
     If some are there, `other_work` describes them, or gives None if they come from the same work,
     which may then go on. The result is whether they do.
     """
-    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))
-    try:
-        tempfile.TemporaryFile(dir=nearest).close()
-    except OSError as error:
-        reason = "it is a file" if folder.is_file() else cause(error)
-        raise InputError(f"--out: cannot write to the folder {folder}: {reason}") from error
+    check_folder(folder, names := list(names))
     present = [name for name in names if os.path.lexists(folder / name)]
     inputs = {os.path.realpath(split_name(str(source))[0]) for source in sources if source}
     for path in (folder / name for name in present):

@@ -1,5 +1,6 @@
 """Cut and preprocess patches once, and store them for many runs."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ def store_patches(inputs: Names = (), **options: Any) -> Path:
     """`mca-mpi patches`. Returns the patch set's file."""
     call = Call(PATCHES, options, inputs)
     data, comm = DataOptions.from_options(PRESETS[call["preset"]] | call.given), call.comm
-    target = claim_file(call, Path(call["out"]).expanduser())
+    target = claim_file(call, Path(os.path.expanduser(call["out"])))
 
     def reserve(n_total: int, n_features: int) -> None:
         check_memory(len(comm.share(n_total)) * (4 * n_features + _ORIGIN_BYTES), comm)

@@ -1,6 +1,7 @@
 """Analyse the fields of one or more runs, and write a page to look at."""
 
 import math
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -21,13 +22,13 @@ from mca_mpi.parallel.workers import Workers
 from mca_mpi.store.model import MODEL_NAME, Model, model_path, read_model
 from mca_mpi.workflows.call import Call, Names
 from mca_mpi.workflows.options import REPORT
-from mca_mpi.workflows.output import claim
+from mca_mpi.workflows.output import check_folder, claim
 from mca_mpi.workflows.train.data import reload_dataset
 
 
 def write_report(runs: Names, **options: Any) -> Path:
     """`mca-mpi report`. Returns the page; `summary.json` lies beside it."""
-    call = Call(REPORT, options, runs)
+    call = Call(REPORT, options, runs, "run")
     comm, given, paths, table = call.comm, call.given, call.inputs, call["overlay"]
     implied = {"linear": any(name.startswith("linear_") for name in given)}
     measures = ReportOptions.from_options(implied | given)
@@ -72,8 +73,9 @@ def _claim(out: Path, request: dict[str, Any], overwrite: bool) -> None:
             return present[0]
         return None if earlier.get("request") == request else "a report of other runs or options"
 
-    if out.suffix.lower() in (".html", ".htm") and not out.is_dir():
+    if out.suffix.lower() in (".html", ".htm") and not os.path.isdir(out):
         raise InputError(f"--out {out}: name a folder; the page is written there as {PAGE}")
+    check_folder(out)
     claim(out, present_files(out), overwrite, [request["overlay"]], other_work)
 
 

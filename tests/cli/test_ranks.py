@@ -134,3 +134,14 @@ def test_a_read_only_installation_and_home(python, tmp_path):
     done = python("-m", "mca_mpi.run", *BARS, ranks=3, env=env, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert list((tmp_path / "tmp").rglob("*normalise*.nbc"))
+
+
+def test_a_warning_made_an_error_leaves_no_rank_waiting(python, tmp_path):
+    np.save(tmp_path / "rows.npy", np.random.default_rng(0).normal(size=(40, 5)))
+    script = (
+        "import warnings, mca_mpi; from mpi4py import MPI\n"
+        "warnings.filterwarnings('error', '.*negative values')\n"
+        "mca_mpi.workflows.train_model('rows.npy', units=3, iterations=2, comm=MPI.COMM_WORLD)"
+    )
+    done = python("-c", script, ranks=2, cwd=tmp_path)
+    assert done.returncode == 0 and done.stderr.count("the listener failed") == 1

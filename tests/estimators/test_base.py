@@ -1,5 +1,6 @@
 import pickle
 
+import numpy as np
 import pytest
 import sklearn
 from sklearn.base import clone
@@ -32,3 +33,12 @@ def test_a_subclass_may_take_other_parameters():
             self.size = size
 
     assert clone(Small(3)).fit([[1, 2], [3, 1]]).components_.shape == (3, 2)
+
+
+def test_other_ways_to_write_a_value():
+    rows = np.random.default_rng(0).uniform(size=(20, 5))
+    model = MCA(3, max_iter=2, selection="").fit(rows)
+    assert np.array_equal(
+        model.transform(rows), model.set_params(greedy_rounds=None).transform(rows)
+    )
+    assert np.count_nonzero(EMPCA(1, cardinality=np.array(3)).fit(rows).components_) == 3

@@ -11,8 +11,10 @@ import pytest
 from mca_mpi import MCA
 from mca_mpi.cli.main import main
 from mca_mpi.errors import InputError
+from mca_mpi.mca.settings import Settings
 from mca_mpi.store.model import _checksum, read_model
 from mca_mpi.store.pca import read_pca
+from mca_mpi.workflows.train.config import differences
 from tests.data.helpers import read
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
@@ -119,3 +121,9 @@ def test_only_a_column_with_a_default_may_be_absent(tmp_path):
     assert read_model(later, verify=True).state.history[0].n_moves == 0
     with pytest.raises(InputError, match="damaged"):
         read_model(edited(tmp_path, "model", lambda file: file["history"].pop("sigma")))
+
+
+def test_a_digest_that_a_fit_in_python_never_stored_is_unknown():
+    config = Settings().to_options() | {"init_digest": "a", "validation_fingerprint": "b"}
+    assert not differences(Settings().to_options(), config)
+    assert differences(config | {"init_digest": None}, config) == ["its --init differs"]

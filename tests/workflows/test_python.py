@@ -2,6 +2,7 @@
 
 import logging
 import signal
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -9,10 +10,15 @@ import pytest
 from PIL import Image
 
 from mca_mpi import MCA, InputError, bench, workflows
+from mca_mpi.bench.mca.workload import Workload
 from mca_mpi.cli.main import main
+from mca_mpi.mca.params import Params
+from mca_mpi.mca.settings import Settings
+from mca_mpi.parallel import Comm
 from mca_mpi.store.pca import read_pca
 from tests.runs import result
 
+MODEL = Path(__file__).parent.parent / "fixtures" / "model-format-1.h5"
 SHORT = {"preset": "bars", "patches": 200, "iterations": 4}
 
 
@@ -86,3 +92,37 @@ def test_bad_options_leave_nothing_behind(tmp_path, options, message):
     with pytest.raises(InputError, match=message):
         workflows.train_model(**SHORT | options)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("out", ["dangling", "dangling/below", "x" * 300, "new/" + "x" * 300, ""])
+@pytest.mark.parametrize("command", ["run --preset bars", "pca rows.npy", "report MODEL"])
+def test_an_impossible_folder_is_refused_before_any_work(tmp_path, capsys, command, out):
+    np.save("rows.npy", np.eye(3))
+    (tmp_path / "dangling").symlink_to("nowhere")
+    words = [str(MODEL) if word == "MODEL" else word for word in command.split()]
+    assert main([*words, "--out", out]) == 2
+    assert "--out" in capsys.readouterr().err
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["dangling", "rows.npy"]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: workflows.find_components([]), "at least one"),
+        (lambda: workflows.write_report([]), "at least one"),
+        (lambda: workflows.infer_causes(MODEL, []), "at least one"),
+        (lambda: workflows.write_report(MODEL, linear_models="", out="r"), "--linear-models"),
+        (lambda: workflows.denoise_file("a.png", mask=""), "--mask"),
+    ],
+)
+def test_nothing_is_not_taken_for_the_default(call, message):
+    with pytest.raises(InputError, match=message):
+        call()
+
+
+def test_a_benchmark_times_the_cut_of_a_model_learnt_without():
+    settings = Settings(4, 2, 1, cut="none")
+    work = Workload(lambda *_: np.ones((50, 3), "f4"), 50, 1, settings, 1)
+    learner = work.learner(work.shard(Comm()), Comm())
+    params = Params(np.ones((4, 3), "f4"), 1.0, np.asarray(0.5))
+    assert learner.scheduled(params, settings.n_iterations).n_used < 50

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from mca_mpi.cli.flags import read_config
 from mca_mpi.cli.main import COMMANDS, main
 from mca_mpi.options import DURATION
 from mca_mpi.store.model import read_model
@@ -136,11 +137,34 @@ def test_preset_then_file_then_flags(run, tmp_path, out):
 
 
 @pytest.mark.parametrize(
-    "text", ["unit = 3", "units = 2.5", "refine = 2", "[run]\nunits = 3", "= 1"]
+    ("text", "refine"),
+    [("no-refine = true", False), ("no_refine = false", True), ("refine = false", False)],
+)
+def test_a_config_key_may_be_a_negated_switch(run, tmp_path, out, text, refine):
+    (tmp_path / "a.toml").write_text(text)
+    run(*SHORT, "--config", "a.toml")
+    assert read_model(out).config["refine"] is refine
+
+
+@pytest.mark.parametrize(("value", "text"), [("2024-01-01", "2024-01-01"), ("[1.5]", "1.5")])
+def test_a_pattern_in_a_config_needs_no_quotes(tmp_path, value, text):
+    (tmp_path / "a.toml").write_text(f"exclude = {value}")
+    assert read_config(tmp_path / "a.toml", COMMANDS["run"].options)[1] == {"exclude": (text,)}
+
+
+@pytest.mark.parametrize(
+    "text", ["no-units = 3", "unit = 3", "units = 2.5", "refine = 2", "[run]\nunits = 3", "= 1"]
 )
 def test_bad_config_files(run, tmp_path, text):
     (tmp_path / "a.toml").write_text(text)
     assert "a.toml" in run("--config", "a.toml", code=2)
+
+
+def test_init_takes_another_programs_format_version(run):
+    with h5py.File("theirs.h5", "w") as file:
+        file.update(W=np.ones((7, 25)), sigma=3.0, pi=0.25)
+        file.attrs["format_version"] = "7.1"
+    assert "H = 7" in run(*SHORT, "--init", "theirs.h5")
 
 
 @pytest.mark.parametrize("frozen", ["W", "sigma", "pi"])

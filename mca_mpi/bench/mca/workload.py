@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any, Self
 
@@ -36,7 +36,8 @@ class Workload:
         return Shard.of(self.read(self.n_points, self.patch_size, comm), comm)
 
     def learner(self, shard: Shard, comm: Comm, threads: int = 1) -> Learner:
-        return em.open_learner(shard, self.settings, Hardware(threads, self.device), comm)
+        timed = replace(self.settings, cut="full")
+        return em.open_learner(shard, timed, Hardware(threads, self.device), comm)
 
     def train(self, shard: Shard, comm: Comm) -> FitState:
         return em.fit(shard, self.settings, comm, hardware=Hardware(1, self.device))

@@ -1,9 +1,10 @@
 """MATLAB files up to v7, through SciPy, which reads a variable whole."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -29,12 +30,28 @@ def _entries(name: str, value: Any) -> Iterator[tuple[str, Entry]]:
         yield name, entry(value.shape, value.dtype, lambda: Dense.of(value))
 
 
-def list_matlab(path: Path, wanted: str | None) -> dict[str, Entry]:
-    """The `wanted` variable alone, if the file has it; otherwise all."""
+def _variables(file: BinaryIO) -> Iterator[tuple[str, Entry]]:
     from scipy.io import loadmat
 
     with warnings.catch_warnings(action="ignore"):  # of variables that are no matrices
-        loaded = loadmat(path, appendmat=False, variable_names=wanted and [wanted.split(".")[0]])
-    variables = [item for item in loaded.items() if not item[0].startswith("__")]
-    entries = dict(found for variable in variables for found in _entries(*variable))
-    return entries if entries or wanted is None else list_matlab(path, None)
+        loaded = loadmat(file)
+    for name in (name for name in loaded if not name.startswith("__")):
+        yield from _entries(name, loaded[name])
+
+
+def list_matlab(path: Path, wanted: str | None) -> dict[str, Entry]:
+    """The `wanted` variable alone, if the file has it; otherwise all."""
+    from scipy.io.matlab import matfile_version, varmats_from_mat
+
+    with path.open("rb") as file:
+        if matfile_version(file)[0] == 0:
+            return dict(_variables(file))
+        apart = dict(varmats_from_mat(file))  # so that one of an odd kind spares the others
+    entries: dict[str, Entry] = {}
+    chosen = re.split(r"[./]", (wanted or "").strip("/"))[0]
+    for name in [chosen] if chosen in apart else list(filter(None, apart)):
+        try:
+            entries |= dict(_variables(apart.pop(name)))
+        except (TypeError, UnicodeError, NameError):  # damage raises others, and refuses the file
+            entries[name] = Entry((), None, "data of an unknown kind")
+    return entries

@@ -37,7 +37,7 @@ def _prepare(
 
 def find_components(inputs: Names, **options: Any) -> Path:
     """`mca-mpi pca`. Returns the folder of results."""
-    call = Call(PCA, options, inputs)
+    call = Call(PCA, options, inputs, "image or matrix")
     comm, inputs, out = call.comm, call.inputs, Path(call["out"])
     settings, reading = Settings.from_options(call.given), DataOptions.from_options(call.given)
     if call["covariance"] and call["weights"]:
@@ -62,7 +62,7 @@ def find_components(inputs: Names, **options: Any) -> Path:
         found = fit.fit(prepared, settings)
         path = fit.variance_path(prepared, settings, call["path"]) if call["path"] else None
     except InputError as error:
-        raise InputError(f"{inputs[0] if inputs else 'the data'}: {error}") from error
+        raise InputError(f"{inputs[0]}: {error}") from error
     if constant := np.count_nonzero(prepared.source.diagonal == 0):
         call.warn(f"{constant:,} constant column(s) get no loading")
     if max(settings.cardinality or [0]) > (width := len(found.mean)):

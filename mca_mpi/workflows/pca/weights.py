@@ -14,7 +14,7 @@ from mca_mpi.parallel import Comm, on_root
 def _values(text: str) -> np.ndarray:
     path, name = split_name(text)
     if path.suffix.lower() == ".npy":  # NumPy users keep weights in one dimension
-        return np.atleast_2d(read_whole(path, name, least_axes=1)).astype(float)
+        return np.atleast_2d(read_whole(path, name, least_axes=1).squeeze()).astype(float)
     if not is_matrix([text], DataOptions(), Comm()):
         raise InputError(f"--weights {text}: give a table or an array, not images")
     return load([text], DataOptions(), Comm(), dtype=np.float64).rows

@@ -55,10 +55,12 @@ def resolve(call: Call, start: Params | None) -> dict[str, Any]:
 
 def differences(stored: dict[str, Any], config: dict[str, Any]) -> list[str]:
     """How a stored run differs from this one. An option that either lacks is at its default."""
+    # Version 0.1.0 saved a fit in Python without its digests, which are then not known.
+    known = config.keys() & (_DIGESTS if "inputs" in stored else stored).keys()
     found = [
         f"its {name} differs"
         for key, name in _DIGESTS.items()
-        if key in config and stored.get(key) != config[key]
+        if key in known and stored.get(key) != config[key]
     ]
     owners: list[Any] = [Settings]
     kinds = [of.get("generated") or "from files" for of in (stored, config)]

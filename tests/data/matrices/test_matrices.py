@@ -250,3 +250,14 @@ def test_fingerprint_sees_values_order_and_shape(dtype):
     assert len({fingerprint(other, 0, Comm()) for other in others}) == len(others)
     for twin in (sparse.csr_array(rows), np.asfortranarray(rows), np.where(rows, rows, -0.0)):
         assert fingerprint(twin, 0, Comm()) == fingerprint(rows, 0, Comm())
+
+
+def test_an_odd_matlab_variable_spares_the_others(tmp_path):
+    savemat(tmp_path / "a.mat", {"odd": "text", "X": MATRIX})
+    content = bytearray((tmp_path / "a.mat").read_bytes())
+    content[144] = 99  # the first variable's class
+    (tmp_path / "a.mat").write_bytes(content)
+    for name in ("a.mat", "a.mat:X"):
+        np.testing.assert_array_equal(read(tmp_path / name, dtype=float).rows, MATRIX)
+    with pytest.raises(InputError, match="odd holds data of an unknown kind"):
+        read(tmp_path / "a.mat:odd")
