@@ -21,7 +21,9 @@ def cause(error: OSError) -> str:
 
 def reworded(text: str, names: Mapping[str, str]) -> str:
     """A message with these names in the place of those flags."""
-    return re.sub(r"(?<![\w/-])--[a-z-]+", lambda found: names.get(found[0], found[0]), text)
+    return re.sub(
+        r"(?<![\w/-])--(method search|[a-z-]+)", lambda found: names.get(found[0], found[0]), text
+    )
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from mca_mpi.errors import InputError, rewording
-from mca_mpi.mca.settings import SELECTIONS, Settings
+from mca_mpi.mca.settings import MAX_CAUSES, METHODS, SELECTIONS, Settings
 from mca_mpi.options import SWITCH, Options, number, one_of, option, some_of, whole
 
 LINEAR_MODELS = {"ica": "ICA", "sparse": "Sparse coding"}
@@ -29,7 +29,15 @@ class ReportOptions(Options):
     linear_passes: int | None = option(None, whole(), "sparse coding's passes (default: 2 to 20)")
     compare_selection: str = option("greedy", one_of(*SELECTIONS), "for held-out free energy")
     compare_candidates: int = option(12, whole(), "H′ for held-out free energy")
-    compare_max_active: int = option(4, whole(), "γ for held-out free energy")
+    compare_max_active: int = option(
+        4, whole(), "γ for held-out free energy; under search, no cap unless set"
+    )
+    compare_method: str = option(
+        "published",
+        one_of(*METHODS),
+        "for held-out free energy; search, if any run was learnt by it",
+        since=2,
+    )
 
     def _check_combination(self) -> None:
         if not self.linear_models:
@@ -40,4 +48,6 @@ class ReportOptions(Options):
         """The inference setting under which runs are compared."""
         count, active = self.compare_candidates, self.compare_max_active
         with rewording({f"--{name}": f"--compare-{name}" for name in ("candidates", "max-active")}):
+            if self.compare_method == "search":
+                return Settings(MAX_CAUSES, max_active=active, method="search")
             return Settings(count, count, min(active, count), selection=self.compare_selection)

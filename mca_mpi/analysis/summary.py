@@ -15,6 +15,7 @@ from mca_mpi.analysis.physiology.reverse import ReverseCorrelation
 from mca_mpi.analysis.physiology.tuning import RESPONSIVE, Tuning
 from mca_mpi.analysis.seeds import seed_summary
 from mca_mpi.analysis.study import Study
+from mca_mpi.mca.settings import Settings
 from mca_mpi.store.model import Model
 
 KIND = "mca-mpi report"
@@ -104,6 +105,13 @@ def _tuning(tuning: Tuning, dead: np.ndarray) -> dict[str, Any]:
     }
 
 
+def _truncation(settings: Settings) -> dict[str, Any]:
+    cap = {"max_active": settings.max_active if settings.is_capped else None}
+    if settings.method == "search":
+        return cap | {"selection": "search", "candidates": None}
+    return cap | {"selection": settings.selection, "candidates": settings.n_candidates}
+
+
 def _entry(number: int, study: Study) -> dict[str, Any]:
     entry: dict[str, Any] = {
         "number": number,
@@ -121,6 +129,7 @@ def _entry(number: int, study: Study) -> dict[str, Any]:
         "tuning": study.tuning and _tuning(study.tuning, study.dead),
         "held_out": study.held_out and asdict(study.held_out),
         "config": study.config,
+        "truncation": study.model and _truncation(study.model.settings),
     }
     if study.held_out:
         entry["held_out"]["points_of"] += 1  # a run's number, as everywhere in the report

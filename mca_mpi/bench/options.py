@@ -7,7 +7,7 @@ from mca_mpi.mca.settings import Hardware, Settings
 from mca_mpi.options import COUNTS, FILE, FOLDER, Groups, Option, number, shown, some_of, whole
 from mca_mpi.workflows.options import FROM_PRESET, MATRICES, OVERWRITE, PRESET
 
-SUITES = ("stages", "scaling", "growth", "size", "projection")
+SUITES = ("stages", "scaling", "growth", "size", "projection", "race")
 WORKLOAD = {"patches": 20_000, "iterations": 15}
 EXPERIMENTS = {
     "variance": "variance against cardinality",

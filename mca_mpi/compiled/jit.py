@@ -114,6 +114,11 @@ def subroutine(function: Callable[..., Any], **options: Any) -> Any:
     return numba.njit(error_model="numpy", **options)(function)
 
 
+def bare(function: Callable[..., Any]) -> Any:
+    """A subroutine that makes no array, and so need not count references to those it is passed."""
+    return subroutine(function, _nrt=False)
+
+
 def inlined(function: Callable[..., Any]) -> Any:
     """A subroutine that LLVM merges into its callers."""
     return subroutine(function, forceinline=True)

@@ -53,6 +53,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     @classmethod
     def _words(cls) -> dict[str, str]:
         others = {"--init": "init", "--device": "device", "--threads": "n_jobs"}
+        others["--method search"] = 'method="search"'
         return others | {flag(option.name): name for name, option in cls._options().items()}
 
     def _in_own_words(self) -> AbstractContextManager[None]:

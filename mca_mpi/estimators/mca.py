@@ -13,15 +13,14 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mca_mpi.data.dataset import Description, Layout
 from mca_mpi.data.fingerprint import fingerprint
-from mca_mpi.errors import InputError, reworded
+from mca_mpi.errors import InputError, reworded, rewording
 from mca_mpi.estimators.base import Estimator, integer_seed
 from mca_mpi.mca import em
 from mca_mpi.mca.families.family import Family
-from mca_mpi.mca.inference import infer, method_of
+from mca_mpi.mca.inference import infer, mass_held
 from mca_mpi.mca.method import Posterior, Wanted
 from mca_mpi.mca.params import FitState, Params
-from mca_mpi.mca.published.truncation import log_mass_held
-from mca_mpi.mca.settings import Hardware, Settings
+from mca_mpi.mca.settings import PUBLISHED_ONLY, Hardware, Settings
 from mca_mpi.mca.shard import Shard
 from mca_mpi.options import whole
 from mca_mpi.parallel import Comm, together
@@ -38,9 +37,12 @@ class MCA(Estimator):
 
     Parameters
     ----------
+    method : "published" or "search"
+        The paper's E-step, or local search, which is faster and needs no tuning. It may be changed
+        after the fit, for inference.
     n_candidates, max_active : int or None
         H′ and γ: a point's states combine up to γ of its H′ best units. None: 10 and 4, or as near
-        as the other sizes allow.
+        as the other sizes allow. Search has no H′, and no cap unless one is set.
     selection : "l2", "l1", "greedy" or None
         How candidates are chosen. None: "l2", or "greedy" for a signed model.
     refine : bool
@@ -96,6 +98,7 @@ class MCA(Estimator):
         n_jobs: int | None = None,
         device: str = "cpu",
         callback: Any = None,
+        method: str = "published",
     ) -> None:
         self._remember(locals())
 
@@ -119,17 +122,19 @@ class MCA(Estimator):
         model = replace(new_model(config, shard, held_out, *about, comm), platform=platform)
 
         def after_iteration(state: FitState) -> object:
-            self._adopt(replace(model, state=state))
+            self._adopt(replace(model, state=replace(state, memory=None)))
             return self.callback and self.callback(self)
 
-        state = em.fit(
+        doubts: list[str] = []
+        em.fit(
             *(shard, settings, comm),
             start=start,
             hardware=hardware,
             validation=held_out,
             callback=after_iteration,
+            warn=doubts.append,
         )
-        if comm.is_root and (text := method_of(settings).warning(state.history[-1], shard.n_total)):
+        for text in doubts if comm.is_root else ():
             warnings.warn(reworded(text, self._words()), ConvergenceWarning, stacklevel=2)
         return self
 
@@ -173,10 +178,12 @@ class MCA(Estimator):
     def truncation_mass(self, X: Any) -> np.ndarray:
         """The posterior mass that each point's truncated states hold, (n,).
 
-        Exact for up to 16 causes; otherwise measured against a wider search, and so an upper bound.
+        Exact for up to 16 causes. Beyond that, the published method's is an upper bound, measured
+        against more candidates, and that of search is not known.
         """
         params, settings, threads = self._for_inference()
-        return np.exp(log_mass_held(self._rows(X), params, settings, threads))
+        with self._in_own_words():
+            return np.exp(mass_held(self._rows(X), params, settings, threads)[0])
 
     def sample(
         self, n_samples: int = 1, random_state: Any = None, *, noise: bool = True
@@ -209,7 +216,14 @@ class MCA(Estimator):
     def load(cls, path: str | Path, **parameters: Any) -> Self:
         """A fitted estimator from a model.h5 or a run's folder, with `parameters` changed."""
         model = read_model(path)
-        stored = {cls._RENAMED.get(key, key): value for key, value in vars(model.settings).items()}
+        settings = model.settings
+        if (method := parameters.get("method", settings.method)) != settings.method:
+            with rewording(cls._words()):
+                settings = settings.for_inference({"method": method})
+        stored = {cls._RENAMED.get(key, key): value for key, value in vars(settings).items()}
+        if settings.method == "search":
+            cap = settings.max_active if settings.is_capped else None
+            stored |= {"n_candidates": None, "selection": None, "max_active": cap}
         estimator = cls(**stored | parameters)
         estimator._adopt(model)
         if model.description.feature_names:
@@ -239,7 +253,10 @@ class MCA(Estimator):
         """The fitted model under the truncation that is set now, and the threads."""
         params = self._params()
         with self._in_own_words():
-            settings = self._model.settings.for_inference(self._given("inference"))
+            given = self._given("inference")
+            if self.method == "search":
+                given = {name: given[name] for name in given.keys() - PUBLISHED_ONLY}
+            settings = self._model.settings.for_inference(given)
             return params, settings, self._hardware().threads
 
     def _start(self, settings: Settings, n_features: int) -> Params | None:

@@ -12,7 +12,6 @@ from mca_mpi.mca.families.family import Family
 from mca_mpi.mca.inference import method_of, warm_up
 from mca_mpi.mca.method import EStep, Learner
 from mca_mpi.mca.params import FitState, Params, Step
-from mca_mpi.mca.refine import is_due, refine
 from mca_mpi.mca.settings import Hardware, Settings
 from mca_mpi.mca.shard import Shard, largest_magnitude
 from mca_mpi.parallel import Comm, on_root, together
@@ -49,37 +48,43 @@ def fit(
     hardware: Hardware | None = None,
     validation: Shard | None = None,
     callback: Callback | None = None,
+    warn: Callable[[str], object] | None = None,
 ) -> FitState:
     """Collective. Run EM until `until` iterations are done, by default the whole schedule.
 
     `start` is parameters from which to begin the schedule, or the state of an earlier fit to go on
     from. `callback` is called on every rank after each iteration; a true result on any rank stops
-    them all.
+    them all. `warn` hears, on every rank, of any doubt about a fit that reaches its end.
     """
     hardware = hardware or Hardware()
     if hardware.device == "cpu":
         on_root(comm, lambda: compile_kernels(settings, shard.n_features, shard.missing))
+        if validation:
+            on_root(comm, lambda: warm_up(settings, shard.n_features, shard.missing))
     learner = open_learner(shard, settings, hardware, comm)
     held_out = open_e_step(validation, settings, hardware, comm) if validation else None
     state = start if isinstance(start, FitState) else first_state(learner, start)
-    while len(state.history) < (until or settings.n_iterations):
+    learner.resume(state)
+    until = until or settings.n_iterations
+    while len(state.history) < until:
         state = advance(state, learner, held_out)
         if _stop_wanted(callback, state, comm):
             break
+    if warn and len(state.history) >= until:
+        for text in learner.doubts(state):
+            warn(text)
     return state
 
 
 def advance(state: FitState, learner: Learner, held_out: EStep | None = None) -> FitState:
     """Collective. The next iteration of the schedule, with its refinement."""
     begun, iteration = time.perf_counter(), len(state.history)
-    update = learner.scheduled(state.params, iteration)
-    params, usage, n_moves = update.params, update.usage, 0
-    if is_due(iteration, learner.e_step.settings, usage):
-        params, usage, n_moves = refine(learner, params, iteration)
+    update = learner.refined(learner.scheduled(state.params, iteration), iteration)
+    params = update.params
     score = free_energy(held_out, params, learner.comm) if held_out else np.nan
     figures = update.free_energy, params.sigma, float(params.pi.mean()), update.n_used
-    step = Step(*figures, time.perf_counter() - begun, score, n_moves)
-    return FitState(params, (*state.history, step), usage)
+    step = Step(*figures, time.perf_counter() - begun, score, update.n_moves)
+    return FitState(params, (*state.history, step), update.usage, update.memory)
 
 
 def free_energy(e_step: EStep, params: Params, comm: Comm) -> float:
@@ -88,15 +93,14 @@ def free_energy(e_step: EStep, params: Params, comm: Comm) -> float:
 
 
 def first_state(learner: Learner, given: Params | None = None) -> FitState:
-    """Collective. The start of a schedule: the `given` parameters, or the family's own."""
-    shard, family = learner.e_step.shard, Family(learner.e_step.settings)
+    """Collective. The start of a schedule: the `given` parameters, or the method's own."""
+    shard = learner.e_step.shard
     if shard.largest < 1e-30:
         raise InputError("the data is zero everywhere (or below 1e-30): there is nothing to learn")
-    if given is None:
-        given = family.start(*shard.moments(learner.comm), shard)
-    elif max(largest_magnitude(given.weights), given.sigma) > 1e9 * shard.largest:
+    if given and max(largest_magnitude(given.weights), given.sigma) > 1e9 * shard.largest:
         raise InputError("the initial W or sigma is over 1e9 times the data's largest magnitude")
-    return FitState(learner.agreed(family.bounded(given, shard)), (), np.zeros(len(given.weights)))
+    params = learner.start(given)
+    return FitState(params, (), np.zeros(len(params.weights)))
 
 
 def _stop_wanted(callback: Callback | None, state: FitState, comm: Comm) -> bool:
@@ -116,9 +120,8 @@ def _stop_wanted(callback: Callback | None, state: FitState, comm: Comm) -> bool
 
 def compile_kernels(settings: Settings, n_features: int, missing: bool = False) -> None:
     """Compile, or load from the cache, all that a fit with these settings will call."""
-    small = replace(settings, n_units=settings.n_candidates, freeze=(), refine=False)
+    n_units = max(settings.n_candidates, settings.max_active)
+    small = replace(settings, n_units=n_units, freeze=())
     shard = Shard.of(np.ones((1, n_features), np.float32), Comm(), missing)
     params = Family(small).start(np.ones(n_features), 1.0, shard)
-    open_learner(shard, small, Hardware(), Comm()).scheduled(params, 0)
-    if settings.refine:
-        warm_up(settings, n_features, missing)
+    open_learner(shard, small, Hardware(), Comm()).rehearse(params)

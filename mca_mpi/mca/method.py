@@ -1,20 +1,15 @@
 """A method decides which states a point has, and what it remembers of them between passes."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from mca_mpi.mca.families.statistics import Statistics
-from mca_mpi.mca.params import Params, Step
+from mca_mpi.mca.params import FitState, Memory, Params
 from mca_mpi.mca.settings import Hardware, Settings
 from mca_mpi.mca.shard import Shard
 from mca_mpi.mca.stopwatch import Stopwatch
 from mca_mpi.parallel import Comm
-
-Keep = Callable[[np.ndarray], np.ndarray]
-"""From each point's evidence to a mask of the points to learn from."""
 
 
 class Wanted(NamedTuple):
@@ -63,7 +58,8 @@ class Posterior:
 class EStep(Protocol):
     """The one way to a shard's posterior, for training, validation and inference. Local work.
 
-    It lasts as long as a fit, and whatever it remembers between passes is its own affair.
+    It lasts as long as a fit, and whatever it remembers between passes is its own affair. So is
+    the form of its `accumulate`, the pass that learns, which only the method's `Learner` calls.
     """
 
     shard: Shard
@@ -73,44 +69,62 @@ class EStep(Protocol):
     def evaluate(self, params: Params, wanted: Wanted = EVIDENCE) -> Posterior:
         """Leaves its memory as it is. A row's result does not depend on the other rows."""
 
-    def accumulate(self, params: Params, keep: Keep) -> tuple[Posterior, Statistics]:
-        """A pass that learns. The statistics are this rank's, and valid until the next call."""
-
 
 @dataclass(frozen=True)
 class Update:
     params: Params
     free_energy: float
-    """At the parameters that entered the iteration, like `posterior` and `usage`."""
-    posterior: Posterior
+    """At the parameters that entered the iteration or its batches, like `usage`."""
     usage: np.ndarray
     n_used: int
+    posterior: Posterior | None = None
+    memory: Memory | None = None
+    n_moves: int = 0
+
+
+def held_out_fall(state: FitState) -> str | None:
+    """In words, if the fit of held-out data has ended well below its best."""
+    scores = [step.validation_free_energy for step in state.history]
+    best = max(scores)
+    noise = max(0.05 * (best - scores[0]), 0.002 * state.params.weights.shape[1], 0.1)
+    if not best - scores[-1] > noise:
+        return None
+    when = f"after iteration {scores.index(best) + 1}"
+    return f"the held-out free energy fell from {best:.2f}, {when}, to {scores[-1]:.2f}"
 
 
 class Learner(Protocol):
     """An E-step and the ranks that it works with. Every function is collective."""
 
-    e_step: EStep
     comm: Comm
 
-    def iterate(self, params: Params) -> Update:
-        """One plain iteration on all points."""
+    @property
+    def e_step(self) -> EStep: ...
+
+    def start(self, given: Params | None) -> Params:
+        """The parameters that a schedule begins with: the `given` ones, or the method's own."""
+
+    def resume(self, state: FitState) -> None:
+        """Take up what an earlier fit remembered."""
 
     def scheduled(self, params: Params, iteration: int) -> Update:
         """That iteration of the method's own schedule."""
 
-    def agreed(self, params: Params) -> Params:
-        """The same parameters on all ranks, even where their processors round differently."""
+    def refined(self, update: Update, iteration: int) -> Update:
+        """After it, with any units moved that are due to be."""
+
+    def rehearse(self, params: Params) -> None:
+        """Call every kernel that a fit will."""
+
+    def doubts(self, state: FitState) -> list[str]:
+        """Local. Warnings, if a finished fit shows that the method was out of its depth."""
 
 
 class Method(Protocol):
     def e_step(self, shard: Shard, settings: Settings, hardware: Hardware, slot: int = 0) -> EStep:
         """`slot` is this rank's number on its host, by which the ranks take its GPUs in turn."""
 
-    def learner(self, e_step: EStep, comm: Comm) -> Learner: ...
+    def learner(self, e_step: Any, comm: Comm) -> Learner: ...
 
     def device_name(self, settings: Settings, hardware: Hardware) -> str:
         """InputError if the device is not there, or does not support these settings."""
-
-    def warning(self, last: Step, n_points: int) -> str | None:
-        """If a finished fit shows that the method was out of its depth."""

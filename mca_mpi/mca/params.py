@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mca_mpi.parallel import Comm
+
 DEAD_USAGE = 1.0
 """A unit is dead if Σ_n q(s_h = 1) is below this."""
 
@@ -50,6 +52,24 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Memory:
+    """What a method carries from one pass to the next. During a fit, the next pass changes it."""
+
+    shared: dict[str, np.ndarray]
+    """The same on every rank."""
+    states: np.ndarray
+    """uint16 (n, k): each point's active units, padded with the largest uint16."""
+    first: int = 0
+    """The global index of the first of these points."""
+
+    def gathered(self, comm: Comm) -> "Memory":
+        """Collective. With the states of all points on rank 0."""
+        used = (self.states != np.iinfo(np.uint16).max).any(axis=0).sum()
+        parts = comm.gather(self.states[:, : max(comm.allgather(used))])
+        return Memory(self.shared, np.concatenate(parts)) if comm.is_root else self
+
+
+@dataclass(frozen=True)
 class FitState:
     """All that is needed to go on from the end of an iteration."""
 
@@ -57,3 +77,4 @@ class FitState:
     history: tuple[Step, ...]
     usage: np.ndarray
     """(H,): Σ_n q(s_h = 1) over all points, in the last E-step."""
+    memory: Memory | None = None

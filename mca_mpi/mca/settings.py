@@ -6,12 +6,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from mca_mpi.errors import InputError
-from mca_mpi.options import SWITCH, Options, number, one_of, option, some_of, whole
+from mca_mpi.options import SWITCH, Options, flag, number, one_of, option, some_of, whole
 from mca_mpi.parallel.launch import default_threads
 
 SELECTIONS = ("l2", "l1", "greedy")
 MAX_STATES = 1 << 20
 MAX_CANDIDATES = 1024
+MAX_CAUSES = 64
+"""The most units that search lets be on at once."""
+MAX_SEARCH_UNITS = 65_535
+METHODS = ("published", "search")
+PUBLISHED_ONLY = ("candidates", "selection", "greedy_rounds", "weight_noise", "cut", "prune")
 _PARAMETERS = ("W", "sigma", "pi")
 
 
@@ -23,8 +28,15 @@ class Settings(Options):
     n_candidates: int = option(
         10, whole(), "units that may combine in a point, H′", "candidates", role="inference"
     )
-    max_active: int = option(4, whole(), "the most units on at once, γ", role="inference")
-    n_iterations: int = option(40, whole(), "the length of the schedule", "iterations")
+    max_active: int = option(
+        4,
+        whole(),
+        "the most units on at once, γ; under search, no cap unless set",
+        role="inference",
+    )
+    n_iterations: int = option(
+        40, whole(), "the length of the schedule, in passes over the data", "iterations"
+    )
     seed: int = option(0, whole(0), "of every random draw")
     selection: str = option(
         "l2", one_of(*SELECTIONS), "how candidates are chosen", role="inference"
@@ -37,9 +49,31 @@ class Settings(Options):
     refine: bool = option(False, SWITCH, "recycle dead and duplicate units; split overloaded ones")
     unit_priors: bool = option(False, SWITCH, "learn a prior for each unit")
     signed: bool = option(False, SWITCH, "weights of either sign; the largest magnitude wins")
+    method: str = option(
+        "published",
+        one_of(*METHODS),
+        "the paper's E-step, or local search: faster, and needs no tuning",
+        role="inference",
+        since=2,
+    )
 
     def _check_combination(self) -> None:
         object.__setattr__(self, "freeze", tuple(sorted(self.freeze, key=_PARAMETERS.index)))
+        if self.refine and "W" in self.freeze:
+            raise InputError("--refine moves units, so it cannot go with W in --freeze")
+        if self.method == "search":
+            self._check_search()
+        else:
+            self._check_published()
+
+    def _check_search(self) -> None:
+        if self.n_units > MAX_SEARCH_UNITS:
+            raise InputError(f"--method search takes at most {MAX_SEARCH_UNITS:,} --units")
+        if self.max_active > MAX_CAUSES:
+            raise InputError(f"--max-active cannot exceed {MAX_CAUSES} under --method search")
+        object.__setattr__(self, "max_active", min(self.max_active, self.n_units))
+
+    def _check_published(self) -> None:
         units, candidates, active = self.n_units, self.n_candidates, self.max_active
         if candidates > units:
             raise InputError(f"--candidates ({candidates}) cannot exceed --units ({units})")
@@ -56,13 +90,15 @@ class Settings(Options):
                 f"--signed needs --selection greedy: {self.selection} bounds the overshoot "
                 "of a maximum, which does not hold for signed weights"
             )
-        if self.refine and "W" in self.freeze:
-            raise InputError("--refine moves units, so it cannot go with W in --freeze")
 
     @classmethod
     def chosen(cls, given: Mapping[str, Any], defaults: Mapping[str, Any]) -> "Settings":
         """From checked options over `defaults`. An H′ or γ that is not given yields to the rest."""
         usual = cls().to_options() | dict(defaults)
+        if given.get("method", usual.get("method")) == "search":
+            return cls._chosen_for_search(given, defaults)
+        if usual.get("method") == "search":
+            usual["max_active"] = min(usual["max_active"], cls.max_active)
         if given.get("signed"):
             usual["selection"] = "greedy"
         units = given.get("units", usual["units"])
@@ -71,10 +107,39 @@ class Settings(Options):
         usual["max_active"] = min(usual["max_active"], usual["candidates"])
         return cls.from_options(usual | dict(given))
 
+    @classmethod
+    def _chosen_for_search(
+        cls, given: Mapping[str, Any], defaults: Mapping[str, Any]
+    ) -> "Settings":
+        """A γ that was meant for the published method is no cap."""
+        options = {"refine": "W" not in given.get("freeze", ()), **defaults}
+        if defaults.get("method") != "search":
+            options["max_active"] = MAX_CAUSES
+        options |= given
+        units, signed = options.get("units", cls.n_units), options.get("signed", False)
+        plain = cls.chosen({"units": units, "signed": signed}, {}).to_options()
+        for name in PUBLISHED_ONLY:
+            if given.get(name, plain[name]) != plain[name]:
+                raise InputError(
+                    f"{flag(name)} is for the published method, not for --method search"
+                )
+            options[name] = plain[name]
+        return cls.from_options(options)
+
     def for_inference(self, given: Mapping[str, Any]) -> "Settings":
         """These settings, with those of the `given` options that may change after a fit."""
         names = given.keys() & {declared.name for declared in self.declared(role="inference")}
         return self.chosen({name: given[name] for name in names}, self.to_options())
+
+    @property
+    def is_capped(self) -> bool:
+        return self.method != "search" or self.max_active < min(self.n_units, MAX_CAUSES)
+
+    def __str__(self) -> str:
+        if self.method == "search":
+            return f"H = {self.n_units}, by search" + f", γ = {self.max_active}" * self.is_capped
+        sizes = f"H = {self.n_units}, H′ = {self.n_candidates}, γ = {self.max_active}"
+        return f"{sizes}, selection {self.selection}"
 
     @property
     def n_multi_states(self) -> int:

@@ -10,6 +10,7 @@ class Stream(IntEnum):
     WEIGHT_NOISE = 102
     REFINEMENT = 103
     SAMPLES = 104
+    VISITS = 105
 
 
 def generator(seed: int, stream: Stream, *indices: int) -> np.random.Generator:

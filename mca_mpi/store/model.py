@@ -13,7 +13,7 @@ import numpy as np
 from mca_mpi.data.dataset import Description, Truth
 from mca_mpi.data.stored import Format, read_description, refuse_unknown
 from mca_mpi.data.synthetic_options import Gabors
-from mca_mpi.mca.params import FitState, Params, Step
+from mca_mpi.mca.params import FitState, Memory, Params, Step
 from mca_mpi.mca.settings import Settings
 from mca_mpi.store.files import DamagedFileError, creating_hdf5, reading_hdf5
 
@@ -87,6 +87,9 @@ def write_model(path: Path, model: Model) -> None:
     if truth := model.truth:
         arrays |= {"truth/W": truth.weights, "truth/sigma": truth.sigma, "truth/pi": truth.pi}
         arrays["truth/shapes"] = truth.shapes
+    if memory := model.state.memory:
+        arrays |= {f"memory/{name}": it for name, it in memory.shared.items()}
+        arrays["memory/states"] = memory.states
     with creating_hdf5(path) as file:
         MODEL.write_header(file, model.config, model.description, fingerprint=model.fingerprint)
         file.attrs.update(n_points=model.n_points, planned_iterations=model.planned_iterations)
@@ -117,7 +120,7 @@ def read_model(path: str | Path, verify: bool = False) -> Model:
         history = tuple(Step(**dict(zip(names, row, strict=True))) for row in rows)
         params = Params(file["W"][()], float(file["sigma"][()]), np.asarray(file["pi"][()]))
         return Model(
-            state=FitState(params, history, file["usage"][()]),
+            state=FitState(params, history, file["usage"][()], _read_memory(file)),
             config=read_config(file, path),
             description=read_description(file, path),
             samples=file["samples"][()],
@@ -128,6 +131,14 @@ def read_model(path: str | Path, verify: bool = False) -> Model:
             truth=_read_truth(file["truth"]) if "truth" in file else None,
             validation=file["validation"][()] if "validation" in file else None,
         )
+
+
+def _read_memory(file: h5py.File) -> Memory | None:
+    if "memory" not in file:
+        return None
+    arrays = {name: values[()] for name, values in file["memory"].items()}
+    states = arrays.pop("states")
+    return Memory(arrays, states)
 
 
 def _read_truth(group: h5py.Group) -> Truth:

@@ -8,9 +8,8 @@ import numpy as np
 from mca_mpi.data.load import load
 from mca_mpi.data.options import DataOptions, Preprocessing
 from mca_mpi.errors import InputError
-from mca_mpi.mca.inference import infer, warm_up
+from mca_mpi.mca.inference import check_mass_held, infer, mass_held, warm_up
 from mca_mpi.mca.method import Wanted
-from mca_mpi.mca.published import truncation
 from mca_mpi.options import flag
 from mca_mpi.parallel import on_root, together
 from mca_mpi.parallel.sums import exact_sum
@@ -32,6 +31,8 @@ def infer_causes(model: Name, inputs: Names, **options: Any) -> Path:
     if steps := stored.description.preprocessing:
         for key, learnt, _ in Preprocessing.differences(steps, steps | given):
             raise InputError(f"{flag(key)} cannot change: the model was learnt with {learnt}")
+    if call["truncation"]:
+        check_mass_held(settings)
     target = claim_file(call, Path(call["out"]), model_path(name))
 
     def reserve(n_total: int, n_features: int) -> None:
@@ -52,7 +53,7 @@ def infer_causes(model: Name, inputs: Names, **options: Any) -> Path:
     with together(comm):
         found, held = infer(dataset.rows, params, settings, wanted, threads), None
         if call["truncation"]:
-            held = truncation.log_mass_held(dataset.rows, params, settings, threads)
+            held, against = mass_held(dataset.rows, params, settings, threads)
 
     def mean(values: np.ndarray) -> float:
         return exact_sum(values, comm) / dataset.n_total
@@ -60,7 +61,6 @@ def infer_causes(model: Name, inputs: Names, **options: Any) -> Path:
     free_energy, active = mean(found.evidence), mean(found.marginals.sum(axis=1, dtype=float))
     call.say(f"free energy {free_energy:.3f}, with {active:.3f} causes a point")
     if held is not None:
-        against = truncation.describe_search(truncation.wider_search(settings))
         call.say(
             f"the truncated states hold {mean(np.exp(held)):.1%} of the posterior on average, and "
             f"lose {abs(mean(held)):.3f} nats a point, against {against}"

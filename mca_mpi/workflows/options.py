@@ -25,6 +25,8 @@ _DATA: Groups = {
 _DATA_OF_PRESET = {heading: shown(group, FROM_PRESET) for heading, group in _DATA.items()}
 _THREADS, _DEVICE = shown(Hardware.declared(), {"threads": "1 under a launcher, else all cores"})
 _TRUNCATION = Settings.declared(role="inference")
+_PUBLISHED = [option for option in _TRUNCATION if option.name != "method"]
+_BY_METHOD = {"method": "published, but for --preset fast", "refine": "on under search"}
 _HELD_OUT = Kind(
     "a file, a folder or a fraction",
     lambda value: FILE.accepts(value) or isinstance(value, Real),
@@ -40,7 +42,7 @@ def _output(default: str | None, kind: Kind, text: str, *more: Option) -> Groups
 TRAIN: Groups = {
     **_output("mca-run", FOLDER, "the run's folder", PRESET, _THREADS, _DEVICE),
     "model": [
-        *shown(Settings.declared(), FROM_PRESET),
+        *shown(Settings.declared(), FROM_PRESET | _BY_METHOD),
         Option("init", None, FILE, "start from a model.h5, or an .npz of W, sigma, pi"),
         Option("validation", None, _HELD_OUT, "score held-out data, or a share (alone: 0.1)"),
     ],
@@ -100,7 +102,7 @@ DENOISE: Groups = {
         Option("patch_size", 10, whole(), "a patch's side in pixels"),
         Option("patches", 100_000, whole(), "the most to learn from"),
         *shown(Settings.declared("units"), {"units": "512, or one for 100 patches if fewer"}),
-        *shown(Settings.declared("iterations", "seed") + _TRUNCATION, DENOISING),
+        *shown(Settings.declared("iterations", "seed") + _PUBLISHED, DENOISING),
     ],
 }
 PCA: Groups = {

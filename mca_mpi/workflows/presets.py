@@ -13,6 +13,7 @@ PRESETS = {
     "demo": _preset(20_000, 16, 100, 10, 4, 40, "l2"),
     # The authors' library selects by l1, and so comes nearer their figures than Eq. 8 does.
     "paper": _preset(200_000, 26, 400, 12, 4, 120, "l1"),
+    "fast": _preset(200_000, 26, 400, 12, 4, 12, "l1") | {"method": "search"},
     "gabor-control": _preset(150_000, 26, 300, 8, 3, 60, "l2", generated="gabors"),
     "bars": _preset(1_000, 5, 10, 6, 4, 60, "l2", generated="bars"),
 }

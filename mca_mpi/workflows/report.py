@@ -17,6 +17,7 @@ from mca_mpi.analysis.study import Study, study_linear, study_run
 from mca_mpi.analysis.summary import plain, summarise
 from mca_mpi.data.files import printable
 from mca_mpi.errors import InputError
+from mca_mpi.mca.settings import MAX_CAUSES
 from mca_mpi.parallel import Comm, on_root, together
 from mca_mpi.parallel.workers import Workers
 from mca_mpi.store.model import MODEL_NAME, Model, model_path, read_model
@@ -30,10 +31,13 @@ def write_report(runs: Names, **options: Any) -> Path:
     """`mca-mpi report`. Returns the page; `summary.json` lies beside it."""
     call = Call(REPORT, options, runs, "run")
     comm, given, paths, table = call.comm, call.given, call.inputs, call["overlay"]
-    implied = {"linear": any(name.startswith("linear_") for name in given)}
-    measures = ReportOptions.from_options(implied | given)
     # Rank 0 alone reads: a run in progress may replace its file between two ranks' reads.
     models = on_root(comm, lambda: [_read_run(run) for run in paths])
+    implied: dict[str, Any] = {"linear": any(name.startswith("linear_") for name in given)}
+    methods = [given.get("compare_method", model.settings.method) for model in models]
+    if "search" in methods:
+        implied |= {"compare_method": "search", "compare_max_active": MAX_CAUSES}
+    measures = ReportOptions.from_options(implied | given)
     overlay = on_root(comm, lambda: read_overlay(Path(table)) if table else None)
     call.warn(*(overlay.warnings if overlay else ()))
     out = Path(call["out"] or _default_folder(paths))

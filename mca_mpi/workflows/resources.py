@@ -19,6 +19,9 @@ def size_text(count: float) -> str:
 def fit_bytes(n_rows: int, n_features: int, settings: Settings, threads: int) -> int:
     """About what one rank needs for a fit, beyond what its process holds already."""
     weights = settings.n_units * n_features
+    if settings.method == "search":
+        a_row = 4 * n_features + 2 * settings.max_active + _BYTES_A_POINT
+        return n_rows * a_row + 56 * weights + threads * (8 * weights + (4 << 20))
     a_thread = 16 * weights + (16 << 20) + 8 * settings.n_multi_states
     return n_rows * (4 * n_features + _BYTES_A_POINT) + 48 * weights + threads * a_thread
 

@@ -10,6 +10,7 @@ from mca_mpi.mca.em import Hardware, fit
 from mca_mpi.mca.inference import infer
 from mca_mpi.mca.method import Wanted
 from mca_mpi.mca.params import Params
+from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel.comm import Comm
 from tests.mca import reference
@@ -30,6 +31,21 @@ def problem(n=60, units=9, features=37, noise=1.5, seed=0, signed=False, sigma=4
     W = W if signed else np.abs(W) + 1e-3
     pi = np.asarray(min(0.5, active / units))
     return Y.astype(np.float32), Params(W.astype(np.float32), sigma, pi)
+
+
+def with_holes(rows):
+    return np.where(np.random.default_rng(0).random(rows.shape) < 0.25, np.float32("nan"), rows)
+
+
+def by_search(**options):
+    return Settings.chosen({"method": "search", **options}, {})
+
+
+def bits(state):
+    """All of a fit that must not depend on ranks, threads or stops."""
+    params, history = state.params, [(step.free_energy, step.n_used) for step in state.history]
+    arrays = params.weights, params.pi, state.usage
+    return [array.tobytes() for array in arrays], params.sigma, history
 
 
 def checked_candidates(Y, params, settings):

@@ -11,8 +11,8 @@ from mca_mpi.data.synthetic import generate
 from mca_mpi.mca import em, prior
 from mca_mpi.mca.params import Params
 from mca_mpi.mca.published import schedule
+from mca_mpi.mca.published.refine import refine
 from mca_mpi.mca.published.states import multi_unit_states
-from mca_mpi.mca.refine import refine
 from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel.comm import Comm

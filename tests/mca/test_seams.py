@@ -71,8 +71,8 @@ def test_training_validation_and_inference_know_a_method_by_its_interface_alone(
     train, held_out = (Shard.of(part, ALONE) for part in shards)
     state = em.fit(train, settings, ALONE, validation=held_out)
     inference.infer(rows[:7], state.params, settings, Wanted(marginals=True))
-    # One point to compile with; then a single pass an iteration, although the cut changes.
-    assert passes[1:] == [("accumulate", 50), ("evaluate", 10)] * 3 + [("evaluate", 7)]
+    # One point to compile each with; then a single pass an iteration, although the cut changes.
+    assert passes[2:] == [("accumulate", 50), ("evaluate", 10)] * 3 + [("evaluate", 7)]
 
 
 def test_the_kernels_take_the_mean_of_a_state_from_the_rule(monkeypatch):

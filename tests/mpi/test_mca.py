@@ -1,6 +1,7 @@
 """Under several ranks, MCA gives the bits that one process gives."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -17,7 +18,7 @@ from mca_mpi.parallel.comm import Comm
 from mca_mpi.parallel.failure import together
 from mca_mpi.parallel.sums import exact_sum
 from mca_mpi.parallel.threshold import top_k
-from tests.mca.problems import problem
+from tests.mca.problems import bits, by_search, problem, with_holes
 
 pytestmark = pytest.mark.mpi
 SETTINGS = Settings(n_units=9, n_candidates=5, max_active=2, n_iterations=10)
@@ -27,17 +28,6 @@ def uneven(array, comm, seed=0):
     """This rank's part of a random split, which may leave it nothing."""
     cuts = np.sort(np.random.default_rng(seed).integers(0, len(array) + 1, comm.size - 1))
     return np.split(array, cuts)[comm.rank]
-
-
-def bits(state):
-    params, history = state.params, [(step.free_energy, step.n_used) for step in state.history]
-    return (
-        params.weights.tobytes(),
-        params.sigma,
-        params.pi.tobytes(),
-        state.usage.tobytes(),
-        history,
-    )
 
 
 @pytest.mark.parametrize(
@@ -56,6 +46,24 @@ def test_same_bits(comm, change, kind):
     settings = Settings(**vars(SETTINGS) | change)
     shared = em.fit(Shard.of(uneven(rows, comm), comm), settings, comm)
     assert bits(shared) == bits(em.fit(Shard.of(rows, Comm()), settings, Comm()))
+
+
+@pytest.mark.parametrize(
+    ("n", "options"),
+    [
+        (900, {}),
+        (900, {"signed": True, "unit_priors": True, "max_active": 2}),
+        (900, {"freeze": ("W",)}),
+        (2, {}),
+    ],
+)
+def test_same_bits_by_search_and_after_a_change_of_ranks(comm, n, options):
+    rows, settings = with_holes(problem(n)[0]), by_search(units=14, iterations=7, **options)
+    first, second = (Shard.of(uneven(rows, comm, seed), comm, True) for seed in (0, 1))
+    state = em.fit(first, settings, comm, until=3)
+    state = comm.broadcast(replace(state, memory=state.memory.gathered(comm)))
+    shared = em.fit(second, settings, comm, start=state)
+    assert bits(shared) == bits(em.fit(Shard.of(rows, Comm(), True), settings, Comm()))
 
 
 @pytest.mark.parametrize("k", [0, 1, 17, 50, 99, 100])

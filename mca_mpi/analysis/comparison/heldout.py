@@ -5,7 +5,8 @@ rank runs that differ in selection, H′ or γ.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -33,8 +34,9 @@ class HeldOut:
     own_points: bool
     """Whether this run held out the same points. If not, it may have been trained on them."""
     selection: str
-    candidates: int
-    max_active: int
+    """Or "search"."""
+    candidates: int | None
+    max_active: int | None
 
 
 def _comparable(first: Model, second: Model) -> bool:
@@ -47,8 +49,10 @@ def _comparable(first: Model, second: Model) -> bool:
     )
 
 
-def _evidence(model: Model, rows: np.ndarray, common: Settings, workers: Workers) -> np.ndarray:
-    settings = model.settings.for_inference(common.to_options())
+def _evidence(
+    model: Model, rows: np.ndarray, common: dict[str, Any], workers: Workers
+) -> np.ndarray:
+    settings = model.settings.for_inference(common)
     on_root(workers.comm, lambda: warm_up(settings, rows.shape[1]))
 
     def score(block: int) -> np.ndarray:
@@ -56,6 +60,15 @@ def _evidence(model: Model, rows: np.ndarray, common: Settings, workers: Workers
         return infer(part, model.params, settings).evidence
 
     return np.concatenate(workers.map(score, -(-len(rows) // _BLOCK))).astype(np.float64)
+
+
+def _setting(common: Settings, runs: list[Settings]) -> dict[str, Any]:
+    if common.method == "search":
+        return {"method": "search", "max_active": common.max_active}
+    candidates = min(common.n_candidates, *(run.n_units for run in runs))
+    selection = "greedy" if any(run.signed for run in runs) else common.selection
+    sizes = {"candidates": candidates, "max_active": min(common.max_active, candidates)}
+    return common.to_options() | sizes | {"method": "published", "selection": selection}
 
 
 def _mean_and_error(values: np.ndarray) -> tuple[float, float]:
@@ -75,10 +88,9 @@ def compare(models: Sequence[Model], common: Settings, workers: Workers) -> dict
         if owner in scores or rows is None or not len(rows):
             continue
         group = {i: model for i, model in enumerate(models) if _comparable(source, model)}
-        candidates = min(common.n_candidates, *(m.settings.n_units for m in group.values()))
-        selection = "greedy" if any(m.settings.signed for m in group.values()) else common.selection
-        active = min(common.max_active, candidates)
-        setting = replace(common, selection=selection, n_candidates=candidates, max_active=active)
+        setting = _setting(common, [model.settings for model in group.values()])
+        shown = setting.get("selection", "search"), setting.get("candidates")
+        cap = setting["max_active"] if common.is_capped else None
         evidence = {i: _evidence(model, rows, setting, workers) for i, model in group.items()}
         best = max(evidence.values(), key=lambda values: values.mean())
         for i, values in evidence.items():
@@ -86,7 +98,5 @@ def compare(models: Sequence[Model], common: Settings, workers: Workers) -> dict
             behind, paired = _mean_and_error(best - values) if len(group) > 1 else (np.nan, np.nan)
             held = group[i].validation
             own = held is not None and np.array_equal(held, rows)
-            scores[i] = HeldOut(
-                mean, error, behind, paired, len(rows), owner, own, selection, candidates, active
-            )
+            scores[i] = HeldOut(mean, error, behind, paired, len(rows), owner, own, *shown, cap)
     return scores

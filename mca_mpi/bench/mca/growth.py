@@ -19,7 +19,8 @@ def growth(work: Workload, comm: Comm) -> dict[str, list[Row]]:
     """Vary one of H, D, H′ and γ at a time, each on a model trained at that size."""
     base = work.settings.to_options()
     changes = [("H", {"units": max(1, round(base["units"] * f))}) for f in _FACTORS]
-    changes += [("H′", {"candidates": n}) for n in _CANDIDATES if n <= base["units"]]
+    if work.settings.method == "published":
+        changes += [("H′", {"candidates": n}) for n in _CANDIDATES if n <= base["units"]]
     changes += [("γ", {"max_active": n}) for n in _ACTIVE if n <= base["candidates"]]
     variants = [
         (name, replace(work, settings=Settings.chosen(change, base))) for name, change in changes
@@ -35,7 +36,8 @@ def growth(work: Workload, comm: Comm) -> dict[str, list[Row]]:
         params, settings = variant.train(shard, comm).params, variant.settings
         seconds = Timer(variant.learner(shard, comm), params).repeat(work.repeats).typical
         sizes = {"H": settings.n_units, "D": shard.n_features}
-        sizes |= {"H′": settings.n_candidates, "γ": settings.max_active}
+        sizes |= {"H′": settings.n_candidates} if settings.method == "published" else {}
+        sizes |= {"γ": settings.max_active}
         row = {"varied": name, **sizes, "µs a point": 1e6 * seconds / shard.n_total}
         product = median(product_seconds(shard, params.weights) for _ in range(work.repeats))
         table.append(row | {"÷ product": seconds / product})

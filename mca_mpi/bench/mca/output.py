@@ -16,6 +16,8 @@ TITLES = {
     "size": "Growth with N",
     "messages": "Communication",
     "projection": "A projection from a cost model, not a measurement",
+    "race": "Held-out fit against the time spent learning, on one core",
+    "absent": "Peers that could not be imported",
 }
 
 
@@ -40,7 +42,7 @@ def _stages(figure: Any, table: list[Row]) -> None:
         left = [a + b for a, b in zip(left, widths, strict=True)]
     product = table[names.index("matrix product")][selections[0]]
     axes.axvline(product, color="black", linestyle="--", label="matrix product")
-    axes.set(xlabel=label, ylabel="selection")
+    axes.set(xlabel=label, ylabel="E-step")
     figure.legend(loc="outside right center")
 
 
@@ -82,11 +84,20 @@ def _projection(figure: Any, table: list[Row]) -> None:
     axes.legend()
 
 
+def _race(figure: Any, table: list[Row]) -> None:
+    for axes, column in zip(figure.subplots(1, 2), ("evidence", "R²"), strict=True):
+        for i, name in enumerate(dict.fromkeys(row["learner"] for row in table)):
+            rows = [row for row in table if row["learner"] == name and row[column] is not None]
+            _line(axes, rows, "seconds", column, label=name, color=f"C{i}")
+        axes.set(xscale="log")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside right center")
+
+
 def plot(name: str, table: list[Row], folder: Path) -> None:
     """Write NAME.png, if the table is one that has a plot."""
     from matplotlib.figure import Figure
 
-    drawers = (_stages, _scaling, _growth, _size, _projection)
+    drawers = (_stages, _scaling, _growth, _size, _projection, _race)
     draw = {drawer.__name__[1:]: drawer for drawer in drawers}.get(name)
     if draw and table:
         figure = Figure(figsize=(10, 3.6), layout="constrained")

@@ -61,9 +61,10 @@ def projection(work: Workload, n_points: int, network: Network) -> dict[str, lis
     stages = timer.stages()
     repeated = sum(stages[stage] for stage in _ON_EVERY_RANK)
     a_point = (sum(stages.values()) - repeated) / shard.n_total
-    begun = time.perf_counter()
-    with_noise(params, 0, work.settings, shard)
-    repeated += time.perf_counter() - begun
+    if work.settings.method == "published":
+        begun = time.perf_counter()
+        with_noise(params, 0, work.settings, shard)
+        repeated += time.perf_counter() - begun
     table: list[Row] = []
     for ranks in _RANKS:
         parts = {"points, ms": 1e3 * a_point * math.ceil(n_points / ranks)}

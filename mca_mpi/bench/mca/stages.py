@@ -18,10 +18,13 @@ def stages(work: Workload, comm: Comm) -> dict[str, list[Row]]:
     preparation = time.perf_counter() - begun
     trained = work.train(shard, comm)
     params, per_point = work.trained or trained.params, 1e6 / shard.n_total
-    selections = ["greedy"] if work.settings.signed else SELECTIONS
+    settings, is_search = work.settings, work.settings.method == "search"
+    selections = ["search"] if is_search else ["greedy"] if settings.signed else SELECTIONS
     timers, evidences, products = {}, {}, []
     for selection in selections:
-        variant = replace(work, settings=replace(work.settings, selection=selection))
+        variant = (
+            work if is_search else replace(work, settings=replace(settings, selection=selection))
+        )
         em.compile_kernels(variant.settings, shard.n_features)
         learner = variant.learner(shard, comm)
         evidences[selection] = em.free_energy(learner.e_step, params, comm)
@@ -53,8 +56,8 @@ def stages(work: Workload, comm: Comm) -> dict[str, list[Row]]:
             for name, seconds in early
         ],
     }
-    if peer := prosper_seconds(shard, params, work.settings):
-        ours = timers[work.settings.selection].typical * per_point
+    if not is_search and (peer := prosper_seconds(shard, params, settings)):
+        ours = timers[settings.selection].typical * per_point
         tables["prosper"] = [
             {"ProSper, µs a point": 1e6 * peer, "ours": ours, "times faster": 1e6 * peer / ours}
         ]

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mca_mpi.analysis.summary import plain
-from mca_mpi.bench.mca import growth, output, projection, scaling, stages
+from mca_mpi.bench.mca import growth, output, projection, race, scaling, stages
 from mca_mpi.bench.mca.workload import Row, Workload
 from mca_mpi.bench.options import STUDY, SUITES, WORKLOAD
 from mca_mpi.errors import InputError
 from mca_mpi.mca import em
-from mca_mpi.mca.settings import Hardware, Settings
+from mca_mpi.mca.settings import PUBLISHED_ONLY, Hardware, Settings
 from mca_mpi.parallel import Comm, on_root, together
 from mca_mpi.parallel.signals import StopRequest
 from mca_mpi.store.files import write_bytes
@@ -43,8 +43,7 @@ def run_study(inputs: Names = (), *, stop: StopRequest | None = None, **options:
     width, settings = replace(work, n_points=comm.size).shard(comm).n_features, work.settings
     if work.trained and work.trained.weights.shape[1] != width:
         raise InputError(f"--model {call['model']} does not fit data of {width} values a point")
-    sizes = f"H = {settings.n_units}, H′ = {settings.n_candidates}, γ = {settings.max_active}"
-    call.say(f"N = {work.n_points:,}, D = {width:,}, {sizes}")
+    call.say(f"N = {work.n_points:,}, D = {width:,}, {settings}")
     call.say(", ".join(f"{key} {value}" for key, value in platform.items()))
     asked = {name: call[name] for name in ("out", "preset", "model", "repeats", "sizes")}
     asked |= {name: call[name] for name in ("latency", "bandwidth")} | call.given
@@ -86,12 +85,19 @@ def _workload(call: Call) -> Workload:
 
         config = options | {"patches": n_points, "patch_size": patch_size}
         same = stored if patch_size == options["patch_size"] else None
-        rows = load_dataset(config, inputs, part, reserve=reserve, stored=same).rows
-        # A matrix has its own number of rows: repeat or drop some.
-        return rows if len(rows) == share else np.resize(rows, (share, rows.shape[1]))
+        return load_dataset(config, inputs, part, reserve=reserve, stored=same).rows
+
+    def settings_for(method: str) -> Settings:
+        usual = {name: value for name, value in defaults.items() if name != "refine"}
+        if method == "published":
+            return Settings.chosen(given | {"method": method}, usual)
+        common = {name: value for name, value in given.items() if name not in PUBLISHED_ONLY}
+        return Settings.chosen(
+            common | {"method": method, "max_active": settings.max_active}, usual
+        )
 
     sizes = options["patches"], options["patch_size"]
-    return Workload(read, *sizes, settings, call["repeats"], call["device"], trained)
+    return Workload(read, *sizes, settings, settings_for, call["repeats"], call["device"], trained)
 
 
 def _measure(name: str, work: Workload, call: Call) -> Tables:
@@ -100,6 +106,7 @@ def _measure(name: str, work: Workload, call: Call) -> Tables:
     network = projection.Network(call["latency"] * 1e-6, call["bandwidth"] * 1e9)
     alone: dict[str, Callable[[], Tables]] = {
         "stages": lambda: stages.stages(work, Comm()),
+        "race": lambda: race.race(work, Comm()),
         "growth": lambda: growth.growth(work, Comm()),
         "size": lambda: growth.size(work, list(call["sizes"]), Comm()),
         "projection": lambda: projection.projection(

@@ -23,17 +23,22 @@ _PRODUCT_ROWS = 4096
 @dataclass(frozen=True)
 class Workload:
     read: Callable[[int, int, Comm], np.ndarray]
-    """Collective: (N, patch size, communicator) -> this rank's rows."""
+    """Collective: (N, patch size, communicator) -> this rank's rows. A matrix has its own N."""
     n_points: int
     patch_size: int
     settings: Settings
     """Its schedule is that of the training before any timing."""
+    settings_for: Callable[[str], Settings]
+    """The same sizes and cap under either method, with all that it does by default."""
     repeats: int
     device: str = "cpu"
     trained: Params | None = None
 
     def shard(self, comm: Comm) -> Shard:
-        return Shard.of(self.read(self.n_points, self.patch_size, comm), comm)
+        rows, share = self.read(self.n_points, self.patch_size, comm), comm.share(self.n_points)
+        if len(rows) != len(share):
+            rows = np.resize(rows, (len(share), rows.shape[1]))  # repeats or drops some
+        return Shard.of(rows, comm)
 
     def learner(self, shard: Shard, comm: Comm, threads: int = 1) -> Learner:
         timed = replace(self.settings, cut="full")

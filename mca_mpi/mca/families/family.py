@@ -71,7 +71,7 @@ class Family:
     def weight_floor(self, shard: Shard) -> float:
         return shard.floor if self.rule.NON_NEGATIVE else -np.inf
 
-    def _bounded_pi(self, pi: np.ndarray) -> np.ndarray:
+    def bounded_pi(self, pi: np.ndarray) -> np.ndarray:
         """π inside (0, 1), in the shape that the settings ask for."""
         own = self.settings.unit_priors
         shaped = np.broadcast_to(pi, self.settings.n_units) if own else np.mean(pi)
@@ -80,7 +80,7 @@ class Family:
     def bounded(self, params: Params, shard: Shard) -> Params:
         """The parameters, moved into their allowed ranges."""
         weights = np.maximum(params.weights, self.weight_floor(shard)).astype(np.float32, "C")
-        return Params(weights, max(params.sigma, shard.floor), self._bounded_pi(params.pi))
+        return Params(weights, max(params.sigma, shard.floor), self.bounded_pi(params.pi))
 
     def start(self, mean: np.ndarray, variance: float, shard: Shard) -> Params:
         """Every unit starts near the data's mean (D,)."""
@@ -102,7 +102,7 @@ class Family:
         if "sigma" not in frozen and stats.n_observed:
             sigma = max(self.noise.level(max(stats.error, 0.0) / stats.n_observed), shard.floor)
         if "pi" not in frozen:
-            pi = self._bounded_pi(stats.activity / stats.n_kept * pi_factors)
+            pi = self.bounded_pi(stats.activity / stats.n_kept * pi_factors)
         return Params(weights, sigma, pi)
 
     def log_evidence(self, params: Params, summed: np.ndarray, n_observed: Any) -> np.ndarray:

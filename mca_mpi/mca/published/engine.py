@@ -1,18 +1,22 @@
 """The published E-step over a shard: what its back ends share."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
 from mca_mpi.mca.families.family import Family
 from mca_mpi.mca.families.statistics import Statistics
-from mca_mpi.mca.method import EVIDENCE, Keep, Posterior, Wanted
+from mca_mpi.mca.method import EVIDENCE, Posterior, Wanted
 from mca_mpi.mca.params import Params
 from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import Shard
 from mca_mpi.mca.stopwatch import Stopwatch
 from mca_mpi.parallel.sums import grid_offset
+
+Keep = Callable[[np.ndarray], np.ndarray]
+"""From each point's evidence to a mask of the points to learn from."""
 
 
 class Engine(ABC):
@@ -42,6 +46,7 @@ class Engine(ABC):
         return self._visit(None, None, wanted._replace(n_states=n_states))
 
     def accumulate(self, params: Params, keep: Keep) -> tuple[Posterior, Statistics]:
+        """A pass that learns. The statistics are this rank's, and valid until the next call."""
         self._set_params(params)
         posterior = self._visit(None, self._added.astype(np.float64))
         self.clock.restart()

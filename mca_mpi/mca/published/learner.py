@@ -5,19 +5,28 @@ from dataclasses import replace
 from mca_mpi.compiled.target import platform_record
 from mca_mpi.mca import prior
 from mca_mpi.mca.families.family import Family
-from mca_mpi.mca.method import EStep, Update
-from mca_mpi.mca.params import Params
-from mca_mpi.mca.published import schedule
+from mca_mpi.mca.method import Update, Wanted, held_out_fall
+from mca_mpi.mca.params import FitState, Params
+from mca_mpi.mca.published import refine, schedule
+from mca_mpi.mca.published.engine import Engine
 from mca_mpi.parallel import Comm
 from mca_mpi.parallel.threshold import top_k
 
 
 class Learner:
-    def __init__(self, e_step: EStep, comm: Comm) -> None:
+    def __init__(self, e_step: Engine, comm: Comm) -> None:
         self.e_step, self.comm = e_step, comm
         self.shard, self.settings = e_step.shard, e_step.settings
         records = comm.allgather(platform_record())
         self._mixed = any(record != records[0] for record in records)
+
+    def start(self, given: Params | None) -> Params:
+        family = Family(self.settings)
+        given = given or family.start(*self.shard.moments(self.comm), self.shard)
+        return self.agreed(family.bounded(given, self.shard))
+
+    def resume(self, state: FitState) -> None:
+        """This method remembers nothing that changes a result."""
 
     def iterate(self, params: Params, cut_share: float = 0.0) -> Update:
         clock, comm, n_points = self.e_step.clock, self.comm, self.shard.n_total
@@ -32,12 +41,40 @@ class Learner:
         updated = self.agreed(Family(self.settings).m_step(params, stats, self.shard, factors))
         clock.lap("m-step")
 
-        return Update(updated, stats.evidence / n_points, posterior, stats.usage.copy(), n_cut)
+        return Update(updated, stats.evidence / n_points, stats.usage.copy(), n_cut, posterior)
 
     def scheduled(self, params: Params, iteration: int) -> Update:
         update = self.iterate(params, schedule.cut_share(iteration, self.settings))
         noisy = schedule.with_noise(update.params, iteration, self.settings, self.shard)
         return replace(update, params=self.agreed(noisy))
 
+    def refined(self, update: Update, iteration: int) -> Update:
+        if not refine.is_due(iteration, self.settings, update.usage):
+            return update
+        params, usage, n_moves = refine.refine(self, update.params, iteration)
+        return replace(update, params=params, usage=usage, n_moves=n_moves)
+
+    def rehearse(self, params: Params) -> None:
+        self.scheduled(params, 0)
+        if self.settings.refine:
+            self.e_step.evaluate(params, Wanted(marginals=True, means=True))
+
+    def doubts(self, state: FitState) -> list[str]:
+        """Where most points want more than γ causes, π and the cut drive each other up."""
+        last, n_points, settings = state.history[-1], self.shard.n_total, self.settings
+        causes, most = last.pi * settings.n_units, settings.max_active
+        is_crowded = causes > 0.75 * most and most < settings.n_units
+        signs = [
+            is_crowded and f"πH = {causes:.2f} is not well below γ = {most}",
+            last.n_used < 0.8 * n_points
+            and f"the cut kept only {last.n_used:,} of {n_points:,} points",
+            held_out_fall(state),
+        ]
+        if not (found := "; ".join(sign for sign in signs if sign)):
+            return []
+        remedy = "Try --method search, which has no cut and no limit on causes"
+        return [f"the published method is out of its depth here: {found}. {remedy}"]
+
     def agreed(self, params: Params) -> Params:
+        """The same parameters on all ranks, even where their processors round differently."""
         return self.comm.broadcast(params) if self._mixed else params

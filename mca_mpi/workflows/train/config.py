@@ -28,8 +28,10 @@ def resolve(call: Call, start: Params | None) -> dict[str, Any]:
     inputs, given, defaults = call.inputs, call.given, dict(PRESETS[call["preset"]])
     validation_fraction(call["validation"])
     generated = None if inputs else defaults["generated"]
-    if call["preset"] == "paper" and not inputs:
-        raise InputError("--preset paper needs images: name a folder of them as the input")
+    if call["preset"] in ("paper", "fast") and not inputs:
+        raise InputError(
+            f"--preset {call['preset']} needs images: name a folder of them as the input"
+        )
     source = GENERATORS[generated] if generated else DataOptions
     for name in (option.name for option in GENERATED if option.name in given):
         if not source.declared(name) or (generated, name) == ("bars", "generators"):

@@ -10,7 +10,6 @@ from mca_mpi.data.preprocess.signs import signed_data_warning
 from mca_mpi.errors import InputError
 from mca_mpi.mca import em
 from mca_mpi.mca.families.family import Family
-from mca_mpi.mca.inference import method_of
 from mca_mpi.mca.params import FitState, Params
 from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import Shard
@@ -60,12 +59,20 @@ def train_model(inputs: Names = (), *, stop: StopRequest | None = None, **option
         call.log_to(folder.log, anew=call["overwrite"])
         _introduce(call, model, stored)
 
+        def to_store(state: FitState) -> Model:
+            memory = state.memory and state.memory.gathered(comm)
+            return replace(model, state=replace(state, memory=memory))
+
         def after_iteration(state: FitState) -> bool:
+            # The collectives come first, since what follows may fail on rank 0 alone.
+            is_due = comm.broadcast(folder.save_is_due) if state.memory else folder.save_is_due
+            checkpoint = to_store(state) if is_due else None
             call.step(progress(state, planned))
-            if comm.is_root and folder.save_is_due:
-                folder.save(replace(model, state=state))
+            if comm.is_root and checkpoint:
+                folder.save(checkpoint)
             return stop.is_due(state.history[-1].seconds)
 
+        doubts: list[str] = []
         state = em.fit(
             *(shard, model.settings, comm),
             start=stored.state if stored else start,
@@ -73,9 +80,11 @@ def train_model(inputs: Names = (), *, stop: StopRequest | None = None, **option
             hardware=hardware,
             validation=held_out,
             callback=after_iteration,
+            warn=doubts.append,
         )
-        result = replace(model, state=state)
+        result = to_store(state)
         on_root(comm, lambda: folder.save(result))
+        call.warn(*doubts)
         if result.finished:
             on_root(comm, lambda: _conclude(result, folder, call))
         else:
@@ -140,22 +149,18 @@ def _prepare(call: Call, config: dict[str, Any], start: Params | None) -> tuple[
 def _introduce(call: Call, model: Model, stored: Model | None) -> None:
     settings, comm, hardware = model.settings, call.comm, call.hardware
     where = "a GPU each" if hardware.device == "cuda" else f"{hardware.threads} thread(s)"
-    call.say(
-        f"H = {settings.n_units}, H′ = {settings.n_candidates}, γ = {settings.max_active}, "
-        f"selection {settings.selection}, on {comm.size} rank(s) with {where}"
-    )
+    call.say(f"{settings}, on {comm.size} rank(s) with {where}")
     others = {"the ranks differ": comm.allgather(model.platform)}
     if stored:
         call.say(f"resuming after iteration {len(stored.state.history)}")
         others["the checkpoint was made on another platform"] = [stored.platform]
-    for problem, records in others.items():
+    for problem, records in others.items() if settings.method == "published" else ():
         if changes := max(resources.platform_changes(old, model.platform) for old in records):
             call.warn(f"{problem} ({changes}): the result is valid, but its last bits may differ")
 
 
 def _conclude(model: Model, folder: RunFolder, call: Call) -> None:
     history = model.state.history
-    call.warn(method_of(model.settings).warning(history[-1], model.n_points))
     spent = clock_text(sum(step.seconds for step in history))
     call.say(f"finished {len(history)} iterations in {spent}: {figures(model.state)}")
     if model.truth is not None:

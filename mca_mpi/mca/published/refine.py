@@ -4,16 +4,18 @@ A round begins and ends within one iteration and keeps no state, so a resumed ru
 exactly.
 """
 
+from typing import Protocol
+
 import numpy as np
 
 from mca_mpi.data.draws import uniforms
 from mca_mpi.mca.families.family import Family
-from mca_mpi.mca.method import Learner, Update
-from mca_mpi.mca.moves import propose
+from mca_mpi.mca.method import EStep, Update
 from mca_mpi.mca.params import DEAD_USAGE, Params
+from mca_mpi.mca.published.moves import propose
 from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.streams import Stream, generator
-from mca_mpi.parallel import on_root
+from mca_mpi.parallel import Comm, on_root
 from mca_mpi.parallel.sums import exact_sum
 from mca_mpi.parallel.threshold import top_k
 
@@ -21,6 +23,16 @@ _TRIAL_STEPS = 3
 _LEAST_GAIN = 1e-3  # nats a point
 _POINTS_A_MOVE = 6
 _SMALL_PROBLEM = 1e8  # N·H·D below which trials are cheap
+
+
+class Learner(Protocol):
+    comm: Comm
+
+    @property
+    def e_step(self) -> EStep: ...
+
+    def iterate(self, params: Params) -> Update:
+        """One plain iteration on all points."""
 
 
 def _is_regular(iteration: int, settings: Settings) -> bool:
@@ -77,6 +89,7 @@ def _proposal(
     learner: Learner, params: Params, present: Update, n_moves: int, rng: np.random.Generator
 ) -> tuple[Params, int]:
     """Draw badly explained points, in proportion to their excess error, and move units to them."""
+    assert present.posterior is not None
     shard, comm, errors = learner.e_step.shard, learner.comm, present.posterior.errors
     excess = np.maximum(errors - exact_sum(errors, comm) / shard.n_total, 0)
     indices = shard.start + np.arange(len(errors))

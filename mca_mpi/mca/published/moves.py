@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from mca_mpi.mca.families.family import Family
-from mca_mpi.mca.inference import infer
 from mca_mpi.mca.method import Wanted
 from mca_mpi.mca.params import DEAD_USAGE, Params
+from mca_mpi.mca.published.cpu.engine import CpuEngine
 from mca_mpi.mca.settings import Settings
-from mca_mpi.mca.shard import largest_magnitude
+from mca_mpi.mca.shard import Shard, largest_magnitude
 
 _SPLIT_SHARE = 0.15
 """A unit that overshoots a point by this share of its error stands for more than one cause."""
@@ -50,8 +50,8 @@ def propose(
     Where a unit overshoots the point, it is split in two along the residual. Otherwise the spare
     unit becomes the part of the point that nothing explains.
     """
-    missing = bool(np.isnan(points).any())
-    found = infer(points, params, settings, Wanted(marginals=True, means=True), missing=missing)
+    shard = Shard.alone(points, params, missing=bool(np.isnan(points).any()))
+    found = CpuEngine(shard, settings, 1).evaluate(params, Wanted(marginals=True, means=True))
     points = np.where(np.isnan(points), found.means, points).astype(float)
     old, weights, pi = params.weights, params.weights.copy(), params.unit_pi.copy()
     spare = spare_units(old, usage, rng)

@@ -1,0 +1,194 @@
+"""Data and weights as 12-bit integers. Their errors and sums are exact, so any order will do."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mca_mpi.compiled import lines
+from mca_mpi.compiled.jit import bare, inlined, kernel
+from mca_mpi.compiled.lines import INTS, SHORTS, dot, fill, load, store
+from mca_mpi.compiled.vector import aligned_zeros
+from mca_mpi.mca.families.family import Family
+from mca_mpi.mca.params import Params
+
+LIMIT = 2047
+UNOBSERVED = 4095
+"""In a row and in its mean. No weight comes near it, so the value adds no error and no sum."""
+SKETCH = 64
+"""The pairs of neighbouring values by which the screen judges a unit."""
+BLOCK = 416
+"""The most units whose scores stay in the first-level cache."""
+_ROUNDER = np.float32(1.5 * 2**23)
+
+
+class Sketches(NamedTuple):
+    """Each unit's strongest pairs of values, listed by block of units and by pair."""
+
+    baseline: np.ndarray
+    """int16 (width,): the level that most units have, and that tells none from another."""
+    starts: np.ndarray
+    """int32 (blocks, pairs + 1): where each list begins in `entries`."""
+    entries: np.ndarray
+    """int32 (H·SKETCH, 2): a unit's place in its block's scores, and its two weights."""
+    factors: np.ndarray
+    """int32 (H,): the bits of the float32 that makes up for the pairs left out."""
+    block: int
+
+
+class Units(NamedTuple):
+    signed: Any
+    """True or None: its type chooses the kernels' code."""
+    weights: np.ndarray
+    """int16 (H, width)."""
+    costs: np.ndarray
+    """int64 (H,): the squared error that a unit must explain to make up for its prior."""
+    nat: int
+    """The squared error that is worth one nat."""
+    cap: int
+    scale: np.float32
+    sketches: Sketches
+
+
+def width_of(n_features: int) -> int:
+    return -(-n_features // SHORTS) * SHORTS
+
+
+def pack(params: Params, family: Family, ceiling: float, old: Units | None = None) -> Units:
+    """The model on the grid that reaches to `ceiling`. It takes over the arrays of `old`."""
+    (n_units, n_features), signed = params.weights.shape, not family.rule.NON_NEGATIVE
+    width, scale = width_of(n_features), np.float32(LIMIT / max(ceiling, 1e-34))
+    weights = old.weights if old else aligned_zeros((n_units, width), np.int16)
+    sketches = old.sketches if old else _empty_sketches(n_units, width)
+    _round_weights(readable(params.weights), scale, signed, weights)
+    _sketch(weights, signed or width <= 2 * SKETCH, sketches)
+    nat = min(max(round(1 / family.noise.precision(params, float(scale))), 1), 1 << 40)
+    costs = np.rint(-nat * log_prior(params)[0]).astype(np.int64)
+    return Units(signed or None, weights, costs, nat, family.settings.max_active, scale, sketches)
+
+
+def log_prior(params: Params) -> tuple[np.ndarray, float]:
+    """The log odds (H,), and log p(no cause). NumPy's logarithm differs between processors."""
+    on, off = np.array([(math.log(pi), math.log1p(-pi)) for pi in params.pi.reshape(-1)]).T
+    each = np.ones(len(params.weights))
+    return (on - off) * each, math.fsum(off * each)
+
+
+def readable(values: np.ndarray) -> np.ndarray:
+    """A float32 array of the one type that kernels are compiled for."""
+    view = np.require(values, np.float32, ["C", "A"]).view()
+    view.flags.writeable = False
+    return view
+
+
+def spaced_rows(rows: np.ndarray) -> tuple[np.ndarray, int, int]:
+    """Rows that may lie apart, with no copy: one flat array, the step between rows, and D."""
+    (n, n_features), (step, inner) = rows.shape, rows.strides
+    if n < 2 or inner != 4 or step <= 0 or not rows.flags.aligned:
+        return readable(rows).reshape(-1), n_features, n_features
+    size = (n - 1) * (step // 4) + n_features
+    flat = np.lib.stride_tricks.as_strided(rows, (size,), (4,), writeable=False)
+    return flat, step // 4, n_features
+
+
+def _empty_sketches(n_units: int, width: int) -> Sketches:
+    n_blocks = -(-n_units // BLOCK)
+    return Sketches(
+        aligned_zeros(width, np.int16),
+        np.zeros((n_blocks, width // 2 + 1), np.int32),
+        np.zeros((n_units * SKETCH, 2), np.int32),
+        np.zeros(n_units, np.int32),
+        -(-n_units // n_blocks),
+    )
+
+
+@inlined
+def _rounded(value: Any, scale: Any) -> Any:
+    scaled, limit = np.float32(value * scale), np.float32(LIMIT)
+    scaled = scaled if scaled < limit else limit
+    scaled = scaled if scaled > -limit else -limit
+    return np.int16(np.float32(scaled + _ROUNDER).view(np.int32))
+
+
+@bare
+def round_row(rows: Any, n: int, scale: Any, out: np.ndarray) -> None:
+    """Row n of `spaced_rows`."""
+    flat, step, n_features = rows
+    row = flat[n * step :]
+    for d in range(n_features):
+        out[d] = _rounded(row[d], scale) if row[d] == row[d] else np.int16(UNOBSERVED)
+
+
+@kernel
+def _round_weights(weights: np.ndarray, scale: Any, signed: bool, out: np.ndarray) -> None:
+    """Signed weights are even if positive and odd if negative, so that opposites never tie."""
+    for h in range(len(weights)):
+        for d in range(weights.shape[1]):
+            value = _rounded(weights[h, d], scale)
+            if signed:
+                value = np.int16(value & ~1 if value >= 0 else -(-value | 1))
+            out[h, d] = value if signed else max(value, np.int16(0))
+
+
+@bare
+def _choose_pairs(row: np.ndarray, baseline: np.ndarray, energy: Any, chosen: Any) -> Any:
+    """Fill `chosen` with a unit's strongest pairs. Returns their number and the factor."""
+    sums, tops = 0, fill(0)
+    for d in range(0, len(row), SHORTS):
+        excess = lines.surplus(lines.magnitude(load(row, d)), load(baseline, d))
+        squares = dot(excess, excess)
+        store(energy, d // 2, squares)
+        sums, tops = sums + lines.total(squares), lines.maximum(tops, squares)
+    low, high = 0, lines.total(tops)
+    while low < high:  # to the least level that at most SKETCH pairs exceed
+        middle, above = (low + high) >> 1, fill(0)
+        for p in range(0, len(energy), INTS):
+            above = lines.where_above(load(energy, p), middle, above + 1, above)
+        if lines.total(above) > SKETCH:
+            low = middle + 1
+        elif lines.total(above) == SKETCH:
+            low = high = middle
+        else:
+            high = middle
+    count, held = 0, 0
+    for p in range(len(energy)):
+        chosen[count] = p
+        count += energy[p] > low
+    for p in range(len(energy) if low and count < SKETCH else 0):
+        chosen[count] = p
+        count += energy[p] == low and count < SKETCH
+    for i in range(count):
+        held += energy[chosen[i]]
+    return count, np.float32(np.sqrt((sums + 1) / (held + 1)))
+
+
+@kernel
+def _sketch(weights: np.ndarray, whole: bool, out: Sketches) -> None:
+    """`whole`: judge the units from zero, and not from their mean."""
+    n_units, width = weights.shape
+    columns = np.zeros(width, np.int32)
+    for h in range(0 if whole else n_units):
+        for d in range(width):
+            columns[d] += weights[h, d]
+    for d in range(width):
+        out.baseline[d] = columns[d] // n_units
+    energy, ends = np.empty(width // 2, np.int32), np.empty(width // 2, np.int32)
+    chosen, counts = np.empty((out.block, SKETCH + 1), np.int32), np.empty(out.block, np.int32)
+    pairs, factors = weights.view(np.int32), out.factors.view(np.float32)
+    for block in range(len(out.starts)):
+        first, starts = block * out.block, out.starts[block]
+        size = min(out.block, n_units - first)
+        ends[:] = 0
+        for i in range(size):
+            found = _choose_pairs(weights[first + i], out.baseline, energy, chosen[i])
+            counts[i], factors[first + i] = found
+            for k in range(counts[i]):
+                ends[chosen[i, k]] += 1
+        starts[0] = first * SKETCH
+        for p in range(len(ends)):
+            starts[p + 1], ends[p] = starts[p] + ends[p], starts[p]
+        for i in range(size):
+            for k in range(counts[i]):
+                p = chosen[i, k]
+                out.entries[ends[p], 0], out.entries[ends[p], 1] = i * INTS, pairs[first + i, p]
+                ends[p] += 1

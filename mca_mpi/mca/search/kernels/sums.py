@@ -1,0 +1,90 @@
+"""The sums from which W is updated: each unit's residuals, and their number, where it wins."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mca_mpi.compiled.jit import bare, kernel
+from mca_mpi.compiled.lines import INTS, load, load_widened, magnitude, store, where_above
+from mca_mpi.compiled.vector import aligned_zeros
+from mca_mpi.mca.search.kernels.grid import LIMIT, Units
+from mca_mpi.mca.search.kernels.tile import Tile
+
+ROOM = 511
+"""The points that a packed row can take."""
+_COUNT_BIT, _BIAS = 23, 2 * (LIMIT + 1)
+
+
+class Packed(NamedTuple):
+    """One thread's. A sum and its count share a word, which halves the traffic to memory."""
+
+    words: np.ndarray
+    """int32 (rows, width)."""
+    loads: np.ndarray
+    """(rows,): how many points each row holds."""
+    point: np.ndarray
+    """int32 (2, width): the words of the point at hand, and what a weight must exceed to win."""
+
+
+def make_packed(n_rows: int, width: int) -> Packed:
+    words, point = (aligned_zeros((count, width), np.int32) for count in (n_rows, 2))
+    return Packed(words, np.zeros(n_rows, int), point)
+
+
+@bare
+def prepare(tile: Tile, n: int, packed: Packed, slack: int, relative: bool) -> None:
+    """A weight within a sixteenth of the winner, and `slack`, wins too, much as under Eq. 10.
+
+    What is added up is the point's residual if `relative`, and otherwise the point.
+    """
+    y, mean = tile.y[n], tile.means[n]
+    for d in range(0, len(y), INTS):
+        winner = load_widened(mean, d)
+        size, value = magnitude(winner), load_widened(y, d) - (winner & -np.int32(relative))
+        store(packed.point, d, value + (_BIAS + (1 << _COUNT_BIT)))
+        store(packed.point, len(y) + d, size - (size >> 4) - (slack + 1))
+
+
+@bare
+def add(units: Units, unit: int, packed: Packed, row: int) -> None:
+    """Add the prepared point to a row, where the unit wins."""
+    weights, words, point = units.weights[unit], packed.words[row], packed.point
+    packed.loads[row] += 1
+    for d in range(0, len(words), INTS):
+        size, old = magnitude(load_widened(weights, d)), load(words, d)
+        store(words, d, where_above(size, load(point, len(words) + d), old + load(point, d), old))
+
+
+@kernel
+def drain(packed: Packed, above: int, totals: np.ndarray) -> None:
+    """Move the rows that hold more than `above` points to `totals` (rows, 2, D): sums, counts."""
+    for row in range(len(totals)):
+        if packed.loads[row] > above:
+            words, sums, counts = packed.words[row], totals[row, 0], totals[row, 1]
+            for d in range(len(sums)):
+                count = np.int32(np.uint32(words[d]) >> _COUNT_BIT)
+                sums[d] += np.int32((words[d] & ((1 << _COUNT_BIT) - 1)) - count * _BIAS)
+                counts[d] += count
+            for d in range(len(words)):
+                words[d] = 0
+            packed.loads[row] = 0
+
+
+@kernel
+def update(totals: np.ndarray, decay: float, grid: Any, weights: Any, mass: np.ndarray) -> None:
+    """Eq. 9 on running sums, held as W and the count behind it. `totals` is left zeroed.
+
+    They are sums of residuals, so a weight that nearly wins is not drawn up to the winner.
+    `grid` is its step, and the least and the largest weight.
+    """
+    inertia, keep = np.float32(0.25), np.float32(decay)
+    step, lowest, highest = np.float32(grid[0]), np.float32(grid[1]), np.float32(grid[2])
+    for h in range(len(weights)):
+        sums, counts, row, behind = totals[h, 0], totals[h, 1], weights[h], mass[h]
+        for d in range(len(row)):
+            now = keep * behind[d] + np.float32(counts[d])
+            moved = row[d] + np.float32(sums[d]) * step / (now + inertia)
+            row[d] = min(max(moved, lowest), highest)
+            behind[d] = now if now > inertia / 256 else np.float32(0)  # denormals are slow
+        for d in range(len(row)):
+            sums[d] = counts[d] = 0

@@ -1,0 +1,80 @@
+"""The 16 points that a thread works on at once, and what a rule makes of their weights."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import types
+from numba.extending import overload
+
+from mca_mpi.compiled.lines import INTS, SHORTS, magnitude, maximum, minimum, surplus, where_above
+from mca_mpi.compiled.vector import aligned_zeros
+from mca_mpi.mca.search.kernels.grid import BLOCK
+from mca_mpi.mca.settings import MAX_CAUSES
+
+TILE = INTS
+NONE = -1
+SPAN = 64 * SHORTS
+"""So many squared errors cannot overflow a line of int32."""
+
+
+class Tile(NamedTuple):
+    y: np.ndarray
+    """int16 (TILE, width), like `means`: those of the states."""
+    means: np.ndarray
+    states: np.ndarray
+    """(TILE, MAX_CAUSES + 1): the active units, ascending."""
+    sizes: np.ndarray
+    lifted: np.ndarray
+    """(TILE,): the unit that was taken out of each state to look for a better one, or NONE."""
+    shortlists: np.ndarray
+    """int32 (length, TILE): the units that the screen ranks highest, or NONE."""
+    offers: np.ndarray
+    """(4, many): of the units offered to one point, their numbers, their net gains at first and
+    as last found, and the state's size then."""
+    drafts: np.ndarray
+    """(2, MAX_CAUSES + 1): one point's states while two are compared."""
+    scores: np.ndarray
+    squares: np.ndarray
+    spare: np.ndarray
+    """Room for the screen's scores and transpositions, and for two rows."""
+
+
+def make_tile(width: int, length: int) -> Tile:
+    y, means = aligned_zeros((2, TILE, width), np.int16)
+    sizes, lifted = np.zeros((2, TILE), int)
+    return Tile(
+        *(y, means, np.zeros((TILE, MAX_CAUSES + 1), int), sizes, lifted),
+        aligned_zeros((length, TILE), np.int32),
+        np.zeros((4, length + 1 + MAX_CAUSES), int),
+        np.zeros((2, MAX_CAUSES + 1), int),
+        aligned_zeros((BLOCK, TILE), np.int32),
+        aligned_zeros((2, TILE, 2 * TILE), np.int16),
+        aligned_zeros((2, width), np.int16),
+    )
+
+
+def _by_rule(for_maximum: Any, for_magnitude: Any) -> Any:
+    """A compiled function of (`Units.signed`, a, b)."""
+
+    def function(signed: Any, a: Any, b: Any) -> Any:
+        raise TypeError("only a kernel can call this")
+
+    overload(function, strict=False, jit_options={"forceinline": True})(
+        lambda signed, a, b: for_maximum if signed == types.none else for_magnitude
+    )
+    return function
+
+
+winner = _by_rule(
+    lambda signed, a, b: maximum(a, b),
+    lambda signed, a, b: where_above(magnitude(b), magnitude(a), b, a),
+)
+loser = _by_rule(
+    lambda signed, a, b: minimum(a, b),
+    lambda signed, a, b: where_above(magnitude(b), magnitude(a), a, b),
+)
+change = _by_rule(
+    lambda signed, a, b: surplus(b, a),
+    lambda signed, a, b: where_above(magnitude(b), magnitude(a), b - a, 0),
+)
+"""winner(a, b) − a."""

@@ -1,0 +1,94 @@
+"""Which units are freed, and for which proposals. The same on every rank."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from mca_mpi.mca.search.kernels.tile import NONE
+from mca_mpi.mca.search.kernels.visit import VACANT
+from mca_mpi.mca.search.proposals import Proposals
+
+_ALIKE = 0.5  # a cosine
+
+
+class Move(NamedTuple):
+    spare: int
+    heir: int
+    """The unit that the spare one is merged into, or NONE."""
+    proposal: int
+    """The unit to split, or H plus the recruit."""
+
+
+def costs_of_freeing(
+    worth: np.ndarray, usage: np.ndarray, found: Proposals
+) -> tuple[np.ndarray, np.ndarray]:
+    """The error that the loss of each unit would add, and its heir.
+
+    Two parts of one cause are both worth much, but are on together. Merging them costs only the
+    points that have one without the other.
+    """
+    points, places = np.nonzero(found.states != VACANT)
+    entries = np.ones(len(points), int), (points, found.states[points, places])
+    on = sparse.csr_array(entries, (len(found.states), len(worth)))
+    both = sparse.coo_array(on.T @ on)
+    counts, each = both.diagonal(), worth / np.maximum(usage, 1)
+    one, other = both.row, both.col
+    apart = (counts[other] - both.data + 1) * each[one]
+    apart += (counts[one] - both.data + 1) * each[other]
+    merged, costs, heirs = apart * found.stride, worth.copy(), np.full(len(worth), NONE)
+    cheaper = np.flatnonzero(
+        (one != other) & (merged < worth[one]) & (2 * both.data > counts[other])
+    )
+    for i in cheaper[np.lexsort((other[cheaper], -merged[cheaper]))]:
+        costs[one[i]], heirs[one[i]] = merged[i], other[i]
+    return costs, heirs
+
+
+class _Unlike:
+    """Admits rows of integers, each unlike those before it. These multiply and add exactly."""
+
+    def __init__(self, rows: np.ndarray, baseline: np.ndarray, most: int) -> None:
+        self._rows, self._baseline, self._count = rows, baseline, 0
+        self._held, self._norms = np.empty((most, rows.shape[1])), np.empty(most)
+
+    def admits(self, index: int) -> bool:
+        row, count = self._rows[index].astype(float) - self._baseline, self._count
+        limits = _ALIKE * np.sqrt(self._norms[:count] * (row @ row))
+        if count == len(self._held) or (self._held[:count] @ row > limits).any():
+            return False
+        self._held[count], self._norms[count], self._count = row, row @ row, count + 1
+        return True
+
+
+def choose(
+    weights: np.ndarray,
+    recruits: np.ndarray,
+    baseline: np.ndarray,
+    gains: np.ndarray,
+    costs: np.ndarray,
+    heirs: np.ndarray,
+) -> list[Move]:
+    """The cheapest units go to the best proposals, as long as more is gained than lost.
+
+    Of two units that are alike, each is cheap because of the other, so only one is freed.
+    """
+    n_units, most, moves, taken = len(weights), len(recruits), list[Move](), set[int]()
+    freed, hired = (_Unlike(rows, baseline, most) for rows in (weights, recruits))
+    proposals = iter(np.argsort(-gains, kind="stable").tolist())
+    for spare in np.argsort(costs, kind="stable").tolist():
+        involved = {spare, int(heirs[spare])} - {NONE}
+        if involved & taken or (costs[spare] > 0 and not freed.admits(spare)):
+            continue
+        taken |= involved
+        fit = (
+            it
+            for it in proposals
+            if (it not in taken if it < n_units else hired.admits(it - n_units))
+        )
+        best = next(fit, None)
+        if best is None or gains[best] <= costs[spare] or len(moves) == most:
+            break
+        taken.add(best)
+        moves.append(Move(spare, int(heirs[spare]), best))
+    return moves

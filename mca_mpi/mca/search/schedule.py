@@ -1,0 +1,56 @@
+"""What changes from pass to pass: batches grow, and the last passes only settle."""
+
+import math
+from typing import NamedTuple
+
+from mca_mpi.mca.settings import Settings
+
+_SMALLEST_BATCH = 128
+_LARGEST_BATCH = 1 << 19  # so that a sum of 13-bit residuals stays within int32
+_POINTS_A_UNIT = (10, 20, 40)
+"""In a batch of the first pass, of the second, and of the others."""
+_UPDATES = 1200
+"""Parts come out of wholes slowly. So a small model has smaller batches, for so many updates, as
+long as those write no more than `_CHEAP` weights in all."""
+_CHEAP = 1e8
+
+
+class Plan(NamedTuple):
+    n_batches: int
+    decay: float
+    """What remains of the running sums after each batch."""
+
+
+def stride_for(n_points: int, size: float) -> int:
+    """The step between the points of a batch of about this size.
+
+    It is a prime, so that rows that come in a cycle are still mixed.
+    """
+    step = max(1, round(n_points / size), -(-n_points // _LARGEST_BATCH))
+    while any(step % factor == 0 for factor in range(2, math.isqrt(step) + 1)):
+        step += 1
+    return step
+
+
+def _settling(settings: Settings) -> int:
+    """The first of the passes that only settle."""
+    return max(1, settings.n_iterations - max(2, settings.n_iterations // 5))
+
+
+def plan(iteration: int, settings: Settings, n_points: int, n_features: int) -> Plan:
+    usual = _POINTS_A_UNIT[min(iteration, 2)] * settings.n_units
+    n_updates = min(_UPDATES, _CHEAP / (settings.n_units * n_features))
+    size = max(_SMALLEST_BATCH, min(usual, n_points * settings.n_iterations / n_updates))
+    n_batches, settled = stride_for(n_points, size), iteration + 1 - _settling(settings)
+    return Plan(n_batches, max(0.5, 1 - 2 / (n_batches * settled)) if settled > 0 else 0.5)
+
+
+def moves_units(iteration: int, settings: Settings) -> bool:
+    """Whether units are moved after this pass. Their worth shows only in a second visit."""
+    left = _settling(settings) - iteration
+    return settings.refine and iteration > 0 and left >= 2 and left % 2 == 0
+
+
+def most_moves(settings: Settings) -> int:
+    """In one round."""
+    return max(4, settings.n_units // 8)

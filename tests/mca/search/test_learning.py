@@ -1,0 +1,195 @@
+"""What the search learns. Its bits are those of every processor, so no test here is `learning`."""
+
+import platform
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from mca_mpi import MCA
+from mca_mpi.analysis.comparison.recovery import all_bars_found, cosines
+from mca_mpi.data.synthetic import bars, generate
+from mca_mpi.mca import em
+from mca_mpi.mca.params import Params
+from mca_mpi.mca.search import schedule
+from mca_mpi.mca.search.kernels import sums
+from mca_mpi.mca.search.kernels.visit import VACANT
+from mca_mpi.mca.settings import Hardware
+from mca_mpi.mca.shard import Shard
+from mca_mpi.parallel import Comm
+from tests.mca import reference
+from tests.mca.problems import bits, by_search, problem, with_holes
+
+
+def fit(rows, start=None, until=None, threads=1, warn=None, **options):
+    shard = Shard.of(rows, Comm(), bool(np.isnan(rows).any()))
+    how = {"start": start, "until": until, "hardware": Hardware(threads), "warn": warn}
+    return em.fit(shard, by_search(**options), Comm(), **how)
+
+
+def bars_data(**options):
+    data = generate("bars", options, Comm())
+    return data.rows, data.truth.weights
+
+
+@pytest.mark.parametrize(("side", "noise"), [(5, 2), (8, 2), (5, 4)])
+def test_bars(side, noise):
+    found = 0
+    for seed in range(10):
+        rows, truth = bars_data(patch_size=side, generator_noise=noise, seed=seed)
+        params = fit(rows, units=2 * side, seed=seed).params
+        found += all_bars_found(params.weights, truth)
+        assert (params.sigma, params.pi * side) == pytest.approx((noise, 1), rel=0.1)
+    assert found >= 9
+
+
+def test_many_causes_a_point():
+    sizes = {"patches": 6000, "patch_size": 12, "generators": 40}
+    data = generate("gabors", sizes | {"generator_pi_h": 8, "generator_noise": 1}, Comm())
+    params = fit(data.rows, units=40).params
+    assert (cosines(params.weights, data.truth.weights).max(axis=0) > 0.95).sum() >= 38
+    assert (params.sigma, 40 * params.pi) == pytest.approx((1, 8), rel=0.05)
+
+
+def test_digits_are_made_of_strokes(test_data):
+    rows = np.loadtxt(test_data / "mnist_5k.csv.gz", delimiter=",", dtype=np.float32)[:, :784]
+    held = np.arange(len(rows)) % 5 == 4
+    model = MCA(100, method="search").fit(rows[~held])
+    error = ((rows[held] - model.reconstruct(rows[held])) ** 2).mean()
+    assert 1 - error / rows[held].var(axis=0).mean() > 0.69
+    assert np.median((model.components_ > 128).sum(1)) < np.median((rows > 128).sum(1)) / 3
+
+
+def test_signed_causes_with_their_own_priors_and_missing_values():
+    rng = np.random.default_rng(0)
+    truth = bars(5) * (rng.permutation(10)[:, None] + 6) * np.array([1, -1] * 5)[:, None]
+    pi = np.linspace(0.08, 0.35, 10)
+    on = rng.random((3000, 10)) < pi
+    rows = np.array([reference.mean_of(truth, list(np.flatnonzero(state))) for state in on])
+    rows = with_holes(np.float32(rows + rng.standard_normal(rows.shape)))
+    params = fit(rows, units=10, signed=True, unit_priors=True).params
+    order = cosines(truth, params.weights).argmax(axis=1)
+    assert np.abs(params.weights[order] - truth).max() < 1
+    assert params.pi[order] == pytest.approx(on.mean(axis=0), abs=0.02)
+    assert params.sigma == pytest.approx(1, rel=0.05)
+
+
+@pytest.mark.parametrize("frozen", ["W", "sigma", "pi"])
+def test_a_frozen_parameter_stays_and_the_others_move(frozen):
+    rows, start = problem(300)
+    params = fit(rows, start, units=9, iterations=8, freeze=(frozen,)).params
+    for name, field in {"W": "weights", "sigma": "sigma", "pi": "pi"}.items():
+        assert np.array_equal(getattr(params, field), getattr(start, field)) == (name == frozen)
+
+
+def test_sigma_pi_and_the_free_energy_of_one_batch():
+    rows, start = problem(100)
+    rows = with_holes(rows)
+    state = fit(rows, start, units=9, iterations=1)
+    states = [[int(h) for h in on if h != VACANT] for on in state.memory.states]
+    points = [
+        reference.posterior(y, start.weights, start.sigma, start.pi, [tuple(on)])
+        for y, on in zip(rows, states, strict=True)
+    ]
+    error = sum(point.errors[0] for point in points) / np.isfinite(rows).sum()
+    assert state.params.sigma == pytest.approx(np.sqrt(error), rel=1e-3)
+    assert state.params.pi == pytest.approx(sum(map(len, states)) / 900, rel=3e-3)
+    evidence = np.mean([point.evidence for point in points])
+    assert state.history[0].free_energy == pytest.approx(evidence, rel=1e-4)
+
+
+@pytest.mark.parametrize("fault", ["dead", "twice", "in halves", "two in one"])
+def test_a_wasted_unit_is_moved_to_the_cause_that_is_lacking(fault, monkeypatch):
+    """Updates are held back, since on bars they would do it alone."""
+    monkeypatch.setattr(sums, "update", lambda totals, *others: totals.fill(0))
+    rows, truth = bars_data(patch_size=6, patches=2000)
+    weights, odd = truth.copy(), np.arange(36) % 2
+    weights[0], weights[1] = {
+        "dead": (0 * truth[0], truth[1]),
+        "twice": (truth[7], truth[1]),
+        "in halves": (truth[1] * odd, truth[1] * (1 - odd)),
+        "two in one": (0 * truth[0], (truth[0] + truth[1]) * 0.6),
+    }[fault]
+    state = fit(rows, Params(weights, 2.0, np.asarray(1 / 6)), units=12, iterations=11)
+    assert cosines(truth, state.params.weights).max(axis=1).min() > 0.9
+    assert 1 <= sum(step.n_moves for step in state.history) <= 3
+
+
+def test_a_right_model_is_left_alone():
+    rows, truth = bars_data()
+    state = fit(rows, Params(truth, 2.0, np.asarray(0.2)), units=10)
+    assert not any(step.n_moves for step in state.history)
+
+
+def test_one_outlier_does_not_set_the_grid_and_is_reported():
+    (rows, truth), said = bars_data(), []
+    rows[17, 3] = 1e7
+    assert all_bars_found(fit(rows, units=10, warn=said.append).params.weights, truth)
+    assert len(said) == 1 and "1e+07" in said[0]
+
+
+def test_noise_below_the_grid_is_reported():
+    said = []
+    fit(bars_data()[0] / 10 + 5000, units=10, warn=said.append)
+    assert any("offset" in text for text in said)
+
+
+@pytest.mark.parametrize("factor", [2.0**-60, 2.0**60])
+def test_the_units_of_the_data_do_not_matter(factor):
+    rows, truth = bars_data()
+    params = fit(rows * np.float32(factor), units=10).params
+    assert all_bars_found(params.weights / factor, truth)
+    assert params.sigma / factor == pytest.approx(2, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("n", "features", "units"), [(1, 1, 1), (1, 5, 7), (3, 1, 2), (40, 33, 500), (200, 3, 1)]
+)
+def test_odd_sizes(n, features, units):
+    rows = np.random.default_rng(0).gamma(1, 3, (n, features)).astype(np.float32)
+    state = fit(rows, units=units, iterations=9)
+    assert np.isfinite(state.params.weights).all() and state.params.weights.min() > 0
+    assert np.isfinite([step.free_energy for step in state.history]).all()
+
+
+def test_threads_and_stops_change_no_bit():
+    rows, options = problem(6000, 12)[0], {"units": 60, "iterations": 7, "unit_priors": True}
+    whole, state = fit(rows, **options), None
+    assert any(step.n_moves for step in whole.history)
+    for until in range(1, 8):
+        state = fit(rows, state, until, threads=until % 3 + 1, **options)
+        state = replace(state, memory=state.memory.gathered(Comm()))
+    assert bits(state) == bits(whole)
+    assert whole.memory.states.nbytes <= 200 * len(rows)
+
+
+def test_a_batch_cannot_overflow_its_sums():
+    settings = by_search(units=60_000)
+    assert 10**9 / schedule.plan(5, settings, 10**9, 1000).n_batches * 2 * 2047 < 2**31
+
+
+DIGEST = """
+import hashlib, sys, numpy as np
+from mca_mpi import MCA
+rows = np.load(sys.argv[1])
+model = MCA(30, max_iter=10, method="search", unit_priors=True).fit(rows)
+assert model.history_["n_moves"].any()
+parts = model.components_, model.sigma_, model.pi_, model.top_states(rows[:200], 3)[0]
+print(hashlib.sha256(b"".join(np.asarray(part).tobytes() for part in parts)).hexdigest())
+"""
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 instruction sets")
+def test_the_same_bits_with_sse2_avx2_and_this_processor(python, tmp_path):
+    """NumPy, BLAS and the C library are held to the same instructions as the kernels."""
+    from mca_mpi.compiled.target import cpu_features
+
+    np.save(tmp_path / "rows.npy", problem(3000, 30, 150, active=4)[0])
+    sse2 = {"NUMBA_CPU_NAME": "generic", "OPENBLAS_CORETYPE": "Nehalem"}
+    sse2 |= {"NPY_DISABLE_CPU_FEATURES": "X86_V3 X86_V4 AVX2 FMA3 AVX512F AVX512_ICL AVX512_SPR"}
+    sse2 |= {"GLIBC_TUNABLES": "glibc.cpu.hwcaps=-AVX2,-FMA,-FMA4,-AVX512F"}
+    avx2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "", "OPENBLAS_CORETYPE": "Haswell"}
+    others = [sse2, avx2] if "avx2" in cpu_features() else [sse2]
+    runs = [python("-c", DIGEST, tmp_path / "rows.npy", env=env) for env in [{}, *others]]
+    assert all(run.returncode == 0 for run in runs), [run.stderr for run in runs]
+    assert len({run.stdout for run in runs}) == 1

@@ -1,0 +1,196 @@
+"""Each move and sum of the search, against float64 on the same rounded values."""
+
+import numba
+import numpy as np
+import pytest
+from scipy.special import expit
+
+from mca_mpi.mca.families.family import Family
+from mca_mpi.mca.params import Params
+from mca_mpi.mca.search.engine import Engine
+from mca_mpi.mca.search.kernels import grid, moves, sums
+from mca_mpi.mca.search.kernels.probe import Probe
+from mca_mpi.mca.search.kernels.screen import screen
+from mca_mpi.mca.search.kernels.tile import NONE, TILE, make_tile
+from mca_mpi.mca.search.kernels.visit import VACANT, Tally, Visit, recall
+from mca_mpi.mca.shard import Shard
+from mca_mpi.parallel import Comm
+from tests.mca import reference
+from tests.mca.problems import by_search, problem, with_holes
+
+CASES = pytest.mark.parametrize(
+    ("signed", "missing", "features"),
+    [(False, False, 37), (False, True, 5), (True, True, 70), (False, False, 300)],
+)
+
+
+class Case:
+    def __init__(self, rows, params, **options):
+        self.settings = by_search(units=len(params.weights), **options)
+        self.ceiling = max(np.nanmax(np.abs(rows)), np.abs(params.weights).max())
+        self.units = grid.pack(params, Family(self.settings), self.ceiling)
+        self.rows, self.params = rows, params
+        self.Y = np.rint(rows * self.units.scale).astype(float)
+        self.W = self.units.weights[:, : rows.shape[1]].astype(float)
+        self.engine = Engine(Shard.of(rows, Comm(), True), self.settings, 2)
+        rng = np.random.default_rng(1)
+        for stored in self.engine.states:
+            state = rng.permutation(len(self.W))[: rng.integers(min(5, len(stored) + 1))]
+            stored[: len(state)] = np.sort(state)
+
+    def states(self):
+        return [[int(h) for h in state if h != VACANT] for state in self.engine.states]
+
+    def error(self, n, state):
+        return reference.error_of(self.Y[n], self.W, list(state))
+
+    def cost(self, n, state):
+        return self.error(n, state) + self.units.costs[list(state)].sum()
+
+    def on_a_tile(self):
+        tile, n_units = make_tile(self.engine.width, 8), len(self.W)
+        changes, errors = np.zeros((TILE, n_units), int), np.zeros(TILE, int)
+        rows = grid.spaced_rows(self.rows)
+        every_move(self.units, tile, rows, self.engine.states, changes, errors)
+        return tile, changes, errors
+
+    def visit(self, key=1, rounds=1):
+        totals = np.zeros((len(self.W), 2, self.Y.shape[1]), np.int32)
+        visit = Visit(key, rounds, 0, 1, np.full(len(self.W), NONE))
+        tally = self.engine.accumulate(self.units, range(len(self.Y)), visit, totals)
+        return totals, Tally.of(tally, len(self.W))
+
+    def wins(self, n, state, unit):
+        size = np.abs(reference.mean_of(self.W, state))
+        return (np.abs(self.W[unit]) >= size - size // 16) & ~np.isnan(self.Y[n])
+
+
+def case(n, signed, missing, features, units=9, **options):
+    rows, params = problem(n, units, features, signed=signed, sigma=2.0)
+    return Case(with_holes(rows) if missing else rows, params, signed=signed, **options)
+
+
+@numba.njit
+def every_move(units, tile, rows, states, changes, errors):
+    """What flipping each unit saves; then a screen, and a round of search without noise."""
+    for n in range(recall(units, tile, rows, states, 0)):
+        moves.build_mean(units, tile, n)
+        errors[n] = moves.error(tile, n)
+        for unit in range(changes.shape[1]):
+            changes[n, unit] = moves.gain(units, tile, n, unit)
+        moves._find_runners_up(units, tile, n)
+        for unit in tile.states[n, : tile.sizes[n]]:
+            changes[n, unit] = -moves._loss(units, tile, n, unit)
+    screen(units, tile, 0, len(units.sketches.starts))
+    for n in range(TILE):
+        moves.grow(units, tile, n, moves.offer_shortlist(tile, n), 0)
+        moves.prune(units, tile, n, 0)
+
+
+def assert_flips_are_exact(it):
+    _, changes, errors = it.on_a_tile()
+    for n, state in enumerate(it.states()):
+        assert errors[n] == it.error(n, state)
+        flipped = [it.error(n, set(state) ^ {h}) for h in range(len(it.W))]
+        assert np.array_equal(changes[n], errors[n] - flipped)
+
+
+@CASES
+def test_adding_and_removing_are_exact(signed, missing, features):
+    it = case(TILE, signed, missing, features)
+    assert np.abs(it.W - it.params.weights * it.units.scale).max() <= 0.501 + signed
+    assert it.units.nat == pytest.approx(2 * (2.0 * it.units.scale) ** 2, abs=0.51)
+    assert it.units.costs == pytest.approx(-it.units.nat * it.params.log_odds, abs=0.51)
+    assert_flips_are_exact(it)
+
+
+@pytest.mark.parametrize("signed", [False, True])
+def test_the_largest_errors_of_long_rows_do_not_overflow(signed):
+    weights = np.ones((6, 9000), np.float32) * np.float32([1, 0.9, 0.5, 0, -0.7, -1])[:, None]
+    rows = np.ones((TILE, 9000), np.float32) * np.float32([-1, 1] * 8)[:, None]
+    assert_flips_are_exact(Case(rows, Params(weights, 1.0, np.asarray(0.3)), signed=signed))
+
+
+@CASES
+@pytest.mark.parametrize("cap", [2, 64])
+def test_a_round_takes_the_best_offer_and_never_loses(signed, missing, features, cap):
+    it = case(TILE, signed, missing, features, units=8, max_active=cap)
+    tile = it.on_a_tile()[0]
+    for n, state in enumerate(it.states()):
+        found = tile.states[n, : tile.sizes[n]].tolist()
+        assert found == sorted(set(found)) and len(found) <= cap
+        rivals = [{*state, h} for h in range(8) if len(state) < cap]
+        assert it.cost(n, found) <= min(it.cost(n, other) for other in [state, *rivals])
+        seen = ~np.isnan(it.Y[n])
+        assert np.array_equal(tile.means[n, :features][seen], reference.mean_of(it.W, found)[seen])
+
+
+@pytest.mark.parametrize(("signed", "units"), [(False, 900), (True, 30), (False, 5)])
+def test_the_screen_lists_the_best_units_of_short_rows(signed, units):
+    it = case(TILE, signed, True, 100, units)
+    tile, changes, _ = it.on_a_tile()
+    for n, state in enumerate(it.states()):
+        listed = [h for h in tile.shortlists[:, n] if h != NONE]
+        best = np.sort(np.delete(changes[n], state))[::-1][:8]
+        assert not set(listed) & set(state) and len(set(listed)) == len(best)
+        assert changes[n, listed] == pytest.approx(best, rel=2**-6)
+
+
+def test_the_screen_of_long_rows_seldom_misses_the_best_unit():
+    it = case(TILE, False, False, 1000, 200)
+    it.engine.states[:] = VACANT
+    tile, changes, _ = it.on_a_tile()
+    useful = np.flatnonzero(changes.max(axis=1) > it.units.costs[0])
+    assert len(useful) > 10
+    assert sum(changes[n].argmax() not in tile.shortlists[:, n] for n in useful) <= 1
+
+
+@CASES
+def test_the_sums_of_a_visit(signed, missing, features):
+    it = case(2500, signed, missing, features, units=4)  # more points a unit than a word holds
+    (totals, tally), expected = it.visit(), np.zeros((4, 2, features))
+    states = it.states()
+    for n, state in enumerate(states):
+        residual = np.nan_to_num(it.Y[n] - reference.mean_of(it.W, state))
+        for unit in state:
+            expected[unit] += it.wins(n, state, unit) * np.array([residual, np.ones(features)])
+    assert np.array_equal(totals, expected) and tally.usage.max() > sums.ROOM
+    assert tally.usage.tolist() == [sum(h in state for state in states) for h in range(4)]
+    assert tally.scalars[0] == sum(it.error(n, state) for n, state in enumerate(states))
+    assert tally.scalars[1] == np.isfinite(it.Y).sum()
+
+
+def test_the_update_of_the_weights():
+    rng = np.random.default_rng(0)
+    weights, mass = rng.uniform(0, 9, (2, 5, 21)).astype(np.float32)
+    counts = rng.integers(0, 4, (5, 21))
+    totals = np.stack([counts * rng.integers(-900, 900, (5, 21)), counts], axis=1).astype(np.int32)
+    behind = 0.6 * mass.astype(float) + counts
+    expected = np.clip(weights + 0.01 * totals[:, 0] / (behind + 0.25), 0.5, 8.0)
+    sums.update(totals, 0.6, (0.01, 0.5, 8.0), weights, mass)
+    assert np.allclose(weights, expected) and np.allclose(mass, behind) and not totals.any()
+
+
+def test_a_visit_draws_from_the_posterior_where_units_do_not_overlap():
+    weights, y = np.float32(np.kron(np.eye(4), [2, 2])), np.float32([0, 0, 1, 1, 1.4, 1.4, 2, 2])
+    it = Case(np.tile(y, (20_000, 1)), Params(weights, 1.5, np.asarray(0.3)))
+    exact = reference.posterior(y, weights, 1.5, 0.3, reference.all_states(4)).marginals
+    assert exact[1] == pytest.approx(expit(np.log(0.3 / 0.7))) and np.ptp(exact) > 0.6
+    assert it.visit(rounds=3)[1].usage / 20_000 == pytest.approx(exact, abs=0.02)
+
+
+@CASES
+def test_the_halves_of_each_unit(signed, missing, features):
+    it = case(300, signed, missing, features)
+    directions = np.zeros_like(it.units.weights)
+    directions[:, :features] = np.random.default_rng(0).integers(-1023, 1024, (9, features))
+    nobody = Params(np.zeros((4, features), np.float32), 2.0, np.asarray(0.1))
+    probe = Probe(directions, grid.pack(nobody, Family(it.settings), it.ceiling))
+    totals, expected = np.zeros((22, 2, features), np.int32), np.zeros((22, 2, features))
+    it.engine.probe(it.units, range(300), probe, totals)
+    for n, state in enumerate(it.states()):
+        for unit in state:
+            wins, y = it.wins(n, state, unit), np.nan_to_num(it.Y[n])
+            side = (wins * (y - it.W[unit])) @ directions[unit, :features] > 0
+            expected[2 * unit + side] += wins * np.array([y, np.ones(features)])
+    assert np.array_equal(totals, expected)
