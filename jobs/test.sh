@@ -19,17 +19,18 @@ under_mpi() {
 }
 
 prepare_venv "$ROOT/.venv" mpich,nvrtc,test
+prepare_venv "$ROOT/.venv-openmpi" openmpi,test &
+installing=$!
 .venv/bin/ruff check mca_mpi tests
 .venv/bin/ruff format --check mca_mpi tests
 .venv/bin/mypy
 .venv/bin/lint-imports --no-cache --no-logo
+wait "$installing"
 .venv/bin/python -m pytest -q -n 2 --dist loadfile --ignore tests/mpi --durations 10
 echo "== compiled for the plainest processor of this kind, which rounds differently"
 NUMBA_CPU_NAME=generic .venv/bin/python -m pytest -q -n 2 --dist loadfile --ignore tests/mpi -m learning
 under_mpi .venv 2
 under_mpi .venv 3
 under_mpi .venv 7 tests/mpi/test_mca.py
-
-prepare_venv "$ROOT/.venv-openmpi" openmpi,test
 under_mpi .venv-openmpi 2
-.venv-openmpi/bin/python -m pytest -q -n 2 --dist loadfile --ignore tests/mpi -m launcher
+.venv-openmpi/bin/python -m pytest -q -n 2 --dist loadfile --ignore tests/mpi -m "launcher and not any_mpi"

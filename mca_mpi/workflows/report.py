@@ -18,6 +18,7 @@ from mca_mpi.analysis.summary import plain, summarise
 from mca_mpi.data.files import printable
 from mca_mpi.errors import InputError
 from mca_mpi.mca.settings import MAX_CAUSES
+from mca_mpi.options import flag
 from mca_mpi.parallel import Comm, on_root, together
 from mca_mpi.parallel.workers import Workers
 from mca_mpi.store.model import MODEL_NAME, Model, model_path, read_model
@@ -27,6 +28,17 @@ from mca_mpi.workflows.output import check_folder, claim
 from mca_mpi.workflows.train.data import reload_dataset
 
 
+def _comparison(given: dict[str, Any], models: list[Model]) -> dict[str, Any]:
+    """Search scores the runs if it learnt any, unless an option asks for the other method."""
+    published = sorted(given.keys() & {"compare_selection", "compare_candidates"})
+    searched = not published and any(model.settings.method == "search" for model in models)
+    if given.get("compare_method", "search" if searched else None) != "search":
+        return {}
+    if published:
+        raise InputError(f"{flag(published[0])} is for the published method, not for search")
+    return {"compare_method": "search", "compare_max_active": MAX_CAUSES}
+
+
 def write_report(runs: Names, **options: Any) -> Path:
     """`mca-mpi report`. Returns the page; `summary.json` lies beside it."""
     call = Call(REPORT, options, runs, "run")
@@ -34,9 +46,7 @@ def write_report(runs: Names, **options: Any) -> Path:
     # Rank 0 alone reads: a run in progress may replace its file between two ranks' reads.
     models = on_root(comm, lambda: [_read_run(run) for run in paths])
     implied: dict[str, Any] = {"linear": any(name.startswith("linear_") for name in given)}
-    methods = [given.get("compare_method", model.settings.method) for model in models]
-    if "search" in methods:
-        implied |= {"compare_method": "search", "compare_max_active": MAX_CAUSES}
+    implied |= _comparison(given, models)
     measures = ReportOptions.from_options(implied | given)
     overlay = on_root(comm, lambda: read_overlay(Path(table)) if table else None)
     call.warn(*(overlay.warnings if overlay else ()))

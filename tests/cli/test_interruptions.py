@@ -37,8 +37,10 @@ def test_a_signal_stops_all_with_a_checkpoint(tmp_path, number, ranks, target):
 
 
 @pytest.mark.timeout(120 + 30 * KILLS)
-def test_killed_at_random_moments(cli, tmp_path):
+@pytest.mark.parametrize("method", [pytest.param("published", marks=pytest.mark.any_mpi), "search"])
+def test_killed_at_random_moments(cli, tmp_path, method):
     options = ("--patches", "1500", "--units", "200", "--iterations", "24", "--refine")
+    options += ("--method", method)
     assert cli("run", *options, "--out", tmp_path / "whole").returncode == 0
     rng = np.random.default_rng(0)
     kills = in_writes = finished = 0

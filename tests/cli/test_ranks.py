@@ -28,7 +28,13 @@ def make_input(kind, folder):
     return folder / "rows.npy", "--cut", "full"
 
 
-@pytest.mark.parametrize("kind", ["images", "duplicate rows", "five rows"])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        *(pytest.param(it, marks=pytest.mark.any_mpi) for it in ("images", "duplicate rows")),
+        "five rows",
+    ],
+)
 def test_same_bits_on_any_ranks_and_threads(cli, tmp_path, kind):
     source, results = make_input(kind, tmp_path), []
     for ranks, threads in ((None, 3), (1, 1), (2, 2), (3, 1), (7, 1)):
@@ -119,6 +125,7 @@ assert not launched_rank() or not {"matplotlib", "sklearn", "skimage"} & set(sys
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.any_mpi
 def test_a_read_only_installation_and_home(python, tmp_path):
     """Root may write anywhere, so files stand where folders would have to be made."""
     package = tmp_path / "site" / "mca_mpi"

@@ -48,6 +48,23 @@ def test_inference_format_1(tmp_path, monkeypatch):
             np.testing.assert_allclose(new[name], old[name], rtol=1e-3, atol=1e-5)
 
 
+def test_format_2_holds_the_states_of_a_search(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(FIXTURES / "model-format-2.h5", "model.h5")
+    model = read_model("model.h5", verify=True)
+    states = model.state.memory.states
+    assert model.settings.method == "search" and len(states) == model.n_points == 270
+    assert np.array_equal(np.bincount(states[states < 6], minlength=6), model.state.usage)
+    assert main(["infer", ".", "model.h5:validation", "--states", "2"]) == 0
+    with h5py.File(FIXTURES / "inference-format-2.h5") as old, h5py.File("inference.h5") as new:
+        assert old.attrs["format_version"] == 2 and len(old) == 4
+        for name in old:
+            np.testing.assert_allclose(new[name], old[name], rtol=1e-6, atol=1e-9)
+    options = "--preset bars --patch-size 3 --patches 300 --iterations 6 --validation 0.1"
+    assert main(["run", *options.split(), "--method", "search", "--out", "."]) == 0
+    assert read_model(".").finished and read_model(".").state.history[0] == model.state.history[0]
+
+
 def edited(tmp_path, name, change):
     """A copy of a fixture, changed as a later release might have written it."""
     shutil.copy(FIXTURES / f"{name}-format-1.h5", tmp_path / "model.h5")

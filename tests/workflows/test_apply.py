@@ -9,19 +9,7 @@ import pytest
 from PIL import Image
 
 from mca_mpi import MCA
-from mca_mpi.cli.main import main
 from mca_mpi.data.images.pixels import read_channels
-
-
-@pytest.fixture
-def command(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-
-    def command(line, code=0):
-        assert main(line.split()) == code, capsys.readouterr()
-        return "".join(capsys.readouterr())
-
-    return command
 
 
 def arrays(path):

@@ -72,7 +72,7 @@ class Learner:
 
     def scheduled(self, params: Params, iteration: int) -> Update:
         engine, settings, n_points = self.e_step, self.settings, self.shard.n_total
-        n_batches, decay = schedule.plan(iteration, settings, n_points, self.shard.n_features)
+        n_batches, decay = schedule.plan(iteration, settings, n_points)
         rng = generator(settings.seed, Stream.VISITS, iteration)
         params, is_first = replace(params, weights=params.weights.copy()), not self._running[-1]
         usage, self._worth, joints = np.zeros(settings.n_units), np.zeros(settings.n_units), []

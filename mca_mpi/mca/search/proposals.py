@@ -19,6 +19,8 @@ from mca_mpi.parallel import Comm
 
 _STEPS = 4
 _POINTS_A_UNIT = 100
+_FEW = 20_000
+"""Beyond so many points a step, the steps together see at most a quarter of the data."""
 
 
 class Proposals(NamedTuple):
@@ -95,7 +97,8 @@ def propose(
 ) -> Proposals:
     """Collective. A few steps of 2-means on each unit's points, and of EM on the recruits."""
     shard, (n_units, n_features) = engine.shard, params.weights.shape
-    stride = stride_for(shard.n_total, _POINTS_A_UNIT * n_units / max(math.fsum(params.unit_pi), 1))
+    wanted = _POINTS_A_UNIT * n_units / max(math.fsum(params.unit_pi), 1)
+    stride = stride_for(shard.n_total, min(wanted, max(shard.n_total / (4 * _STEPS), _FEW)))
     directions, gains = aligned_zeros(units.weights.shape, np.int16), np.empty(n_units)
     directions[:] = rng.integers(-1023, 1024, engine.width)
     recruits = np.zeros((most_moves(engine.settings), n_features), np.float32)

@@ -7,12 +7,8 @@ from mca_mpi.mca.settings import Settings
 
 _SMALLEST_BATCH = 128
 _LARGEST_BATCH = 1 << 19  # so that a sum of 13-bit residuals stays within int32
-_POINTS_A_UNIT = (10, 20, 40)
+_POINTS_A_UNIT = (20, 40, 80)
 """In a batch of the first pass, of the second, and of the others."""
-_UPDATES = 1200
-"""Parts come out of wholes slowly. So a small model has smaller batches, for so many updates, as
-long as those write no more than `_CHEAP` weights in all."""
-_CHEAP = 1e8
 
 
 class Plan(NamedTuple):
@@ -37,10 +33,11 @@ def _settling(settings: Settings) -> int:
     return max(1, settings.n_iterations - max(2, settings.n_iterations // 5))
 
 
-def plan(iteration: int, settings: Settings, n_points: int, n_features: int) -> Plan:
+def plan(iteration: int, settings: Settings, n_points: int) -> Plan:
     usual = _POINTS_A_UNIT[min(iteration, 2)] * settings.n_units
-    n_updates = min(_UPDATES, _CHEAP / (settings.n_units * n_features))
-    size = max(_SMALLEST_BATCH, min(usual, n_points * settings.n_iterations / n_updates))
+    # Parts come out of wholes slowly. So little data, whose passes are cheap, has more updates.
+    size = min(usual, n_points / min(30, 1e6 / n_points))
+    size = max(size, _SMALLEST_BATCH, 1.5 * settings.n_units)
     n_batches, settled = stride_for(n_points, size), iteration + 1 - _settling(settings)
     return Plan(n_batches, max(0.5, 1 - 2 / (n_batches * settled)) if settled > 0 else 0.5)
 

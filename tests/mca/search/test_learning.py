@@ -165,7 +165,7 @@ def test_threads_and_stops_change_no_bit():
 
 def test_a_batch_cannot_overflow_its_sums():
     settings = by_search(units=60_000)
-    assert 10**9 / schedule.plan(5, settings, 10**9, 1000).n_batches * 2 * 2047 < 2**31
+    assert 10**9 / schedule.plan(5, settings, 10**9).n_batches * 2 * 2047 < 2**31
 
 
 DIGEST = """
