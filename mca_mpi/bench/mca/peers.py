@@ -1,4 +1,7 @@
-"""Other programs that learn parts, as runners in a race. Each yields after every step."""
+"""Other programs that learn parts, as runners in a race. Each yields after every step.
+
+They import their programs before the first step, which is not to be charged for that.
+"""
 
 import warnings
 from collections.abc import Iterator
@@ -30,10 +33,14 @@ def dictionary_learning(rows: np.ndarray, settings: Settings) -> Iterator[tuple[
         transform_max_iter=20,
         random_state=settings.seed,
     )
-    for seen in range(_BATCH, len(rows) * settings.n_iterations + _BATCH, _BATCH):
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            model.partial_fit(rows[rng.integers(len(rows), size=_BATCH)] / scale)
-        yield seen, model.components_
+
+    def steps() -> Iterator[tuple[int, np.ndarray]]:
+        for seen in range(_BATCH, len(rows) * settings.n_iterations + _BATCH, _BATCH):
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                model.partial_fit(rows[rng.integers(len(rows), size=_BATCH)] / scale)
+            yield seen, model.components_
+
+    return steps()
 
 
 def linear_means(atoms: np.ndarray, rows: np.ndarray, n_active: int) -> np.ndarray:

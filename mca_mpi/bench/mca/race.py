@@ -22,6 +22,7 @@ from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel import Comm
 
 _MOST_HELD_OUT = 2000
+_LEAST_SECONDS = 10
 
 
 def _ours(shard: Shard, settings: Settings) -> Iterator[tuple[int, Params]]:
@@ -52,7 +53,8 @@ def _timed(
 def race(work: Workload, comm: Comm) -> dict[str, list[Row]]:
     """On one core. Every MCA model is scored by search, under one cap.
 
-    A peer has as long as the slower method. A linear code has no evidence, so R² stands beside it.
+    A peer has as long as the slower method, or ten seconds. A linear code has no evidence, so R²
+    stands beside it.
     """
     rows = work.read(work.n_points, work.patch_size, comm)[: work.n_points]
     if len(rows) < 20:
@@ -83,7 +85,8 @@ def race(work: Workload, comm: Comm) -> dict[str, list[Row]]:
         for method in METHODS:
             em.compile_kernels(settings := work.settings_for(method), shard.n_features)
             runs[method] = _timed(_ours(shard, settings), as_mca, 0, math.inf)
-        span = runs["search"][0]["seconds"], max(run[-1]["seconds"] for run in runs.values())
+        limit = max(_LEAST_SECONDS, *(run[-1]["seconds"] for run in runs.values()))
+        span = runs["search"][0]["seconds"], limit
         linear = peers.dictionary_learning(rows, judge)
         runs["MiniBatchDictionaryLearning"] = _timed(linear, as_linear, *span)
         try:

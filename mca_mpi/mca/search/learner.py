@@ -72,7 +72,7 @@ class Learner:
 
     def scheduled(self, params: Params, iteration: int) -> Update:
         engine, settings, n_points = self.e_step, self.settings, self.shard.n_total
-        n_batches, decay = schedule.plan(iteration, settings, n_points)
+        n_batches, decay, inertia = schedule.plan(iteration, settings, n_points)
         rng = generator(settings.seed, Stream.VISITS, iteration)
         params, is_first = replace(params, weights=params.weights.copy()), not self._running[-1]
         usage, self._worth, joints = np.zeros(settings.n_units), np.zeros(settings.n_units), []
@@ -94,7 +94,7 @@ class Learner:
             usage, self._worth = usage + tally.usage, self._worth + tally.worth
             self._running *= decay
             self._running += np.append(tally.usage, (error, n_observed, len(batch)))
-            params = self._m_step(params, decay, 1 / float(units.scale))
+            params = self._m_step(params, (decay, inertia), 1 / float(units.scale))
             engine.clock.lap("m-step")
         self._twins[:] = NONE
         memory = Memory(self._shared(), engine.states, self.shard.start)
@@ -107,7 +107,7 @@ class Learner:
         fit = noise.precision(params, 1.0) * error + noise.log_normaliser(params, n_observed)
         return math.fsum(usage * log_odds) + n * log_none - fit
 
-    def _m_step(self, params: Params, decay: float, step: float) -> Params:
+    def _m_step(self, params: Params, rates: tuple[float, float], step: float) -> Params:
         """W is changed in place."""
         (error, n_observed, count), frozen = self._running[-3:], self.settings.freeze
         sigma, pi = params.sigma, params.pi
@@ -116,7 +116,7 @@ class Learner:
         else:
             top = self.shard.largest
             bounds = step, max(self.family.weight_floor(self.shard), -top), top
-            sums.update(self._totals, decay, bounds, params.weights, self._mass)
+            sums.update(self._totals, rates, bounds, params.weights, self._mass)
         if "sigma" not in frozen and n_observed:
             sigma = max(self.family.noise.level(error / n_observed), step / 2)
         if "pi" not in frozen:  # a little is added, so that an idle unit may come back

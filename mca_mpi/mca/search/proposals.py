@@ -19,8 +19,11 @@ from mca_mpi.parallel import Comm
 
 _STEPS = 4
 _POINTS_A_UNIT = 100
+_LEAST_SUPPORT = 5
+"""Points of the sample. A unit made of fewer would only remember them."""
 _FEW = 20_000
-"""Beyond so many points a step, the steps together see at most a quarter of the data."""
+"""Beyond so many points, a step sees only a sixteenth of the data. But the last, which judges
+the proposals, sees all that it wants."""
 
 
 class Proposals(NamedTuple):
@@ -98,15 +101,16 @@ def propose(
     """Collective. A few steps of 2-means on each unit's points, and of EM on the recruits."""
     shard, (n_units, n_features) = engine.shard, params.weights.shape
     wanted = _POINTS_A_UNIT * n_units / max(math.fsum(params.unit_pi), 1)
-    stride = stride_for(shard.n_total, min(wanted, max(shard.n_total / (4 * _STEPS), _FEW)))
+    rough = stride_for(shard.n_total, min(wanted, max(shard.n_total / 16, _FEW)))
     directions, gains = aligned_zeros(units.weights.shape, np.int16), np.empty(n_units)
     directions[:] = rng.integers(-1023, 1024, engine.width)
     recruits = np.zeros((most_moves(engine.settings), n_features), np.float32)
     totals = np.empty((2 * n_units + len(recruits), 2, n_features), np.int32)
     summed, counts = totals[2 * n_units :].swapaxes(0, 1)
     ceiling = grid.LIMIT / float(units.scale)
-    for step, first in enumerate(rng.integers(stride, size=_STEPS).tolist()):
-        batch, totals[:] = range(first, shard.n_total, stride), 0
+    for step, first in enumerate(rng.integers(rough, size=_STEPS).tolist()):
+        stride = rough if step + 1 < _STEPS else stride_for(shard.n_total, wanted)
+        batch, totals[:] = range(first % stride, shard.n_total, stride), 0
         outsiders = replace(params, weights=recruits, pi=np.asarray(params.pi.mean()))
         probe = Probe(directions, grid.pack(outsiders, engine.family, ceiling))
         lacks, won = engine.probe(units, batch, probe, totals)
@@ -121,5 +125,7 @@ def propose(
     if stride < 3:  # scored on the points that they were fitted to, each weight gains σ² by chance
         won -= np.count_nonzero(counts, axis=1) * (units.nat // 2)
     halves = totals[: 2 * n_units].reshape(n_units, 2, 2, n_features)
+    support = np.append(halves[:, :, 1].max(axis=2).min(axis=1), counts.max(axis=1))
+    gains = np.append(gains, won) * stride * (support >= _LEAST_SUPPORT)
     states = _states_at(engine, np.array(batch, int), comm)
-    return Proposals(np.append(gains, won) * stride, halves, recruits, counts, states, stride)
+    return Proposals(gains, halves, recruits, counts, states, stride)

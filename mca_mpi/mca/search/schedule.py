@@ -9,12 +9,16 @@ _SMALLEST_BATCH = 128
 _LARGEST_BATCH = 1 << 19  # so that a sum of 13-bit residuals stays within int32
 _POINTS_A_UNIT = (20, 40, 80)
 """In a batch of the first pass, of the second, and of the others."""
+_FEWEST_BATCHES = (29, 13, 7)
 
 
 class Plan(NamedTuple):
     n_batches: int
     decay: float
     """What remains of the running sums after each batch."""
+    inertia: float
+    """The points that the old weight counts for. Without it, the first point that takes a fresh
+    unit would make it a copy of itself, which no other point wants."""
 
 
 def stride_for(n_points: int, size: float) -> int:
@@ -34,12 +38,14 @@ def _settling(settings: Settings) -> int:
 
 
 def plan(iteration: int, settings: Settings, n_points: int) -> Plan:
-    usual = _POINTS_A_UNIT[min(iteration, 2)] * settings.n_units
+    stage = min(iteration, 2)
     # Parts come out of wholes slowly. So little data, whose passes are cheap, has more updates.
-    size = min(usual, n_points / min(30, 1e6 / n_points))
+    fewest = max(_FEWEST_BATCHES[stage], min(30, 1e6 / n_points))
+    size = min(_POINTS_A_UNIT[stage] * settings.n_units, n_points / fewest)
     size = max(size, _SMALLEST_BATCH, 1.5 * settings.n_units)
     n_batches, settled = stride_for(n_points, size), iteration + 1 - _settling(settings)
-    return Plan(n_batches, max(0.5, 1 - 2 / (n_batches * settled)) if settled > 0 else 0.5)
+    decay = max(0.5, 1 - 2 / (n_batches * settled)) if settled > 0 else 0.5
+    return Plan(n_batches, decay, 2.0 if stage < 2 else 0.25)
 
 
 def moves_units(iteration: int, settings: Settings) -> bool:

@@ -11,7 +11,7 @@ from mca_mpi.analysis.comparison.recovery import all_bars_found, cosines
 from mca_mpi.data.synthetic import bars, generate
 from mca_mpi.mca import em
 from mca_mpi.mca.params import Params
-from mca_mpi.mca.search import schedule
+from mca_mpi.mca.search import proposals, schedule
 from mca_mpi.mca.search.kernels import sums
 from mca_mpi.mca.search.kernels.visit import VACANT
 from mca_mpi.mca.settings import Hardware
@@ -119,6 +119,29 @@ def test_a_right_model_is_left_alone():
     rows, truth = bars_data()
     state = fit(rows, Params(truth, 2.0, np.asarray(0.2)), units=10)
     assert not any(step.n_moves for step in state.history)
+
+
+def test_no_unit_is_moved_to_remember_a_single_point(monkeypatch):
+    rows, truth = bars_data(patch_size=8)
+    rows[5] = 30 * (np.arange(64) % 3 == 0)
+    start = Params(np.vstack([truth, 0 * truth[:1]]), 2.0, np.asarray(0.12))
+    monkeypatch.setattr(sums, "update", lambda totals, *others: totals.fill(0))
+
+    def likeness():
+        return cosines(fit(rows, start, units=17, iterations=10).params.weights, rows[5:6]).max()
+
+    assert likeness() < 0.8
+    monkeypatch.setattr(proposals, "_LEAST_SUPPORT", 0)
+    assert likeness() > 0.8
+
+
+def test_a_large_model_does_not_spend_its_units_on_single_rows(monkeypatch):
+    options = {"patches": 30_000, "patch_size": 12, "generators": 900, "generator_pi_h": 4}
+    rows = generate("gabors", options | {"generator_noise": 1}, Comm()).rows
+    spent = (fit(rows, until=2, units=900, max_active=4).usage == 1).sum()
+    plan = schedule.plan
+    monkeypatch.setattr(schedule, "plan", lambda *given: plan(*given)._replace(inertia=0.25))
+    assert spent < (fit(rows, until=2, units=900, max_active=4).usage == 1).sum() / 2
 
 
 def test_one_outlier_does_not_set_the_grid_and_is_reported():

@@ -71,13 +71,13 @@ def drain(packed: Packed, above: int, totals: np.ndarray) -> None:
 
 
 @kernel
-def update(totals: np.ndarray, decay: float, grid: Any, weights: Any, mass: np.ndarray) -> None:
+def update(totals: np.ndarray, rates: Any, grid: Any, weights: Any, mass: np.ndarray) -> None:
     """Eq. 9 on running sums, held as W and the count behind it. `totals` is left zeroed.
 
     They are sums of residuals, so a weight that nearly wins is not drawn up to the winner.
-    `grid` is its step, and the least and the largest weight.
+    `rates` are the decay and the inertia; `grid` is its step, and the least and the largest weight.
     """
-    inertia, keep = np.float32(0.25), np.float32(decay)
+    keep, inertia = np.float32(rates[0]), np.float32(rates[1])
     step, lowest, highest = np.float32(grid[0]), np.float32(grid[1]), np.float32(grid[2])
     for h in range(len(weights)):
         sums, counts, row, behind = totals[h, 0], totals[h, 1], weights[h], mass[h]
@@ -85,6 +85,6 @@ def update(totals: np.ndarray, decay: float, grid: Any, weights: Any, mass: np.n
             now = keep * behind[d] + np.float32(counts[d])
             moved = row[d] + np.float32(sums[d]) * step / (now + inertia)
             row[d] = min(max(moved, lowest), highest)
-            behind[d] = now if now > inertia / 256 else np.float32(0)  # denormals are slow
+            behind[d] = now if now > np.float32(1e-3) else np.float32(0)  # denormals are slow
         for d in range(len(row)):
             sums[d] = counts[d] = 0
