@@ -21,9 +21,8 @@ def cause(error: OSError) -> str:
 
 def reworded(text: str, names: Mapping[str, str]) -> str:
     """A message with these names in the place of those flags."""
-    return re.sub(
-        r"(?<![\w/-])--(method search|[a-z-]+)", lambda found: names.get(found[0], found[0]), text
-    )
+    flags = r"(?<![\w/-])--(method search|combine sum|noise-model poisson|[a-z-]+)"
+    return re.sub(flags, lambda found: names.get(found[0], found[0]), text)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from mca_mpi.analysis.comparison import linear
 from mca_mpi.analysis.comparison.heldout import HeldOut
-from mca_mpi.analysis.comparison.recovery import Matching, dead_units, match
+from mca_mpi.analysis.comparison.recovery import Matching, as_generators, dead_units, match
 from mca_mpi.analysis.fits.shapes import Shape, fit_shapes
 from mca_mpi.analysis.options import LINEAR_MODELS, ReportOptions
 from mca_mpi.analysis.physiology.receptive import filtered
@@ -71,7 +71,8 @@ def study_run(name: str, model: Model, options: ReportOptions, workers: Workers)
     weights, dead, truth = model.params.weights, dead_units(model), model.truth
     fields = model.description.layout.recombine(weights)
     measured = _measure_fields(fields, dead, model.description, workers)
-    known = *measured, truth, match(weights, truth.weights) if truth else None, model
+    matching = match(as_generators(model.params), truth.weights) if truth else None
+    known = *measured, truth, matching, model
     study = Study(name, "mca", model.config, weights, fields, model.state.usage, dead, *known)
     if study.shapes and (options.reverse_correlation or options.probe):
         screen = Screen.of(model)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mca_mpi import __version__
-from mca_mpi.analysis.comparison.recovery import bars_found
+from mca_mpi.analysis.comparison.recovery import as_generators, bars_found
 from mca_mpi.analysis.fits.shapes import orientation_statistics, quartiles, shape_statistics
 from mca_mpi.analysis.options import ReportOptions
 from mca_mpi.analysis.physiology.reverse import ReverseCorrelation
@@ -58,7 +58,7 @@ def _recovery(study: Study) -> dict[str, Any] | None:
         "cosine": quartiles(matching.cosine),
     }
     if truth.shapes is None and study.model is not None:
-        found = bars_found(study.weights, truth.weights)
+        found = bars_found(as_generators(study.model.params), truth.weights)
         scores |= {"bars_found": found.sum(), "all_bars_found": found.all()}
     if truth.shapes is not None and study.raw_shapes:
         recovered = recovered_shapes(study)
@@ -71,8 +71,13 @@ def _recovery(study: Study) -> dict[str, Any] | None:
 
 
 def _run(model: Model) -> dict[str, Any]:
-    history = model.state.history
+    history, background = model.state.history, model.params.background
     return {
+        "combine": "largest magnitude"
+        if model.settings.either_sign == "--signed"
+        else model.settings.combine,
+        "noise_model": model.settings.noise_model,
+        "background": None if background is None else background.mean(dtype=float),
         "finished": model.finished,
         "iterations": len(history),
         "planned_iterations": model.planned_iterations,

@@ -19,7 +19,7 @@ EXPERIMENTS = {
     "growth": "time and memory against the number of rows, on synthetic data",
 }
 _SIZES = DataOptions.declared("patches") + Preprocessing.declared("patch_size")
-_SIZES += Settings.declared("units", "iterations", role="inference")
+_SIZES += Settings.declared("units", "iterations", "combine", "noise_model", role="inference")
 _REPEATS = Option("repeats", 5, whole(), "of each timing")
 STUDY: Groups = {
     "": [

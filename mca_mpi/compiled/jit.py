@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba.extending import overload
 
 _PACKAGE = Path(__file__).parent.parent
 
@@ -117,6 +118,26 @@ def subroutine(function: Callable[..., Any], **options: Any) -> Any:
 def bare(function: Callable[..., Any]) -> Any:
     """A subroutine that makes no array, and so need not count references to those it is passed."""
     return subroutine(function, _nrt=False)
+
+
+def replaceable(usual: Callable[..., Any]) -> Any:
+    """A `bare` subroutine, chosen by the `form` field of its first argument.
+
+    `@subroutine.of(Form)` puts another in its place for a `form` of that NamedTuple class.
+    """
+    others: dict[Any, Any] = {}
+
+    def function(*arguments: Any) -> Any:
+        raise TypeError("only a kernel can call this")
+
+    def choose(*kinds: Any) -> Any:
+        form = kinds[0][kinds[0].fields.index("form")]
+        return others.get(getattr(form, "instance_class", None), usual)
+
+    options = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+    overload(function, strict=False, jit_options=options)(choose)
+    vars(function)["of"] = lambda form: lambda other: others.setdefault(form, other)
+    return function
 
 
 def inlined(function: Callable[..., Any]) -> Any:

@@ -136,6 +136,19 @@ total = _function(_total, types.int64)
 float_bits = _function(_float_bits)
 """The bits of the float32 a·factor, where `factor` too is given by its bits."""
 as_shorts = _function(lambda builder, a: builder.bitcast(a, _SHORTS.register), _SHORTS)
+as_ints = _function(lambda builder, a: builder.bitcast(a, _INTS.register), _INTS)
+
+
+@intrinsic
+def flat_pairs(typing: Any, array: Any) -> Any:
+    """A pointer to the pairs of a C-contiguous array of int16, as int32."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(array)(context, builder, args[0]).data
+        return builder.bitcast(data, INT32.as_pointer())
+
+    fits = array.layout == "C" and array.dtype == types.int16
+    return fits and (types.CPointer(types.int32)(array), lower)
 
 
 @intrinsic

@@ -66,7 +66,7 @@ class Dataset:
     """Rows `start` to `start + len(rows)` of `n_total`, as `Comm.share` deals them."""
 
     rows: np.ndarray
-    """(n, D), C-contiguous and finite. n may be 0."""
+    """(n, D), C-contiguous and finite, but for NaN where that was allowed. n may be 0."""
     start: int
     n_total: int
     description: Description = field(default_factory=Description)

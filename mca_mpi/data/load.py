@@ -34,4 +34,6 @@ def load(inputs: Sequence[str], options: DataOptions, comm: Comm, **how: Any) ->
     request, names = Request(options, comm, **how), list(map(str, inputs))
     if is_matrix(names, options, comm):
         return load_rows(names[0], request)
+    if request.missing:
+        raise InputError("--missing is for a matrix or a table; `denoise --mask` inpaints an image")
     return load_images(names, request)

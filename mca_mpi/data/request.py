@@ -23,6 +23,8 @@ class Request:
     reserve: Reserve | None = None
     allow_sparse: bool = False
     """A sparse matrix then stays CSR."""
+    missing: bool | None = None
+    """Whether a matrix may hold NaN. None: the command has no option for that."""
 
     def preprocessing(self) -> Preprocessing:
         """The steps of the stored model, if there is one; otherwise the user's."""

@@ -47,8 +47,11 @@ def _gabors(options: Gabors) -> tuple[np.ndarray, np.ndarray]:
     shapes = rng.uniform(options.shape_min, options.shape_max, (count, 1))
     shapes = shapes * np.sqrt(2) * np.array([np.cos(line), np.sin(line)])
     shapes *= np.exp(options.shape_spread * rng.standard_normal((count, 2)))
-    centres = rng.uniform(0, side - 1, (count, 2))
-    angles, phases = rng.uniform(0, np.pi, count), rng.uniform(0, 2 * np.pi, count)
+    centres = rng.uniform(options.generator_margin, side - 1 - options.generator_margin, (count, 2))
+    angles, phases = (
+        rng.uniform(0, np.pi, count),
+        rng.uniform(0, np.radians(options.wave_phases), count),
+    )
     frequency = options.wave_number / (2 * np.pi)
     signed = np.empty((count, side * side))
     for g, (nx, ny) in enumerate(shapes):
@@ -58,16 +61,19 @@ def _gabors(options: Gabors) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _points(truth: Truth, indices: range, options: Bars) -> np.ndarray:
-    """The maximum of the active generators, plus noise. The truth owes nothing to the model."""
+    """The active generators combined, with noise. The truth owes nothing to the model's code."""
     count, n_features = truth.weights.shape
     rows = np.empty((len(indices), n_features), np.float32)
+    combine = np.add if options.generator_combine == "sum" else np.maximum
 
     def make(number: int) -> tuple[np.ndarray]:
         rng = np.random.default_rng([_POINT_STREAM, options.seed, options.draw, number])
         block = np.zeros((BLOCK, n_features), np.float32)
         for point, cause in np.argwhere(rng.random((BLOCK, count)) < truth.pi).tolist():
-            np.maximum(block[point], truth.weights[cause], out=block[point])
-        if truth.sigma > 0:
+            combine(block[point], truth.weights[cause], out=block[point])
+        if options.generator_background:
+            block[:] = rng.poisson(np.maximum(block, options.generator_background))
+        elif truth.sigma > 0:
             block += truth.sigma * rng.standard_normal(block.shape, np.float32)
         return (block,)
 
@@ -92,12 +98,15 @@ def generate(
         weights = (options.generator_amplitude * unit_weights).astype(np.float32)
     # exp and cos may differ in the last bit between CPU types.
     comm.broadcast_array(weights)
-    truth = Truth(weights, options.generator_noise, options.generator_pi_h / count, shapes)
+    background = options.generator_background
+    sigma = np.nan if background else options.generator_noise
+    truth = Truth(weights, sigma, options.generator_pi_h / count, shapes)
+    noise = f"Poisson noise on a background of {background:g}" if background else f"σ = {sigma:g}"
     with together(comm):
         rows = _points(truth, indices, options)
     summary = (
         f"{n_total:,} generated patches of {side} × {side} from {count} "
-        f"{'Gabors' if kind == 'gabors' else 'bars'}, "
-        f"πH = {options.generator_pi_h:g}, σ = {truth.sigma:g}"
+        f"{'summed ' * (options.generator_combine == 'sum')}"
+        f"{'Gabors' if kind == 'gabors' else 'bars'}, πH = {options.generator_pi_h:g}, {noise}"
     )
     return Dataset(rows, indices.start, n_total, Description(layout), truth=truth, summary=summary)

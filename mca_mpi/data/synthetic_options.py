@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from mca_mpi.data.options import DataOptions, Preprocessing
 from mca_mpi.errors import InputError
-from mca_mpi.options import Options, like, number, option, whole
+from mca_mpi.options import Options, like, number, one_of, option, whole
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,10 @@ class Bars(Options):
     )
     generators: int = option(400, whole(), "number of generating Gabors")
     """There is a bar for each row and each column, whatever is given."""
+    generator_combine: str = option("max", one_of("max", "sum"), "how generators combine", since=2)
+    generator_background: float | None = option(
+        None, number(1e-12, 1e12, "[]"), "draw Poisson counts, at this rate or more", since=2
+    )
 
     def _check_combination(self) -> None:
         if type(self) is Bars:
@@ -44,9 +48,17 @@ class Gabors(Bars):
     shape_min: float = option(0.15, number(0.01, 10, "[]"), "lower end of that line: nx at 45°")
     shape_max: float = option(0.55, number(0.01, 10, "[]"), "upper end of that line")
     shape_spread: float = option(0.15, number(0, 1, "[]"), "σ of log nx and log ny about the line")
+    wave_phases: float = option(
+        360.0, number(0, 360, "[]"), "phases go from 0 to so many degrees", since=2
+    )
+    generator_margin: float = option(
+        0.0, number(0), "pixels between the centres and the border", since=2
+    )
 
     def _check_combination(self) -> None:
         super()._check_combination()
+        if 2 * self.generator_margin > self.patch_size - 1:
+            raise InputError(f"--generator-margin leaves no room in --patch-size {self.patch_size}")
         if self.shape_min > self.shape_max:
             raise InputError(
                 f"--shape-min ({self.shape_min:g}) cannot exceed --shape-max ({self.shape_max:g})"

@@ -8,10 +8,11 @@ from functools import cache
 from numbers import Integral
 from typing import Any, ClassVar
 
+import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_random_state
 
-from mca_mpi.errors import reworded, rewording
+from mca_mpi.errors import InputError, reworded, rewording
 from mca_mpi.options import Option, Options, flag
 
 
@@ -19,6 +20,20 @@ def integer_seed(random_state: Any) -> int:
     if isinstance(random_state, Integral):
         return int(random_state)
     return int(check_random_state(random_state).randint(2**31 - 1))
+
+
+def unmasked(values: Any, remedy: str | None) -> Any:
+    """Refuse masked values with the `remedy`; or, if there is none, turn them into NaN.
+
+    scikit-learn's checks would drop the mask, and use the values that lie under it.
+    """
+    if isinstance(values, list | tuple) and any(map(np.ma.isMaskedArray, values)):
+        values = np.ma.stack(values)
+    if not np.ma.is_masked(values):
+        return values
+    if remedy:
+        raise InputError(f"{np.ma.count_masked(values):,} of the values are masked: {remedy}")
+    return values.astype(np.promote_types(values.dtype, np.float32)).filled(np.nan)
 
 
 class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -53,8 +68,10 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     @classmethod
     def _words(cls) -> dict[str, str]:
         others = {"--init": "init", "--device": "device", "--threads": "n_jobs"}
-        others["--method search"] = 'method="search"'
-        return others | {flag(option.name): name for name, option in cls._options().items()}
+        others |= {flag(option.name): name for name, option in cls._options().items()}
+        for name, value in (("method", "search"), ("combine", "sum"), ("noise_model", "poisson")):
+            others[f"{flag(name)} {value}"] = f'{name}="{value}"'
+        return others
 
     def _in_own_words(self) -> AbstractContextManager[None]:
         return rewording(self._words())

@@ -1,7 +1,7 @@
 """Maximal Causes Analysis as a scikit-learn estimator."""
 
 import warnings
-from dataclasses import fields, replace
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from mca_mpi.data.dataset import Description, Layout
 from mca_mpi.data.fingerprint import fingerprint
 from mca_mpi.errors import InputError, reworded, rewording
-from mca_mpi.estimators.base import Estimator, integer_seed
+from mca_mpi.estimators.base import Estimator, integer_seed, unmasked
 from mca_mpi.mca import em
 from mca_mpi.mca.families.family import Family
 from mca_mpi.mca.inference import infer, mass_held
@@ -22,11 +22,12 @@ from mca_mpi.mca.method import Posterior, Wanted
 from mca_mpi.mca.params import FitState, Params
 from mca_mpi.mca.settings import PUBLISHED_ONLY, Hardware, Settings
 from mca_mpi.mca.shard import Shard
+from mca_mpi.mca.suitability import refuse_unsuited
 from mca_mpi.options import whole
 from mca_mpi.parallel import Comm, together
 from mca_mpi.parallel.launch import usable_cores
 from mca_mpi.parallel.sums import exact_sum
-from mca_mpi.store.initial import checked_params, read_params
+from mca_mpi.store.initial import checked_params, parameter_names, read_params
 from mca_mpi.store.model import Model, model_path, read_model, write_model
 from mca_mpi.workflows.train.config import init_digest
 from mca_mpi.workflows.train.data import new_model
@@ -40,11 +41,18 @@ class MCA(Estimator):
     method : "published" or "search"
         The paper's E-step, or local search, which is faster and needs no tuning. It may be changed
         after the fit, for inference.
+    combine : "max" or "sum"
+        "sum" is binary sparse coding, with weights of either sign.
+    noise_model : "gaussian" or "poisson"
+        "poisson" is for counts. It needs the maximum, and `method="search"`.
+    missing : bool
+        NaN and masked values are unobserved, and `reconstruct` fills them. It may be changed after
+        the fit.
     n_candidates, max_active : int or None
         H′ and γ: a point's states combine up to γ of its H′ best units. None: 10 and 4, or as near
         as the other sizes allow. Search has no H′, and no cap unless one is set.
     selection : "l2", "l1", "greedy" or None
-        How candidates are chosen. None: "l2", or "greedy" for a signed model.
+        How candidates are chosen. None: "l2", or "greedy" for a signed model or a sum.
     refine : bool
         Recycle dead and duplicate units and split overloaded ones. Ignored if W is frozen.
     random_state : int, RandomState or None
@@ -54,7 +62,7 @@ class MCA(Estimator):
         none. A clone keeps the communicator; a pickle drops it.
     device : "cpu" or "cuda"
     init : path, (W, sigma, pi) or None
-        Parameters to start from.
+        Parameters to start from. Under Poisson noise, the background takes the place of sigma.
     n_jobs : int or None
         Threads; -1 is every core. None: every core, or one under an MPI launcher.
     callback : callable or None
@@ -65,6 +73,8 @@ class MCA(Estimator):
     ----------
     components_ : ndarray of shape (H, D)
     sigma_ : float
+        NaN under Poisson noise.
+    background_ : ndarray of shape (D,), or None under Gaussian noise
     pi_ : float, or ndarray of shape (H,) with `unit_priors`
     usage_ : ndarray of shape (H,)
         Σ_n q(s_h = 1) in the last E-step.
@@ -99,6 +109,9 @@ class MCA(Estimator):
         device: str = "cpu",
         callback: Any = None,
         method: str = "published",
+        combine: str = "max",
+        noise_model: str = "gaussian",
+        missing: bool = False,
     ) -> None:
         self._remember(locals())
 
@@ -107,15 +120,17 @@ class MCA(Estimator):
         comm = Comm(self.comm)
         with together(comm), self._in_own_words():
             settings, hardware = self._settings(), self._hardware()
-            rows = self._rows(X, reset=True)
-            other_rows = None if validation is None else self._rows(validation)
+            rows = self._rows(X, settings, reset=True)
+            other_rows = (
+                None if validation is None else self._rows(validation, settings, "validation")
+            )
             start = self._start(settings, rows.shape[1])
             platform = em.platform(settings, hardware)
         settings, start = comm.broadcast((settings, start))
         if len(set(comm.allgather((rows.shape[1], validation is None)))) > 1:
             raise InputError("the ranks differ in X's number of columns, or in having `validation`")
-        shard = Shard.of(rows, comm)
-        held_out = None if other_rows is None else Shard.of(other_rows, comm)
+        shard = Shard.of(rows, comm, settings.missing)
+        held_out = None if other_rows is None else Shard.of(other_rows, comm, settings.missing)
         names = tuple(getattr(self, "feature_names_in_", ())) or None
         about = Description(feature_names=names), fingerprint(rows, shard.start, comm)
         config = settings.to_options() | {"init_digest": init_digest(start)}
@@ -145,16 +160,14 @@ class MCA(Estimator):
 
     def inverse_transform(self, X: Any) -> np.ndarray:
         """The noise-free points (n, D) of causes (n, H). A probability scales its unit."""
-        weights = self._params().weights
+        params, X = self._params(), unmasked(X, "a cause cannot be missing")
         causes = check_array(X, dtype=[np.float64, np.float32], ensure_min_samples=0)
-        if causes.shape[1] != len(weights):
-            raise InputError(
-                f"X has {causes.shape[1]} columns, but there are {len(weights)} causes"
-            )
-        return Family(self._model.settings).rule.mean(weights, causes)
+        if causes.shape[1] != (n_units := len(params.weights)):
+            raise InputError(f"X has {causes.shape[1]} columns, but there are {n_units} causes")
+        return Family(self._model.settings).mean(params, causes)
 
     def reconstruct(self, X: Any) -> np.ndarray:
-        """The posterior mean of each noise-free point, (n, D)."""
+        """The posterior mean of each noise-free point, (n, D), also where X is missing."""
         return self._infer(X, means=True).means
 
     def score_samples(self, X: Any) -> np.ndarray:
@@ -183,7 +196,7 @@ class MCA(Estimator):
         """
         params, settings, threads = self._for_inference()
         with self._in_own_words():
-            return np.exp(mass_held(self._rows(X), params, settings, threads)[0])
+            return np.exp(mass_held(self._rows(X, settings), params, settings, threads)[0])
 
     def sample(
         self, n_samples: int = 1, random_state: Any = None, *, noise: bool = True
@@ -233,6 +246,7 @@ class MCA(Estimator):
     def _adopt(self, model: Model) -> None:
         self._model, params, steps = model, model.params, model.state.history
         self.components_, self.sigma_ = params.weights, params.sigma
+        self.background_ = params.background
         self.pi_ = params.pi if params.pi.ndim else float(params.pi)
         self.usage_, self.n_iter_ = model.state.usage, len(steps)
         self.history_ = model.history
@@ -263,32 +277,49 @@ class MCA(Estimator):
         if self.init is None:
             return None
         if isinstance(self.init, str | Path):
-            start = read_params(self.init)
+            start = read_params(self.init, settings.counts)
         elif isinstance(self.init, tuple | list) and len(self.init) == 3:
-            start = checked_params(self.init[0], self.init[1], self.init[2], source="init")
+            start = checked_params(
+                self.init[0], self.init[1], self.init[2], "init", settings.counts
+            )
         else:
-            raise InputError("init must be a path or (W, sigma, pi)")
+            raise InputError(
+                f"init must be a path or ({', '.join(parameter_names(settings.counts))})"
+            )
         if start.weights.shape != (settings.n_units, n_features):
             raise InputError(
                 f"init has W of shape {start.weights.shape}, not {(settings.n_units, n_features)}"
             )
         return start
 
-    def _rows(self, X: Any, reset: bool = False) -> np.ndarray:
+    def _rows(self, X: Any, settings: Settings, name: str = "X", reset: bool = False) -> np.ndarray:
+        remedy = "pass missing=True to treat them as unobserved"
+        X = unmasked(X, None if settings.missing else remedy)
         how = {"dtype": np.float32, "order": "C", "ensure_min_samples": self._least_rows}
-        return validate_data(self, X, reset=reset, **how)
+        rows = validate_data(self, X, reset=reset, ensure_all_finite="allow-nan", **how)
+        if not settings.missing and np.isnan(rows.min(initial=0)):
+            raise InputError(f"Input {name} contains NaN values: {remedy}")
+        refuse_unsuited(rows, settings, name)
+        return rows
 
     def _params(self) -> Params:
         check_is_fitted(self, "components_")
-        return checked_params(self.components_, self.sigma_, self.pi_, source="the fitted model")
+        background = getattr(self, "background_", None)  # a pickle of version 0.1.0 has none
+        counts = background is not None
+        noise = background if counts else self.sigma_
+        return checked_params(self.components_, noise, self.pi_, "the fitted model", counts)
 
     def _infer(self, X: Any, **wanted: Any) -> Posterior:
         params, settings, threads = self._for_inference()
-        return infer(self._rows(X), params, settings, Wanted(**wanted), threads)
+        with self._in_own_words():
+            rows = self._rows(X, settings)
+        return infer(rows, params, settings, Wanted(**wanted), threads)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        tags.input_tags.allow_nan = bool(self.missing)
+        tags.input_tags.positive_only = self.noise_model == "poisson"
         return tags
 
 
@@ -304,6 +335,4 @@ def _holds(path: Path, params: Params) -> bool:
         stored = read_model(path).params
     except InputError:
         return False
-    return all(
-        np.array_equal(getattr(stored, f.name), getattr(params, f.name)) for f in fields(params)
-    )
+    return init_digest(stored) == init_digest(params)

@@ -8,12 +8,13 @@ from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mca_mpi.errors import InputError
-from mca_mpi.estimators.base import Estimator
+from mca_mpi.estimators.base import Estimator, unmasked
 from mca_mpi.parallel import Comm, together
 from mca_mpi.pca import fit, model, prepare
 from mca_mpi.pca.settings import Settings
 
 _ROWS: dict[str, Any] = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
+_NO_MASKS = "EMPCA takes no missing values. Fill them, or leave out their rows"
 
 
 class EMPCA(Estimator):
@@ -94,13 +95,16 @@ class EMPCA(Estimator):
     def transform(self, X: Any) -> np.ndarray:
         """The scores (n, L) of these rows. It needs no other rank."""
         check_is_fitted(self)
+        X = unmasked(X, _NO_MASKS)
         rows = validate_data(self, X, reset=False, ensure_min_samples=self._least_rows, **_ROWS)
         return model.scores(rows, self.components_, self.mean_, self.scale_)
 
     def inverse_transform(self, X: Any) -> np.ndarray:
         """Rows (n, D) from their scores: the projections on the span of the components."""
         check_is_fitted(self)
-        scores = check_array(X, dtype=np.float64, ensure_min_samples=self._least_rows)
+        scores = check_array(
+            unmasked(X, _NO_MASKS), dtype=np.float64, ensure_min_samples=self._least_rows
+        )
         if scores.shape[1] != self.n_components_:
             raise InputError(
                 f"X has {scores.shape[1]} columns, but there are {self.n_components_} components"
@@ -114,6 +118,7 @@ class EMPCA(Estimator):
         with together(comm), self._in_own_words():
             settings = Settings.from_options(self._given())
             least = 1 if is_covariance else self._least_rows
+            X, weights = unmasked(X, _NO_MASKS), unmasked(weights, _NO_MASKS)
             rows = validate_data(self, X, ensure_min_samples=least, **_ROWS)
         settings = comm.broadcast(settings)
         if is_covariance:

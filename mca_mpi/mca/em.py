@@ -8,12 +8,12 @@ import numpy as np
 
 from mca_mpi.compiled.target import platform_record
 from mca_mpi.errors import InputError
-from mca_mpi.mca.families.family import Family
 from mca_mpi.mca.inference import method_of, warm_up
 from mca_mpi.mca.method import EStep, Learner
 from mca_mpi.mca.params import FitState, Params, Step
 from mca_mpi.mca.settings import Hardware, Settings
 from mca_mpi.mca.shard import Shard, largest_magnitude
+from mca_mpi.mca.suitability import data_doubts
 from mca_mpi.parallel import Comm, on_root, together
 from mca_mpi.parallel.sums import exact_sum
 
@@ -71,7 +71,7 @@ def fit(
         if _stop_wanted(callback, state, comm):
             break
     if warn and len(state.history) >= until:
-        for text in learner.doubts(state):
+        for text in (*data_doubts(shard, settings, comm), *learner.doubts(state)):
             warn(text)
     return state
 
@@ -123,5 +123,5 @@ def compile_kernels(settings: Settings, n_features: int, missing: bool = False) 
     n_units = max(settings.n_candidates, settings.max_active)
     small = replace(settings, n_units=n_units, freeze=())
     shard = Shard.of(np.ones((1, n_features), np.float32), Comm(), missing)
-    params = Family(small).start(np.ones(n_features), 1.0, shard)
-    open_learner(shard, small, Hardware(), Comm()).rehearse(params)
+    learner = open_learner(shard, small, Hardware(), Comm())
+    learner.rehearse(learner.start(None))

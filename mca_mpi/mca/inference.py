@@ -27,8 +27,8 @@ def infer(
     threads: int = 1,
     missing: bool = False,
 ) -> Posterior:
-    """The posterior of rows (n, D). With `missing`, NaN marks values that were not observed."""
-    shard = Shard.alone(rows, params, missing)
+    """The posterior of rows (n, D). With `missing`, here or in the settings, NaN is unobserved."""
+    shard = Shard.alone(rows, params, missing or settings.missing)
     return method_of(settings).e_step(shard, settings, Hardware(threads)).evaluate(params, wanted)
 
 
@@ -46,6 +46,8 @@ def mass_held(
 
 
 def check_mass_held(settings: Settings) -> None:
+    if settings.counts:
+        raise InputError("the mass that the states hold is not built for --noise-model poisson")
     if settings.method == "search" and settings.n_units > truncation.EXACT_UNITS:
         raise InputError(
             "under --method search, the mass that the states hold is known only by enumeration, "
@@ -56,5 +58,6 @@ def check_mass_held(settings: Settings) -> None:
 def warm_up(settings: Settings, n_features: int, missing: bool = False) -> None:
     """Compile, or load from the cache, what `infer` calls for rows of this length."""
     small = replace(settings, n_units=max(settings.n_candidates, settings.max_active))
-    params = Params(np.ones((small.n_units, n_features), np.float32), 1.0, np.asarray(0.5))
+    weights = np.ones((small.n_units, n_features), np.float32)
+    params = Params(weights, 1.0, np.asarray(0.5), weights[0] if settings.counts else None)
     infer(params.weights[:1], params, small, Wanted(marginals=True, means=True), missing=missing)

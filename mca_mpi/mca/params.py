@@ -16,8 +16,11 @@ class Params:
     weights: np.ndarray
     """W, float32 (H, D): a unit a row."""
     sigma: float
+    """NaN under Poisson noise."""
     pi: np.ndarray
     """float64, of shape () or, with a prior for each unit, (H,)."""
+    background: np.ndarray | None = None
+    """float32 (D,): under Poisson noise, each value's least rate."""
 
     @property
     def unit_pi(self) -> np.ndarray:
@@ -32,6 +35,12 @@ class Params:
     @property
     def log_none_active(self) -> float:
         return math.fsum(np.log1p(-self.unit_pi))
+
+
+def describe_noise(params: Params) -> str:
+    if params.background is None:
+        return f"σ {params.sigma:.4g}"
+    return f"background {params.background.mean(dtype=float):.4g}"
 
 
 @dataclass(frozen=True)

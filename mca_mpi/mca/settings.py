@@ -17,7 +17,7 @@ MAX_CAUSES = 64
 MAX_SEARCH_UNITS = 65_535
 METHODS = ("published", "search")
 PUBLISHED_ONLY = ("candidates", "selection", "greedy_rounds", "weight_noise", "cut", "prune")
-_PARAMETERS = ("W", "sigma", "pi")
+_PARAMETERS = ("W", "sigma", "pi", "background")
 
 
 @dataclass(frozen=True)
@@ -56,15 +56,36 @@ class Settings(Options):
         role="inference",
         since=2,
     )
+    combine: str = option("max", one_of("max", "sum"), "how causes combine", since=2)
+    noise_model: str = option(
+        "gaussian",
+        one_of("gaussian", "poisson"),
+        "poisson: counts, on a learnt background",
+        since=2,
+    )
+    missing: bool = option(
+        False, SWITCH, "NaN and empty cells are unobserved, not errors", role="inference", since=2
+    )
 
     def _check_combination(self) -> None:
         object.__setattr__(self, "freeze", tuple(sorted(self.freeze, key=_PARAMETERS.index)))
         if self.refine and "W" in self.freeze:
             raise InputError("--refine moves units, so it cannot go with W in --freeze")
+        self._check_family()
         if self.method == "search":
             self._check_search()
         else:
             self._check_published()
+
+    def _check_family(self) -> None:
+        if (absent := "sigma" if self.counts else "background") in self.freeze:
+            raise InputError(
+                f"--noise-model {self.noise_model} has no {absent} for --freeze to hold"
+            )
+        if self.counts and self.either_sign:
+            raise InputError(f"--noise-model poisson is not built for {self.either_sign}")
+        if self.counts and self.method != "search":
+            raise InputError("--noise-model poisson is built only for --method search")
 
     def _check_search(self) -> None:
         if self.n_units > MAX_SEARCH_UNITS:
@@ -85,10 +106,10 @@ class Settings(Options):
                 f"enumerate (the limits are {MAX_STATES:,} states a point and "
                 f"{MAX_CANDIDATES:,} candidates): lower either"
             )
-        if self.signed and self.selection != "greedy":
+        if self.either_sign and self.selection != "greedy":
             raise InputError(
-                f"--signed needs --selection greedy: {self.selection} bounds the overshoot "
-                "of a maximum, which does not hold for signed weights"
+                f"{self.either_sign} needs --selection greedy: {self.selection} bounds the "
+                "overshoot of a maximum, which does not hold for signed weights"
             )
 
     @classmethod
@@ -99,7 +120,7 @@ class Settings(Options):
             return cls._chosen_for_search(given, defaults)
         if usual.get("method") == "search":
             usual["max_active"] = min(usual["max_active"], cls.max_active)
-        if given.get("signed"):
+        if given.get("signed") or given.get("combine") == "sum":
             usual["selection"] = "greedy"
         units = given.get("units", usual["units"])
         most = min(max(usual["candidates"], given.get("max_active", 0)), units)
@@ -116,8 +137,8 @@ class Settings(Options):
         if defaults.get("method") != "search":
             options["max_active"] = MAX_CAUSES
         options |= given
-        units, signed = options.get("units", cls.n_units), options.get("signed", False)
-        plain = cls.chosen({"units": units, "signed": signed}, {}).to_options()
+        shaping = {name: options[name] for name in options.keys() & {"units", "signed", "combine"}}
+        plain = cls.chosen(shaping, {}).to_options()
         for name in PUBLISHED_ONLY:
             if given.get(name, plain[name]) != plain[name]:
                 raise InputError(
@@ -132,14 +153,25 @@ class Settings(Options):
         return self.chosen({name: given[name] for name in names}, self.to_options())
 
     @property
+    def counts(self) -> bool:
+        return self.noise_model == "poisson"
+
+    @property
+    def either_sign(self) -> str:
+        """The flag by which weights may be negative, if any."""
+        return "--combine sum" if self.combine == "sum" else "--signed" * self.signed
+
+    @property
     def is_capped(self) -> bool:
         return self.method != "search" or self.max_active < min(self.n_units, MAX_CAUSES)
 
     def __str__(self) -> str:
+        model = f"H = {self.n_units}" + ", summed" * (self.combine == "sum")
+        model += ", Poisson noise" * self.counts
         if self.method == "search":
-            return f"H = {self.n_units}, by search" + f", γ = {self.max_active}" * self.is_capped
-        sizes = f"H = {self.n_units}, H′ = {self.n_candidates}, γ = {self.max_active}"
-        return f"{sizes}, selection {self.selection}"
+            return f"{model}, by search" + f", γ = {self.max_active}" * self.is_capped
+        sizes = f"H′ = {self.n_candidates}, γ = {self.max_active}"
+        return f"{model}, {sizes}, selection {self.selection}"
 
     @property
     def n_multi_states(self) -> int:

@@ -12,6 +12,8 @@ Row = tuple[str, str, str]
 """A label, a dotted path into a run's summary, and a format."""
 
 RUN: list[Row] = [
+    ("Causes combine by", "combine", ""),
+    ("Noise", "noise_model", ""),
     ("Units", "n_units", ","),
     ("Data points", "n_points", ","),
     ("Iterations", "iterations", ","),
@@ -23,6 +25,7 @@ RUN: list[Row] = [
     ("Seed", "config.seed", ""),
     ("πH", "pi_h", ".2f"),
     ("σ", "sigma", ".3g"),
+    ("Mean background", "background", ".3g"),
     ("Free energy, own setting", "free_energy", ".2f"),
     ("Dead units", "dead", ","),
 ]

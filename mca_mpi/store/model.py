@@ -81,7 +81,8 @@ def _checksum(file: h5py.File) -> str:
 
 def write_model(path: Path, model: Model) -> None:
     params = model.params
-    arrays: dict[str, Any] = {"W": params.weights, "sigma": params.sigma, "pi": params.pi}
+    arrays: dict[str, Any] = {"W": params.weights, "pi": params.pi, "background": params.background}
+    arrays["sigma"] = params.sigma if params.background is None else None
     arrays |= {"usage": model.state.usage, "samples": model.samples, "validation": model.validation}
     arrays |= {f"history/{name}": column for name, column in model.history.items()}
     if truth := model.truth:
@@ -118,10 +119,15 @@ def read_model(path: str | Path, verify: bool = False) -> Model:
         names = [name for name in HISTORY if name in file["history"]]
         rows = zip(*(file["history"][name][()].tolist() for name in names), strict=True)
         history = tuple(Step(**dict(zip(names, row, strict=True))) for row in rows)
-        params = Params(file["W"][()], float(file["sigma"][()]), np.asarray(file["pi"][()]))
+        config = read_config(file, path)
+        counts = config.get("noise_model") == "poisson"
+        sigma, background = (
+            (np.nan, file["background"][()]) if counts else (file["sigma"][()], None)
+        )
+        params = Params(file["W"][()], float(sigma), np.asarray(file["pi"][()]), background)
         return Model(
             state=FitState(params, history, file["usage"][()], _read_memory(file)),
-            config=read_config(file, path),
+            config=config,
             description=read_description(file, path),
             samples=file["samples"][()],
             n_points=int(file.attrs["n_points"]),

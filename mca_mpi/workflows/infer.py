@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from mca_mpi.data.load import load
-from mca_mpi.data.options import DataOptions, Preprocessing
+from mca_mpi.data.options import Preprocessing
 from mca_mpi.errors import InputError
 from mca_mpi.mca.inference import check_mass_held, infer, mass_held, warm_up
 from mca_mpi.mca.method import Wanted
@@ -19,6 +18,7 @@ from mca_mpi.workflows.call import Call, Name, Names
 from mca_mpi.workflows.options import INFER
 from mca_mpi.workflows.output import claim_file
 from mca_mpi.workflows.resources import check_memory, fit_bytes
+from mca_mpi.workflows.train.data import load_dataset
 
 
 def infer_causes(model: Name, inputs: Names, **options: Any) -> Path:
@@ -45,8 +45,9 @@ def infer_causes(model: Name, inputs: Names, **options: Any) -> Path:
         )
         check_memory(fit_bytes(n_rows, width, settings, threads) + 4 * a_row * n_rows, comm)
 
-    data, about = DataOptions.from_options(given), stored.description
-    dataset = load(call.inputs, data, comm, threads=threads, stored=about, reserve=reserve)
+    config = {"model": name, "inputs": call.inputs, **settings.to_options()}
+    how = {"threads": threads, "stored": stored.description, "reserve": reserve}
+    dataset = load_dataset(given | config | {"seed": call["seed"]}, call.inputs, comm, **how)
     call.say(dataset.summary)
     call.warn(*dataset.warnings)
     on_root(comm, lambda: warm_up(settings, width))
@@ -65,7 +66,6 @@ def infer_causes(model: Name, inputs: Names, **options: Any) -> Path:
             f"the truncated states hold {mean(np.exp(held)):.1%} of the posterior on average, and "
             f"lose {abs(mean(held)):.3f} nats a point, against {against}"
         )
-    config = {"model": name, "inputs": call.inputs, **settings.to_options()}
     write_inference(target, dataset, config, found, held)
     call.say(f"wrote {target.path}")
     return target.path

@@ -24,9 +24,15 @@ _DATA: Groups = {
 }
 _DATA_OF_PRESET = {heading: shown(group, FROM_PRESET) for heading, group in _DATA.items()}
 _THREADS, _DEVICE = shown(Hardware.declared(), {"threads": "1 under a launcher, else all cores"})
-_TRUNCATION = Settings.declared(role="inference")
-_PUBLISHED = [option for option in _TRUNCATION if option.name != "method"]
+_INFERENCE = Settings.declared(role="inference")
+_PUBLISHED = [option for option in _INFERENCE if option.name not in ("method", "missing")]
 _BY_METHOD = {"method": "published, but for --preset fast", "refine": "on under search"}
+_BY_MODEL = {
+    "generator_noise": "2 for bars, else 0",
+    "generator_amplitude": "10; 5 for counts",
+    "generator_combine": "as --combine",
+    "generator_background": "0.5 under --noise-model poisson",
+}
 _HELD_OUT = Kind(
     "a file, a folder or a fraction",
     lambda value: FILE.accepts(value) or isinstance(value, Real),
@@ -43,7 +49,9 @@ TRAIN: Groups = {
     **_output("mca-run", FOLDER, "the run's folder", PRESET, _THREADS, _DEVICE),
     "model": [
         *shown(Settings.declared(), FROM_PRESET | _BY_METHOD),
-        Option("init", None, FILE, "start from a model.h5, or an .npz of W, sigma, pi"),
+        Option(
+            "init", None, FILE, "start from a model.h5, or an .npz of W, sigma or background, pi"
+        ),
         Option("validation", None, _HELD_OUT, "score held-out data, or a share (alone: 0.1)"),
     ],
     "running (none of these has to be the same on a resume)": [
@@ -54,7 +62,7 @@ TRAIN: Groups = {
         Option("extend", None, whole(), "add iterations to a finished run"),
     ],
     **_DATA_OF_PRESET,
-    "generated data": shown(GENERATED, {"generator_noise": "2 for bars, else 0"}),
+    "generated data": shown(GENERATED, _BY_MODEL),
 }
 _OF_IMAGES = one_of(*(name for name, preset in PRESETS.items() if not preset["generated"]))
 PATCHES: Groups = {
@@ -74,7 +82,7 @@ INFER: Groups = {
         Option("means", False, SWITCH, "each point's posterior mean"),
         Option("truncation", False, SWITCH, "the posterior mass that the truncated states hold"),
     ],
-    "truncation": shown(_TRUNCATION, {it.name: "the model's" for it in _TRUNCATION}),
+    "inference": shown(_INFERENCE, {it.name: "the model's" for it in _INFERENCE}),
     **_DATA,
 }
 SAMPLE: Groups = {

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mca_mpi.analysis.comparison.heldout import compare
+from mca_mpi.analysis.comparison.heldout import caveats, compare
 from mca_mpi.analysis.comparison.linear import standardise
 from mca_mpi.analysis.comparison.overlay import read_overlay
 from mca_mpi.analysis.options import LINEAR_MODELS, ReportOptions
@@ -98,13 +98,17 @@ def _read_run(run: str) -> Model:
     model = read_model(run)
     params, layout = model.params, model.description.layout
     weights, problem = params.weights, None
+    noise = params.sigma if params.background is None else params.background
     if weights.ndim != 2 or not weights.size or not np.isfinite(weights).all():
         problem = "W is not a matrix of finite numbers"
-    elif not 0 < params.sigma < math.inf or not ((params.pi > 0) & (params.pi < 1)).all():
-        problem = "sigma or pi is out of range"
+    elif (
+        not (np.greater(noise, 0) & np.isfinite(noise)).all()
+        or not ((params.pi > 0) & (params.pi < 1)).all()
+    ):
+        problem = "sigma, background or pi is out of range"
     elif model.state.usage.shape != weights.shape[:1] or params.pi.size not in (1, len(weights)):
         problem = "usage or pi does not fit the rows of W"
-    elif model.samples.shape[1:] != weights.shape[1:] or (
+    elif {model.samples.shape[1:], np.shape(noise) or weights.shape[1:]} != {weights.shape[1:]} or (
         layout.shape and math.prod(layout.shape) * (1 + layout.on_off) != weights.shape[1]
     ):
         problem = "the rows of W are not the size of the data"
@@ -122,6 +126,8 @@ def _default_folder(runs: Sequence[str]) -> Path:
 
 def _linear_patches(model: Model, options: ReportOptions, comm: Comm) -> np.ndarray:
     """The run's data as signed, standardised rows on rank 0, and no rows elsewhere."""
+    if model.settings.missing:
+        raise InputError("--linear is not built for a run with --missing")
     dataset = reload_dataset(model, comm, min(options.linear_patches, model.n_points))
     signed = replace(model.description.layout, shape=None).recombine(dataset.rows)
     parts = comm.gather(signed)
@@ -152,6 +158,7 @@ def _studies(
     # Read first, so that data that has moved is reported before the long work.
     patches = _linear_patches(models[0], options, workers.comm) if options.linear else None
     scores = compare(models, options.common_settings(), workers)
+    call.warn(*caveats(names, models, scores))
     for position, (name, model) in enumerate(zip(names, models, strict=True)):
         yield replace(study_run(name, model, options, workers), held_out=scores.get(position))
     if patches is not None:

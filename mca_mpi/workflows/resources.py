@@ -18,7 +18,8 @@ def size_text(count: float) -> str:
 
 def fit_bytes(n_rows: int, n_features: int, settings: Settings, threads: int) -> int:
     """About what one rank needs for a fit, beyond what its process holds already."""
-    weights = settings.n_units * n_features
+    weights = settings.n_units * n_features * (1 + settings.counts)
+    weights += settings.n_units**2 if settings.combine == "sum" else 0
     if settings.method == "search":
         a_row = 4 * n_features + 2 * settings.max_active + _BYTES_A_POINT
         return n_rows * a_row + 56 * weights + threads * (8 * weights + (4 << 20))

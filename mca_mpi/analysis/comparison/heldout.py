@@ -6,6 +6,7 @@ rank runs that differ in selection, H′ or γ.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from mca_mpi.parallel.workers import Workers
 from mca_mpi.store.model import Model
 
 _BLOCK = 250
+_LEAST_SIGMA = 0.7
+"""From here on, a Gaussian's densities at the whole numbers add up to 1, within 0.02%."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,9 @@ class HeldOut:
 
 
 def _comparable(first: Model, second: Model) -> bool:
-    """Whether points that one model can score mean the same to the other."""
+    """Whether the first's held-out points mean the same to the second."""
+    if second.settings.counts and (np.asarray(first.validation) < 0).any():
+        return False
     truths = [model.truth and model.truth.weights.tobytes() for model in (first, second)]
     return (
         first.description == second.description
@@ -52,7 +57,7 @@ def _comparable(first: Model, second: Model) -> bool:
 def _evidence(
     model: Model, rows: np.ndarray, common: dict[str, Any], workers: Workers
 ) -> np.ndarray:
-    settings = model.settings.for_inference(common)
+    settings = model.settings.for_inference(common | {"missing": bool(np.isnan(rows).any())})
     on_root(workers.comm, lambda: warm_up(settings, rows.shape[1]))
 
     def score(block: int) -> np.ndarray:
@@ -66,7 +71,7 @@ def _setting(common: Settings, runs: list[Settings]) -> dict[str, Any]:
     if common.method == "search":
         return {"method": "search", "max_active": common.max_active}
     candidates = min(common.n_candidates, *(run.n_units for run in runs))
-    selection = "greedy" if any(run.signed for run in runs) else common.selection
+    selection = "greedy" if any(run.either_sign for run in runs) else common.selection
     sizes = {"candidates": candidates, "max_active": min(common.max_active, candidates)}
     return common.to_options() | sizes | {"method": "published", "selection": selection}
 
@@ -97,6 +102,26 @@ def compare(models: Sequence[Model], common: Settings, workers: Workers) -> dict
             mean, error = _mean_and_error(values)
             behind, paired = _mean_and_error(best - values) if len(group) > 1 else (np.nan, np.nan)
             held = group[i].validation
-            own = held is not None and np.array_equal(held, rows)
+            own = held is not None and np.array_equal(held, rows, equal_nan=True)
             scores[i] = HeldOut(mean, error, behind, paired, len(rows), owner, own, *shown, cap)
     return scores
+
+
+def caveats(names: Sequence[str], models: Sequence[Model], scores: dict[int, HeldOut]) -> list[str]:
+    """Warnings, where runs of different families look more comparable than they are."""
+    found = []
+    for i, j in permutations(scores, 2):
+        first, second = models[i].settings, models[j].settings
+        if scores[i].points_of != scores[j].points_of:
+            if (first.combine, second.combine) == ("max", "sum"):
+                found.append(
+                    f"{names[i]} and {names[j]} are not models of the same rows, so their held-out "
+                    "free energies cannot be compared. On images, learn the sum with --on-off, or "
+                    "the maximum with --signed"
+                )
+        elif first.counts and models[j].params.sigma < _LEAST_SIGMA:
+            found.append(
+                f"{names[j]} has a σ below {_LEAST_SIGMA}, so its density at whole counts is no "
+                f"probability, and its held-out free energy cannot be compared with {names[i]}'s"
+            )
+    return found[:1]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mca_mpi.mca.params import DEAD_USAGE
+from mca_mpi.mca.params import DEAD_USAGE, Params
 from mca_mpi.store.model import Model
 
 MATCH_COSINE = 0.9
@@ -54,6 +54,13 @@ def all_bars_found(weights: np.ndarray, truth_weights: np.ndarray) -> bool:
     return bool(bars_found(weights, truth_weights).all())
 
 
+def as_generators(params: Params) -> np.ndarray:
+    """W, with 0 where a weight hardly rises above the background, as a generator has it."""
+    if params.background is None:
+        return params.weights
+    return np.where(params.weights > 2 * params.background, params.weights, 0)
+
+
 def dead_units(model: Model) -> np.ndarray:
     """The units with Σ_n q(s_h = 1) < 1. None before the first iteration, when usage is unknown."""
     return (model.state.usage < DEAD_USAGE) & bool(model.state.history)
@@ -63,7 +70,7 @@ def describe_recovery(model: Model) -> str:
     """One line on how well a run on generated data found its generators."""
     if (truth := model.truth) is None:
         raise ValueError("the model has no known generators")
-    weights, count = model.params.weights, len(truth.weights)
+    weights, count = as_generators(model.params), len(truth.weights)
     if truth.shapes is None:
         found = int(bars_found(weights, truth.weights).sum())
         text = f"all {count} bars found" if found == count else f"{found} of {count} bars found"
@@ -74,7 +81,7 @@ def describe_recovery(model: Model) -> str:
             f"within cosine {MATCH_COSINE} of a generator, {matching.found.sum()} of {count} "
             f"generators found, {dead_units(model).sum()} units dead"
         )
-    return (
-        f"{text}; πH {model.params.unit_pi.sum():.2f} (generating {truth.pi * count:.2f}), "
-        f"σ {model.params.sigma:.3g} (generating {truth.sigma:.3g})"
-    )
+    text += f"; πH {model.params.unit_pi.sum():.2f} (generating {truth.pi * count:.2f})"
+    if np.isnan(model.params.sigma + truth.sigma):
+        return text
+    return f"{text}, σ {model.params.sigma:.3g} (generating {truth.sigma:.3g})"

@@ -33,7 +33,7 @@ class Screen:
             raise ValueError("only a model of pictures can be shown stimuli")
         preprocessing = None if options is None else Preprocessing.from_options(options)
         margin = 0 if preprocessing is None else preprocessing.margin
-        peaks = np.abs(model.samples).max(axis=1)
+        peaks = np.abs(np.nan_to_num(model.samples)).max(axis=1)
         peak = float(np.median(peaks[peaks > 0])) if peaks.any() else 1.0
         shape = (patch[0] + 2 * margin, patch[1] + 2 * margin)
         return cls(model, preprocessing, margin, shape, peak)

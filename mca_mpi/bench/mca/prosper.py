@@ -34,7 +34,7 @@ def prosper_seconds(shard: Shard, params: Params, settings: Settings) -> float |
 
     It is the slope between two numbers of points, so that ProSper's fixed costs do not count.
     """
-    if shard.n_total < _POINTS[1] or settings.signed:
+    if shard.n_total < _POINTS[1] or settings.either_sign or settings.counts or shard.missing:
         return None
     with _old_numpy_names(), threadpool_limits(1):
         try:

@@ -56,6 +56,10 @@ def race(work: Workload, comm: Comm) -> dict[str, list[Row]]:
     A peer has as long as the slower method, or ten seconds. A linear code has no evidence, so R²
     stands beside it.
     """
+    if work.settings.counts or work.settings.missing or work.settings.combine == "sum":
+        raise InputError(
+            "--suite race is built for a maximum under Gaussian noise, without --missing"
+        )
     rows = work.read(work.n_points, work.patch_size, comm)[: work.n_points]
     if len(rows) < 20:
         raise InputError("--suite race needs at least 20 rows, to hold some out")

@@ -24,6 +24,7 @@ from mca_mpi.workflows.call import Call, Names
 from mca_mpi.workflows.output import claim
 from mca_mpi.workflows.presets import PRESETS
 from mca_mpi.workflows.resources import check_memory, fit_bytes
+from mca_mpi.workflows.train.config import data_defaults
 from mca_mpi.workflows.train.data import load_dataset
 
 Tables = dict[str, list[Row]]
@@ -71,11 +72,17 @@ def _workload(call: Call) -> Workload:
     if name := call["model"]:
         model = on_root(comm, lambda: read_model(name))
         defaults, trained, stored = defaults | model.config, model.params, model.description
-        if "units" in given or "patch_size" in given:
-            raise InputError("--units and --patch-size come from --model, so they cannot be set")
+        if given.keys() & {"units", "patch_size", "combine", "noise_model"}:
+            raise InputError(
+                "--units and --patch-size come from --model, like its family, so they cannot be set"
+            )
     # Another seed than a model's own, so that its patches are fresh.
     defaults |= WORKLOAD | {"seed": defaults.get("seed", 0) + 1, "refine": False}
-    options, settings = defaults | given, Settings.chosen(given, defaults)
+    defaults |= (
+        data_defaults(call, None if inputs else defaults.get("generated")) if not name else {}
+    )
+    settings = Settings.chosen(given, defaults)
+    options = defaults | given | settings.to_options()
 
     def read(n_points: int, patch_size: int, part: Comm) -> np.ndarray:
         share = len(part.share(n_points))

@@ -38,7 +38,7 @@ class Workload:
         rows, share = self.read(self.n_points, self.patch_size, comm), comm.share(self.n_points)
         if len(rows) != len(share):
             rows = np.resize(rows, (len(share), rows.shape[1]))  # repeats or drops some
-        return Shard.of(rows, comm)
+        return Shard.of(rows, comm, self.settings.missing)
 
     def learner(self, shard: Shard, comm: Comm, threads: int = 1) -> Learner:
         timed = replace(self.settings, cut="full")

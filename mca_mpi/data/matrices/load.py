@@ -52,7 +52,7 @@ def _as_they_are(matrix: Matrix, request: Request, split: bool) -> Any:
     check_matrix_size(matrix.name, matrix.shape)
     rows = request.allocate(matrix.name, matrix.shape[0], matrix.n_columns * (1 + split))
     with together(request.comm):
-        matrix.fill(span, rows[:, : matrix.n_columns])
+        matrix.fill(span, rows[:, : matrix.n_columns], request.missing)
         if split:
             split_signs(rows)
     return rows
@@ -77,6 +77,10 @@ def _window_side(matrix: Matrix, steps: Preprocessing) -> int:
 
 def _preprocessed(matrix: Matrix, request: Request) -> tuple[np.ndarray, Description, str]:
     comm, steps = request.comm, request.preprocessing()
+    if request.missing:
+        raise InputError(
+            "--missing is not built for --preprocess, whose filters would spread holes"
+        )
     check_matrix_size(matrix.name, matrix.shape)
     side = _window_side(matrix, steps)
     pad = (steps.side - side) // 2
@@ -147,7 +151,9 @@ def load_rows(text: str, request: Request) -> Dataset:
     made = digest = None
     if wanted is None and not options.transpose:
         made, digest = on_root(comm, lambda: patch_file.read_header(path))
-    with open_matrix(path, patch_file.ROWS if made else wanted, options, comm) as matrix:
+    with open_matrix(
+        path, patch_file.ROWS if made else wanted, options, comm, request.missing
+    ) as matrix:
         start, warnings = comm.share(matrix.shape[0]).start, list(matrix.warnings)
         warnings += last_axis_doubt(matrix.name, matrix.shape, options.transpose)
         if options.preprocess and not (made and made.preprocessing):
@@ -163,6 +169,10 @@ def load_rows(text: str, request: Request) -> Dataset:
         )
     if request.stored is not None:
         warnings += _check_against_model(matrix.name, description, request.stored)
+    if request.missing:
+        n_holes = sum(np.isnan(rows[part]).sum() for part in spans(*rows.shape))
+        share = sum(comm.allgather(n_holes)) / matrix.shape[0] / rows.shape[1]
+        note += f"; {share:.1%} of the values are missing"
     return Dataset(
         rows,
         start,

@@ -14,6 +14,7 @@ from mca_mpi.data.limits import shape_text
 from mca_mpi.data.matrices.arrays import TILE_VALUES, Dense, Sparse
 from mca_mpi.data.matrices.containers import container_format, open_array
 from mca_mpi.data.options import MatrixOptions
+from mca_mpi.data.tables.cells import MISSING_HINT
 from mca_mpi.data.tables.read import read_table
 from mca_mpi.errors import InputError
 from mca_mpi.parallel import Comm, on_root, spans, together
@@ -36,15 +37,16 @@ class Matrix:
     def n_columns(self) -> int:
         return math.prod(self.shape[1:])
 
-    def fill(self, span: range, out: np.ndarray) -> None:
-        """Read rows `span` into `out` (n, columns). Raises on a value that is not finite."""
+    def fill(self, span: range, out: np.ndarray, missing: bool | None = None) -> None:
+        """Read rows `span` into `out` (n, columns). They must be finite, or NaN if `missing`."""
         with reading(self.name):
             own = range(span.start - self.first, span.stop - self.first)
             self.array.fill(own, out.reshape(len(span), *self.shape[1:]))
         for part in spans(len(out), self.n_columns):
-            if not (finite := np.isfinite(out[part])).all():
-                row, column = divmod(int(finite.argmin()), self.n_columns)
-                raise self._not_finite(span[part][row], column, out[part][row, column])
+            if not (fine := ~np.isinf(out[part]) if missing else np.isfinite(out[part])).all():
+                row, column = divmod(int(fine.argmin()), self.n_columns)
+                hint = MISSING_HINT * (missing is False)
+                raise self._not_finite(span[part][row], column, out[part][row, column], hint)
 
     def read_sparse(self, span: range, dtype: Any) -> Any:
         assert isinstance(self.array, Sparse)
@@ -55,25 +57,31 @@ class Matrix:
             raise self._not_finite(span[row], int(rows.indices[at]), rows.data[at])
         return rows
 
-    def _not_finite(self, row: int, column: int, value: np.floating) -> InputError:
+    def _not_finite(self, row: int, column: int, value: np.floating, hint: str = "") -> InputError:
         if len(self.shape) > 2:
             pixel = ", ".join(str(at + 1) for at in np.unravel_index(column, self.shape[1:]))
             place = f"data point {row + 1}, pixel ({pixel})"
         else:
             row, column = (column, row) if self.transposed else (row, column)
             place = f"row {row + 1}, column {column + 1}"
-        what = "missing (NaN)" if np.isnan(value) else f"infinite, or too large for {value.dtype}"
+        what = (
+            f"missing (NaN){hint}"
+            if np.isnan(value)
+            else f"infinite, or too large for {value.dtype}"
+        )
         return InputError(f"{self.name}: the value at {place} (counting from 1) is {what}")
 
 
-def _read_whole(path: Path, wanted: str | None, options: MatrixOptions) -> Matrix:
+def _read_whole(
+    path: Path, wanted: str | None, options: MatrixOptions, missing: bool | None
+) -> Matrix:
     """A table or a MATLAB file."""
     if container_format(path):
         with open_array(path, wanted, options.transpose) as (name, array):
             return _of_array(name, array, options.transpose)
     if wanted is not None:
         raise InputError(f"{path} is a table, with no named arrays: leave out ':{wanted}'")
-    values, labels = read_table(path, options)
+    values, labels = read_table(path, options, missing)
     turned, summary = options.transpose, labels.summary + "; transposed" * options.transpose
     features, rows = (labels.columns, labels.rows)[:: -1 if turned else 1]
     array = Dense.of(values, column_major=turned)
@@ -118,11 +126,11 @@ def _dealt_out(read: Callable[[], Matrix], comm: Comm) -> Matrix:
 
 @contextmanager
 def open_matrix(
-    path: Path, wanted: str | None, options: MatrixOptions, comm: Comm
+    path: Path, wanted: str | None, options: MatrixOptions, comm: Comm, missing: bool | None = None
 ) -> Iterator[Matrix]:
     """Collective."""
     if on_root(comm, lambda: container_format(path)) in (None, "matlab"):  # no index to seek by
-        yield _dealt_out(lambda: _read_whole(path, wanted, options), comm)
+        yield _dealt_out(lambda: _read_whole(path, wanted, options, missing), comm)
         return
     with ExitStack() as files:
         with together(comm):

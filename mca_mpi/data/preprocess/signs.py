@@ -13,8 +13,8 @@ def split_signs(rows: np.ndarray) -> None:
     """In place: the left half's positive part stays, and its negative part moves to the right."""
     for part in spans(*rows.shape):
         on, off = np.hsplit(rows[part], 2)
-        off[:] = np.where(on < 0, -on, 0)
-        on[:] = np.where(on > 0, on, 0)
+        off[:] = np.where(on >= 0, 0, -on)  # NaN stays, in both
+        on[:] = np.where(on <= 0, 0, on)
 
 
 def split_description(whole: Description) -> Description:
@@ -31,7 +31,7 @@ def signed_data_warning(dataset: Dataset, comm: Comm) -> str | None:
         return None
     squares = np.zeros(2)
     for part in spans(*dataset.rows.shape):
-        block = dataset.rows[part].astype(np.float64)
+        block = np.nan_to_num(dataset.rows[part].astype(np.float64), copy=False)
         squares += np.square(np.minimum(block, 0)).sum(), np.square(block).sum()
     negative, total = comm.allreduce(squares)
     if not negative > _NEGATIVE_SHARE * total:
@@ -39,5 +39,5 @@ def signed_data_warning(dataset: Dataset, comm: Comm) -> str | None:
     return (
         f"negative values hold {negative / total:.0%} of the data's energy, and MCA's non-negative "
         "weights cannot explain them. Split each value into ON and OFF halves with --on-off, "
-        "or learn signed weights with --signed"
+        "or learn signed weights with --signed or --combine sum"
     )

@@ -11,6 +11,8 @@ _MISSING = re.compile(
     r"#n/a|#nv|#na|#\S+[!?]|#{3,}",
     re.IGNORECASE,
 )
+_INFINITE = re.compile(r"inf|∞", re.IGNORECASE)
+MISSING_HINT = ". To treat such values as unobserved, add --missing"
 _SPELLINGS = {"−": "-", r"^\+([\d.,])": r"\1", "[dD]": "e", "(?i)^true$": "1", "(?i)^false$": "0"}
 # Generous on purpose: "5%" must stop the reader, not make its column count as text.
 _NUMBER_LIKE = re.compile(
@@ -24,6 +26,11 @@ _UNCLEAR = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 def is_missing(cell: str) -> bool:
     """Whether a cell spells out a missing or infinite value."""
     return bool(_MISSING.fullmatch(cell))
+
+
+def is_hole(cell: str) -> bool:
+    """Whether a cell is empty, or spells out a missing value."""
+    return not cell or (is_missing(cell) and not _INFINITE.search(cell))
 
 
 def is_number(cell: str) -> bool:

@@ -216,7 +216,9 @@ def _roles(
     return numeric, blank, row_names, sorted(unwanted | texts)
 
 
-def make_plan(records: list[Record], comments: list[Record], options: MatrixOptions) -> Plan:
+def make_plan(
+    records: list[Record], comments: list[Record], options: MatrixOptions, missing: bool = False
+) -> Plan:
     """`records` are the first that are not blank, trimmed; `comments` lack their sign."""
     width = usual_width(record.cells for record in records)
     alike = [row for row in records if len(row.cells) == width and any(map(is_number, row.cells))]
@@ -237,5 +239,9 @@ def make_plan(records: list[Record], comments: list[Record], options: MatrixOpti
     if header is not None:
         header = _aligned(header, width, body)
         width = len(header.cells)
-    roles = _roles(body, width, header.cells if header else [], options, warnings)
-    return Plan(body[0].line, width, header, *roles, n_titles, warnings)
+    names = header.cells if header else []
+    numeric, blank, row_names, ignored = _roles(body, width, names, options, warnings)
+    if missing:  # a column with no value so far is one of holes, unless it only pads the table
+        inner = [c for c in blank if (names[c] if names else numeric[0] < c < numeric[-1])]
+        numeric, blank = sorted(numeric + inner), [c for c in blank if c not in inner]
+    return Plan(body[0].line, width, header, numeric, blank, row_names, ignored, n_titles, warnings)

@@ -14,7 +14,15 @@ import numpy as np
 from mca_mpi.data.files import counted, reading, some
 from mca_mpi.data.options import DELIMITERS, MatrixOptions
 from mca_mpi.data.tables import records
-from mca_mpi.data.tables.cells import decimal_mark, fault, is_number, is_text, numbers
+from mca_mpi.data.tables.cells import (
+    MISSING_HINT,
+    decimal_mark,
+    fault,
+    is_hole,
+    is_number,
+    is_text,
+    numbers,
+)
 from mca_mpi.data.tables.plan import Plan, TableError, make_plan
 from mca_mpi.data.tables.records import Line, Record, is_comment, is_numbered, split, trimmed
 from mca_mpi.data.text import open_text
@@ -38,9 +46,11 @@ class Labels:
 class _Body:
     """Collects the rows of data."""
 
-    def __init__(self, plan: Plan, delimiter: str, mark: str | None, numbered: bool) -> None:
+    def __init__(
+        self, plan: Plan, delimiter: str, mark: str | None, numbered: bool, missing: bool | None
+    ) -> None:
         self.plan, self.delimiter, self.mark, self.numbered = plan, delimiter, mark, numbered
-        self.values = array("d")
+        self.missing, self.values = missing, array("d")
         self.names: list[str] = []
         self.notes: list[Record] = []
         """Lines of text since the last row of data: footnotes, unless more data follows."""
@@ -102,6 +112,9 @@ class _Body:
     def parse(self) -> None:
         """Turn the cells that have come since the last call into values."""
         cells = self._cells
+        if self.missing:
+            holes = set(filter(is_hole, set(cells)))
+            cells = ["" if cell in holes else cell for cell in cells]
         if self.mark is None and re.search("[.,]", "".join(cells)):  # the first one decides
             at = next(at for at, cell in enumerate(cells) if "." in cell or "," in cell)
             try:
@@ -109,8 +122,10 @@ class _Body:
             except ValueError as error:
                 raise self._bad_cell(at, str(error)) from None
         values = numbers(cells, self.mark or ".")
-        for at in np.flatnonzero(~np.isfinite(values))[:1].tolist():
-            raise self._bad_cell(at, fault(cells[at], self.mark or "."))
+        for at in np.flatnonzero(~np.isfinite(values)).tolist():
+            if cells[at] or not self.missing:
+                hint = MISSING_HINT * (self.missing is False and is_hole(cells[at]))
+                raise self._bad_cell(at, fault(cells[at], self.mark or ".") + hint)
         self.values.frombytes(values.tobytes())
         self._cells, self._lines = [], []
 
@@ -139,7 +154,20 @@ def _records(lines: Iterable[Line], delimiter: str) -> list[Record]:
     return [record for record in found if record.cells]
 
 
-def _start(sample: list[Line], options: MatrixOptions) -> _Body:
+def _with_last_holes(lines: list[Line], delimiter: str) -> list[Record]:
+    """As `_records`, but the empty cells that end a row of data count toward its length."""
+    raw = dict(split(lines, delimiter))
+    rows = _records(lines, delimiter)
+    usual = records.usual_width(list(map(str.strip, cells)) for cells in raw.values())
+    full = [row for row in rows if len(raw[row.line]) == usual]
+    width = max((len(row.cells) for row in full), default=0)
+    for row in full:
+        if any(is_number(cell) or (cell and is_hole(cell)) for cell in row.cells):
+            row.cells.extend([""] * (width - len(row.cells)))
+    return rows
+
+
+def _start(sample: list[Line], options: MatrixOptions, missing: bool | None) -> _Body:
     """Settle the table's form from its first lines."""
     plain = [line for line in sample if not is_comment(line.text)]
     # Among rows that start with a number, `#1,2.5` was commented out. Otherwise #1 is a name.
@@ -157,8 +185,8 @@ def _start(sample: list[Line], options: MatrixOptions) -> _Body:
         if number < plain[-1].number and is_comment(text)
         for record in _records([Line(number, text.lstrip("#% "))], delimiter)
     ]
-    rows = _records(plain, delimiter)
-    plan = make_plan(rows, comments, options)
+    rows = (_with_last_holes if missing else _records)(plain, delimiter)
+    plan = make_plan(rows, comments, options, bool(missing))
     cells = (
         row.cells[column]
         for row in rows
@@ -169,7 +197,7 @@ def _start(sample: list[Line], options: MatrixOptions) -> _Body:
         mark = options.decimal or decimal_mark(cells, delimiter)
     except ValueError as error:
         raise TableError(str(error)) from None
-    return _Body(plan, delimiter, mark, numbered and plan.row_names == 0)
+    return _Body(plan, delimiter, mark, numbered and plan.row_names == 0, missing)
 
 
 def _labels(body: _Body, n_rows: int, path: Path) -> Labels:
@@ -204,13 +232,15 @@ def _labels(body: _Body, n_rows: int, path: Path) -> Labels:
     )
 
 
-def read_table(path: Path, options: MatrixOptions) -> tuple[np.ndarray, Labels]:
-    """The numbers (N, D) as float64, all finite, and what else the table says."""
+def read_table(
+    path: Path, options: MatrixOptions, missing: bool | None = None
+) -> tuple[np.ndarray, Labels]:
+    """The numbers (N, D) as float64, finite but for holes if `missing`; and what else it says."""
     with reading(path), open_text(path, options.encoding) as stream:
         try:
             lines = islice(map(Line._make, enumerate(stream, 1)), options.skip_rows, None)
             sample = _sample(lines)
-            body = _start(sample, options)
+            body = _start(sample, options, missing)
             rest = split(body.without_comments(chain(sample, lines)), body.delimiter, True)
             try:
                 for record in rest:

@@ -5,12 +5,13 @@ an object's.
 """
 
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
 
 from mca_mpi.data.draws import BLOCK, fill_by_blocks
-from mca_mpi.mca.families import gaussian, magnitude, maximum
+from mca_mpi.mca.families import gaussian, magnitude, maximum, poisson, summed
 from mca_mpi.mca.families.statistics import Statistics
 from mca_mpi.mca.params import Params
 from mca_mpi.mca.settings import Settings
@@ -26,14 +27,15 @@ class Rule(Hashable, Protocol):
     """Whether W >= 0 and the largest weight wins. A further cause then never lowers the mean."""
     join: Any
     """Compiled: the mean of two means, as vectors."""
-    add_responsibilities: Any
-    """Compiled: each unit's share of each value of one state's mean."""
 
     def mean(self, weights: np.ndarray, causes: np.ndarray) -> np.ndarray:
         """The noise-free points (n, D) of causes (n, H), each 0, 1 or a factor in between."""
 
     def governs(self, weights: np.ndarray) -> np.ndarray:
         """Where each of these active units (k, D) decides the mean."""
+
+    def lacking(self, y: np.ndarray, mean: np.ndarray) -> np.ndarray:
+        """The weights of a further unit that would bring the mean nearest to y."""
 
     def start_spread(self, mean: np.ndarray, variance: float) -> np.ndarray | float:
         """The noise that tells the units apart at the start, given the data's moments."""
@@ -46,17 +48,11 @@ class Rule(Hashable, Protocol):
 
 
 class Noise(Protocol):
-    def precision(self, params: Params, scale: float) -> float:
-        """The nats that a unit of loss costs, for rows that were multiplied by `scale`."""
-
-    def log_normaliser(self, params: Params, n_observed: Any) -> Any:
-        """What log p(y | s) loses beside the loss."""
+    def expected(self, params: Params, means: np.ndarray) -> np.ndarray:
+        """The noise-free points, where the rule gives these."""
 
     def gain(self, params: Params, rows: np.ndarray, means: np.ndarray) -> np.ndarray:
         """log p(y | mean) − log p(y | no cause), (n,)."""
-
-    def level(self, mean_loss: float) -> float:
-        """The σ that fits this loss a value."""
 
     def draw(self, params: Params, means: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Noisy points about `means`."""
@@ -66,7 +62,13 @@ class Family:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.rule: Rule = magnitude if settings.signed else maximum
-        self.noise: Noise = gaussian
+        if settings.combine == "sum":
+            self.rule = summed
+        self.noise: Noise = poisson if settings.counts else gaussian
+
+    def mean(self, params: Params, causes: np.ndarray) -> np.ndarray:
+        """The noise-free points (n, D) of causes (n, H)."""
+        return self.noise.expected(params, self.rule.mean(params.weights, causes))
 
     def weight_floor(self, shard: Shard) -> float:
         return shard.floor if self.rule.NON_NEGATIVE else -np.inf
@@ -80,7 +82,8 @@ class Family:
     def bounded(self, params: Params, shard: Shard) -> Params:
         """The parameters, moved into their allowed ranges."""
         weights = np.maximum(params.weights, self.weight_floor(shard)).astype(np.float32, "C")
-        return Params(weights, max(params.sigma, shard.floor), self.bounded_pi(params.pi))
+        sigma = np.nan if self.settings.counts else max(params.sigma, shard.floor)
+        return replace(params, weights=weights, sigma=sigma, pi=self.bounded_pi(params.pi))
 
     def start(self, mean: np.ndarray, variance: float, shard: Shard) -> Params:
         """Every unit starts near the data's mean (D,)."""
@@ -88,7 +91,7 @@ class Family:
         normals = generator(self.settings.seed, Stream.START).standard_normal((n_units, len(mean)))
         weights = mean + self.rule.start_spread(mean, variance) * normals
         pi = np.asarray(min(2 / n_units, 0.5))
-        return self.bounded(Params(weights, self.noise.level(variance), pi), shard)
+        return self.bounded(Params(weights, gaussian.level(variance), pi), shard)
 
     def statistics(self, n_features: int) -> Statistics:
         n_units = self.settings.n_units
@@ -100,14 +103,14 @@ class Family:
         if "W" not in frozen:
             weights = self.rule.update(weights, stats.sums, shard.scale, self.weight_floor(shard))
         if "sigma" not in frozen and stats.n_observed:
-            sigma = max(self.noise.level(max(stats.error, 0.0) / stats.n_observed), shard.floor)
+            sigma = max(gaussian.level(max(stats.error, 0.0) / stats.n_observed), shard.floor)
         if "pi" not in frozen:
             pi = self.bounded_pi(stats.activity / stats.n_kept * pi_factors)
         return Params(weights, sigma, pi)
 
     def log_evidence(self, params: Params, summed: np.ndarray, n_observed: Any) -> np.ndarray:
         """L_n, from log Σ_s exp(log odds of s − precision·loss)."""
-        return summed + (params.log_none_active - self.noise.log_normaliser(params, n_observed))
+        return summed + (params.log_none_active - gaussian.log_normaliser(params, n_observed))
 
     def sample(
         self, params: Params, indices: range, seed: int, noise: bool = True
@@ -120,7 +123,7 @@ class Family:
         def make(block: int) -> tuple[np.ndarray, np.ndarray]:
             rng = generator(seed, Stream.SAMPLES, block)
             on = rng.random((BLOCK, n_units)) < params.pi
-            means = self.rule.mean(params.weights, on)
+            means = self.mean(params, on)
             return self.noise.draw(params, means, rng) if noise else means, on
 
         fill_by_blocks(indices, make, points, causes)

@@ -16,6 +16,10 @@ def log_normaliser(params: Params, n_observed: Any) -> Any:
     return n_observed * (math.log(params.sigma) + math.log(math.tau) / 2)
 
 
+def expected(params: Params, means: np.ndarray) -> np.ndarray:
+    return means
+
+
 def gain(params: Params, rows: np.ndarray, means: np.ndarray) -> np.ndarray:
     return (means * (2 * rows - means)).sum(axis=1) / (2 * params.sigma**2)
 

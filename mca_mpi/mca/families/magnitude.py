@@ -5,9 +5,16 @@ import math
 import numpy as np
 
 from mca_mpi.compiled.arithmetic import stronger
-from mca_mpi.mca.families.maximum import add_responsibilities, governs, mean, sum_shapes, update
+from mca_mpi.mca.families.maximum import (
+    add_responsibilities,
+    governs,
+    lacking,
+    mean,
+    sum_shapes,
+    update,
+)
 
-__all__ = ["add_responsibilities", "governs", "mean", "sum_shapes", "update"]
+__all__ = ["add_responsibilities", "governs", "lacking", "mean", "sum_shapes", "update"]
 NON_NEGATIVE = False
 join = stronger
 

@@ -14,7 +14,7 @@ from mca_mpi.compiled.vector import SLAB, WIDE, load, prefetch, splat, store
 NON_NEGATIVE = True
 join = larger
 
-_EPSILON = 1e-3
+EPSILON = 1e-3
 """Leaves the fixed points alone, and keeps a weight that no point informs where it was."""
 _LEAST_RATIO = 1 / 16  # its 19th power is 1e-23: no weight, and still no denormal
 # x**1.9 for x = S**-0.5, where S = Σ ratio**20 lies between 1 and γ <= 20.
@@ -39,6 +39,10 @@ def governs(weights: np.ndarray) -> np.ndarray:
     return np.abs(weights) >= np.abs(weights).max(axis=0, initial=0)
 
 
+def lacking(y: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    return np.where(np.abs(y) > np.abs(mean), y, 0)
+
+
 def start_spread(mean: np.ndarray, variance: float) -> np.ndarray:
     return 0.005 * np.abs(mean)
 
@@ -59,7 +63,7 @@ def update(old: np.ndarray, sums: list[np.ndarray], scale: float, floor: float) 
 def _update(old: np.ndarray, sums: Any, unscale: float, floor: float, new: np.ndarray) -> None:
     numerators, denominators = sums
     for i in range(len(new)):
-        weight = (numerators[i] * unscale + _EPSILON * old[i]) / (denominators[i] + _EPSILON)
+        weight = (numerators[i] * unscale + EPSILON * old[i]) / (denominators[i] + EPSILON)
         new[i] = max(weight, floor)
 
 

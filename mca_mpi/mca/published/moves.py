@@ -54,14 +54,14 @@ def propose(
     found = CpuEngine(shard, settings, 1).evaluate(params, Wanted(marginals=True, means=True))
     points = np.where(np.isnan(points), found.means, points).astype(float)
     old, weights, pi = params.weights, params.weights.copy(), params.unit_pi.copy()
-    spare = spare_units(old, usage, rng)
+    rule, spare = Family(settings).rule, spare_units(old, usage, rng)
     touched: set[int] = set()
     count = 0
     # A point with few causes shows the missing one most clearly.
     for n in np.argsort(np.rint(found.marginals.sum(axis=1)), kind="stable"):
         y, mean, active = points[n], found.means[n], np.flatnonzero(found.marginals[n] > 0.5)
         residual, too_low = y - mean, np.abs(y) > np.abs(mean)
-        governs = Family(settings).rule.governs(old[active])
+        governs = rule.governs(old[active])
         overshoots = (governs * ~too_low * residual**2).sum(axis=1)
         splits = overshoots.max(initial=0) > _SPLIT_SHARE * (residual**2).sum()
         parent = int(active[overshoots.argmax()]) if splits else -1
@@ -76,7 +76,7 @@ def propose(
             pi[unit] = pi[parent] = pi[parent] / 2
             touched.add(parent)
         else:
-            weights[unit] = y * (too_low & (np.abs(residual) > params.sigma))
+            weights[unit] = rule.lacking(y, mean) * (np.abs(residual) > params.sigma)
             pi[unit] = pi.mean()
         touched.add(unit)
         count += 1

@@ -45,7 +45,7 @@ def log_mass_held(
 
     Against enumeration it is exact. Otherwise it is an upper bound.
     """
-    wide, shard = wider_search(settings), Shard.alone(rows, params)
+    wide, shard = wider_search(settings), Shard.alone(rows, params, settings.missing)
 
     def under(search: Settings, candidates: np.ndarray | None = None) -> Posterior:
         engine = CpuEngine(shard, search, threads, candidates)

@@ -10,15 +10,16 @@ import numpy as np
 from mca_mpi.mca.families.family import Family
 from mca_mpi.mca.method import EVIDENCE, Posterior, Wanted
 from mca_mpi.mca.params import Params
+from mca_mpi.mca.search.forms import maximum, poisson, summed
 from mca_mpi.mca.search.kernels import grid, sums
 from mca_mpi.mca.search.kernels.explore import N_STATES, Found, explorer, make_found
-from mca_mpi.mca.search.kernels.posterior import Exact, weigh
+from mca_mpi.mca.search.kernels.posterior import weigher
 from mca_mpi.mca.search.kernels.probe import Probe, prober
-from mca_mpi.mca.search.kernels.tile import NONE, make_tile
+from mca_mpi.mca.search.kernels.tile import NONE
 from mca_mpi.mca.search.kernels.visit import VACANT, Tally, Visit, visitor
 from mca_mpi.mca.search.schedule import most_moves
 from mca_mpi.mca.settings import Settings
-from mca_mpi.mca.shard import Shard, largest_magnitude
+from mca_mpi.mca.shard import Shard
 from mca_mpi.mca.stopwatch import Stopwatch
 from mca_mpi.parallel.threads import share_out, spans
 
@@ -32,8 +33,9 @@ _COARSER = 16
 class Engine:
     def __init__(self, shard: Shard, settings: Settings, threads: int) -> None:
         self.shard, self.settings, self.family = shard, settings, Family(settings)
-        self.clock, self.width = Stopwatch(), grid.width_of(shard.n_features)
-        self._signed = not self.family.rule.NON_NEGATIVE
+        kind = poisson if settings.counts else summed if settings.combine == "sum" else maximum
+        self.clock = Stopwatch()
+        self.form: maximum.Form = kind.Form(self.family, shard)
         self._threads = range(max(1, min(threads, shard.n_rows // 64)))
         shape = min(_CHUNK, shard.n_rows), shard.n_features
         self._buffers = [np.empty(shape, np.float32) for _ in self._threads]
@@ -45,39 +47,36 @@ class Engine:
 
     @cached_property
     def _tiles(self) -> list[Any]:
-        return [make_tile(self.width, SHORTLIST) for _ in self._threads]
+        return [self.form.make_tile(SHORTLIST) for _ in self._threads]
 
     @cached_property
     def _packed(self) -> list[sums.Packed]:
         """With the rows that `probe` needs. Memory that is never touched costs nothing."""
         n_rows = 2 * self.settings.n_units + most_moves(self.settings)
-        return [sums.make_packed(n_rows, self.width) for _ in self._threads]
+        return [sums.make_packed(n_rows, self.form.sums_width) for _ in self._threads]
 
     def _rows(self, thread: int, which: range) -> Any:
         index, room = slice(which.start, which.stop, which.step), self._buffers[thread]
         return grid.spaced_rows(self.shard.rows.read(index, room[: len(which)]))
 
     def evaluate(self, params: Params, wanted: Wanted = EVIDENCE) -> Posterior:
-        shard, settings, noise = self.shard, self.settings, self.family.noise
+        shard, settings, form = self.shard, self.settings, self.form
         if params.weights.shape != (shape := (settings.n_units, shard.n_features)):
             raise ValueError(f"W is {params.weights.shape}, where units by values are {shape}")
-        weights = params.weights if self._signed else np.maximum(params.weights, 0)
-        # From the model alone, so that no row's result depends on another's.
-        largest = largest_magnitude(weights)
-        ceiling = largest + max(largest, 4 * params.sigma)
-        units = grid.pack(params, self.family, ceiling)
-        coarse = cache(lambda: grid.pack(params, self.family, _COARSER * ceiling))
-        log_odds, log_none = grid.log_prior(params)
-        exact = Exact(grid.readable(weights), log_odds, noise.precision(params, 1.0))
+        ceiling, exact = form.reach(params), form.exact(params)
+        units, coarse = (
+            form.pack(params, ceiling),
+            cache(lambda: form.pack(params, _COARSER * ceiling)),
+        )
         wanted = wanted._replace(n_states=min(wanted.n_states, N_STATES), candidates=False)
         out = Posterior.empty(shard.n_rows, shard.n_features, settings, wanted)
         out.states[:], out.log_probabilities[:] = NONE, -np.inf
         fields = out.evidence, out.errors, out.marginals, out.means, out.states
-        tiles = [make_tile(self.width, _SHORTLIST_OF_NEW_POINTS) for _ in self._threads]
+        tiles = [form.make_tile(_SHORTLIST_OF_NEW_POINTS) for _ in self._threads]
 
         def explore(thread: int, rows: np.ndarray, units: grid.Units) -> Found:
             found = make_found(len(rows), settings.max_active)
-            explorer(self._signed)(units, tiles[thread], grid.spaced_rows(rows), found)
+            explorer(form.name)(units, tiles[thread], grid.spaced_rows(rows), found)
             return found
 
         def work(thread: int, part: slice) -> None:
@@ -88,10 +87,10 @@ class Engine:
                     whole[beyond] = some
                 found.counts[beyond, 1] = found.counts[beyond, 0]  # they may still be clipped
             results = tuple(it[part] for it in (*fields, out.log_probabilities))
-            weigh(exact, grid.spaced_rows(rows), found, results)
+            weigher(form.name)(exact, grid.spaced_rows(rows), found, results)
 
         share_out(self._threads, shard.n_rows, _CHUNK // 4, work)
-        out.evidence[:] += log_none - noise.log_normaliser(params, shard.n_observed)
+        out.evidence[:] += grid.log_prior(params)[1] - form.log_normalisers(params)
         return out
 
     def mine(self, batch: range) -> range:
@@ -102,7 +101,7 @@ class Engine:
     def accumulate(
         self, units: grid.Units, batch: range, visit: Visit, totals: np.ndarray
     ) -> np.ndarray:
-        """Visit this rank's points of the batch, and add their sums to `totals` (H, 2, D).
+        """Visit this rank's points of the batch, and add their sums to `totals`.
 
         Returns the array behind their `Tally`.
         """
@@ -112,7 +111,7 @@ class Engine:
         def work(thread: int, rows: Any, which: np.ndarray) -> None:
             states, tally = self.states[which], Tally.of(tallies[thread], n_units)
             points = rows, states, self.shard.start + which
-            visitor(self._signed)(
+            visitor(self.form.name)(
                 units, self._tiles[thread], *points, visit, self._packed[thread], tally
             )
             self.states[which] = states
@@ -133,7 +132,7 @@ class Engine:
         def work(thread: int, rows: Any, which: np.ndarray) -> None:
             tile, packed = self._tiles[thread], self._packed[thread]
             out = lacks[which[0] // batch.step :], gains[thread]
-            prober(self._signed)(units, tile, rows, self.states[which], probe, packed, out)
+            prober(self.form.name)(units, tile, rows, self.states[which], probe, packed, out)
 
         self._sweep(batch, work, totals)
         return lacks, gains.sum(axis=0)
@@ -161,5 +160,5 @@ class Engine:
 
         share_out(self._threads, len(mine), _CHUNK, chunk)
         self.clock.lap("search")
-        share_out(self._threads, len(totals), max(1, (1 << 17) // self.width), finish)
+        share_out(self._threads, len(totals), max(1, (1 << 17) // self.form.width), finish)
         self.clock.lap("packing")

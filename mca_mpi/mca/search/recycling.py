@@ -48,12 +48,12 @@ def costs_of_freeing(
 class _Unlike:
     """Admits rows of integers, each unlike those before it. These multiply and add exactly."""
 
-    def __init__(self, rows: np.ndarray, baseline: np.ndarray, most: int) -> None:
-        self._rows, self._baseline, self._count = rows, baseline, 0
+    def __init__(self, rows: np.ndarray, most: int) -> None:
+        self._rows, self._count = rows, 0
         self._held, self._norms = np.empty((most, rows.shape[1])), np.empty(most)
 
     def admits(self, index: int) -> bool:
-        row, count = self._rows[index].astype(float) - self._baseline, self._count
+        row, count = self._rows[index].astype(float), self._count
         limits = _ALIKE * np.sqrt(self._norms[:count] * (row @ row))
         if count == len(self._held) or (self._held[:count] @ row > limits).any():
             return False
@@ -64,7 +64,6 @@ class _Unlike:
 def choose(
     weights: np.ndarray,
     recruits: np.ndarray,
-    baseline: np.ndarray,
     gains: np.ndarray,
     costs: np.ndarray,
     heirs: np.ndarray,
@@ -72,9 +71,10 @@ def choose(
     """The cheapest units go to the best proposals, as long as more is gained than lost.
 
     Of two units that are alike, each is cheap because of the other, so only one is freed.
+    `weights` and `recruits` are their profiles.
     """
     n_units, most, moves, taken = len(weights), len(recruits), list[Move](), set[int]()
-    freed, hired = (_Unlike(rows, baseline, most) for rows in (weights, recruits))
+    freed, hired = (_Unlike(rows, most) for rows in (weights, recruits))
     proposals = iter(np.argsort(-gains, kind="stable").tolist())
     for spare in np.argsort(costs, kind="stable").tolist():
         involved = {spare, int(heirs[spare])} - {NONE}

@@ -5,6 +5,7 @@ import json
 import os
 from typing import Any
 
+from mca_mpi.data.load import is_matrix
 from mca_mpi.data.options import DataOptions, Preprocessing
 from mca_mpi.data.synthetic_options import GENERATORS
 from mca_mpi.errors import InputError
@@ -20,8 +21,25 @@ _DIGESTS = {"init_digest": "--init", "validation_fingerprint": "--validation"}
 
 
 def init_digest(start: Params | None) -> str | None:
-    content = start and start.weights.tobytes() + start.pi.tobytes() + start.sigma.hex().encode()
-    return hashlib.sha256(content).hexdigest()[:32] if content else None
+    if start is None:
+        return None
+    noise = start.sigma.hex().encode() if start.background is None else start.background.tobytes()
+    return hashlib.sha256(start.weights.tobytes() + start.pi.tobytes() + noise).hexdigest()[:32]
+
+
+def data_defaults(call: Call, generated: str | None) -> dict[str, Any]:
+    """The data that suits the model which was asked for."""
+    given = call.given
+    counts, adds = given.get("noise_model") == "poisson", given.get("combine") == "sum"
+    if generated:
+        usual = {"generator_background": 0.5, "generator_amplitude": 5.0} if counts else {}
+        return usual | {"generator_combine": "sum" if adds else "max"}
+    if counts and (
+        given.get("preprocess")
+        or not is_matrix(call.inputs, DataOptions.from_options(given), call.comm)
+    ):
+        return {"clamp": 0, "dog": False, "subtract_mean": False, "on_off": False, "gain": "none"}
+    return {"on_off": False} if adds or given.get("signed") else {}
 
 
 def resolve(call: Call, start: Params | None) -> dict[str, Any]:
@@ -38,8 +56,7 @@ def resolve(call: Call, start: Params | None) -> dict[str, Any]:
             raise InputError(f"{flag(name)} does not apply to this run's data")
     if generated == "bars":
         defaults["units"] = 2 * given.get("patch_size", defaults["patch_size"])
-    if given.get("signed"):
-        defaults["on_off"] = False
+    defaults |= data_defaults(call, generated)
     if start is not None:
         defaults |= {"units": len(start.weights), "unit_priors": start.pi.ndim > 0}
         if given.get("units", len(start.weights)) != len(start.weights):

@@ -13,8 +13,10 @@ from mca_mpi.data.options import DataOptions
 from mca_mpi.data.synthetic import generate
 from mca_mpi.errors import InputError
 from mca_mpi.mca.params import FitState, Params
+from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import Shard
-from mca_mpi.parallel import Comm, spans
+from mca_mpi.mca.suitability import refuse_unsuited
+from mca_mpi.parallel import Comm, spans, together
 from mca_mpi.store.model import Model
 
 VALIDATION_PATCHES = 5_000
@@ -25,9 +27,18 @@ _VALIDATION_SEED = 0x76616C6964
 
 def load_dataset(config: dict[str, Any], inputs: Sequence[str], comm: Comm, **how: Any) -> Dataset:
     """`how` is as for `load`."""
-    if config.get("generated") and not inputs:
-        return generate(config["generated"], config, comm, how.get("reserve"))
-    return load(inputs, DataOptions.from_options(config), comm, **how)
+    settings, kind = Settings.from_options(config), config.get("generated")
+    if kind and not inputs:
+        dataset = generate(kind, config, comm, how.get("reserve"))
+    else:
+        dataset = load(
+            inputs, DataOptions.from_options(config), comm, missing=settings.missing, **how
+        )
+    with together(comm):
+        refuse_unsuited(
+            dataset.rows, settings, ", ".join(inputs[:3]) or "the preset's data", dataset.start
+        )
+    return dataset
 
 
 def reload_dataset(model: Model, comm: Comm, n_rows: int) -> Dataset:

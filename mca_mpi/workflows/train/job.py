@@ -39,7 +39,8 @@ def train_model(inputs: Names = (), *, stop: StopRequest | None = None, **option
     call = Call(TRAIN, options, inputs)
     comm, hardware, out = call.comm, call.hardware, Path(call["out"])
     stop = stop or StopRequest(call["max_time"])
-    start = on_root(comm, lambda: read_params(call["init"])) if "init" in call.given else None
+    init, counts = call["init"], call["noise_model"] == "poisson"
+    start = on_root(comm, lambda: read_params(init, counts)) if init else None
     config = resolve(call, start)
     with together(comm):
         platform = em.platform(Settings.from_options(config), hardware)
@@ -132,7 +133,9 @@ def _prepare(call: Call, config: dict[str, Any], start: Params | None) -> tuple[
 
     non_negative = Family(settings).rule.NON_NEGATIVE
     if start is not None and non_negative and start.weights.min() < 0:
-        call.warn("the negative weights of --init are raised to 0; --signed would keep them")
+        call.warn(
+            "the negative weights of --init are raised to 0; --signed or --combine sum keeps them"
+        )
     dataset = load_dataset(config, call.inputs, comm, threads=threads, reserve=reserve)
     call.say(dataset.summary)
     call.warn(*dataset.warnings)
@@ -140,8 +143,8 @@ def _prepare(call: Call, config: dict[str, Any], start: Params | None) -> tuple[
         call.warn(signed_data_warning(dataset, comm))
     identity = fingerprint(dataset.rows, dataset.start, comm)
     rows, other_rows = split_validation(dataset, config, comm, threads)
-    shard = Shard.of(rows, comm)
-    held_out = None if other_rows is None else Shard.of(other_rows, comm)
+    shard = Shard.of(rows, comm, settings.missing)
+    held_out = None if other_rows is None else Shard.of(other_rows, comm, settings.missing)
     model = new_model(config, shard, held_out, dataset.description, identity, comm)
     return replace(model, truth=dataset.truth), shard, held_out
 

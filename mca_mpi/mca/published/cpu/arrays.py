@@ -56,7 +56,7 @@ class Sums(NamedTuple):
 
     offset: float
     numerators: np.ndarray  # (H, Dp)
-    denominators: np.ndarray
+    denominators: np.ndarray  # the same, or Σ⟨s·sᵀ⟩ (H, H) for a sum
     shares: np.ndarray  # room for a point's responsibilities, (H′, Dp)
     powers: np.ndarray  # room for a state's, (γ, SLAB)
     slab: np.ndarray  # room for a slab of every point

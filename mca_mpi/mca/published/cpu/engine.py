@@ -5,9 +5,11 @@ from functools import cached_property
 import numpy as np
 
 from mca_mpi.compiled.vector import SLAB, aligned_zeros
+from mca_mpi.mca.families import summed
 from mca_mpi.mca.families.statistics import Statistics
 from mca_mpi.mca.method import Posterior
 from mca_mpi.mca.params import Params
+from mca_mpi.mca.published.cpu import gram
 from mca_mpi.mca.published.cpu import statistics as kernels
 from mca_mpi.mca.published.cpu.arrays import ByUnit, Sums
 from mca_mpi.mca.published.cpu.packed import Packed
@@ -23,9 +25,10 @@ class _Adder:
 
     def __init__(self, tile: Tile, offset: float) -> None:
         self.tile, model, settings = tile, tile.model, tile.model.settings
-        self.by_pixel = aligned_zeros((2, settings.n_units, model.width), np.float64)
+        shapes = tile.rule.sum_shapes(settings.n_units, model.width)
+        self.by_pixel = [aligned_zeros(shape, np.float64) for shape in shapes]
         self.by_unit = aligned_zeros((3, model.first_multi), np.float64)
-        self.by_pixel[:] = self.by_unit[:] = offset
+        self.by_pixel[0][:] = self.by_pixel[1][:] = self.by_unit[:] = offset
         self._sums = Sums(
             *(offset, self.by_pixel[0], self.by_pixel[1]),
             aligned_zeros((settings.n_candidates, model.width)),
@@ -45,10 +48,14 @@ class _Adder:
         if count_usage:
             kernels.add_rows(marginals, np.ones(len(signs)), offset, usage)
         tile.clock.lap("posterior")
-        kernels.add_multi_unit(tile.rule)(tile.model.units, points, signs, limits, sums)
+        steps = [kernels.add_multi_unit(tile.rule)]
+        if tile.rule is summed:
+            steps = [gram.add_unobserved] * tile.missing + [gram.add_pairs]
+        for step in steps:
+            step(tile.model.units, points, signs, limits, sums)
         kernels.list_by_unit(points, signs, limits[1], lists)
         kernels.add_single_unit(points.y, lists, offset, sums.numerators, sums.slab)
-        if tile.missing:
+        if tile.missing and tile.rule is not summed:
             kernels.add_single_unit(points.observed, lists, offset, sums.denominators, sums.slab)
         else:
             kernels.add_masses(lists.masses, lists.counts, offset, alone)
@@ -61,7 +68,7 @@ class CpuEngine(Engine):
     ) -> None:
         """`candidates` (n, H′) replace those of the selection."""
         super().__init__(shard, settings)
-        self._model = Packed(self.family, shard.n_features, shard.scale)
+        self._model = Packed(self.family, shard.n_features, shard.scale, shard.missing)
         self._tiles = make_tiles(self._model, shard.n_rows, threads, shard.missing)
         self._candidates = candidates
 
@@ -102,6 +109,9 @@ class CpuEngine(Engine):
         activity, usage, alone = gained[:, :n_units]
         statistics.activity += activity
         statistics.usage += usage
-        statistics.sums[1] += alone[:, None]
+        if self.family.rule is summed:
+            np.fill_diagonal(statistics.sums[1], alone)
+        else:
+            statistics.sums[1] += alone[:, None]
         for adder in adders:
             adder.by_unit[:] = self.offset

@@ -3,9 +3,10 @@
 import numpy as np
 
 from mca_mpi.compiled.vector import aligned_zeros, padded
+from mca_mpi.mca.families import gaussian, summed
 from mca_mpi.mca.families.family import Family
 from mca_mpi.mca.params import Params
-from mca_mpi.mca.published.cpu import scores
+from mca_mpi.mca.published.cpu import gram, scores
 from mca_mpi.mca.published.cpu.arrays import UNIT_BLOCK, UNUSED, Units
 from mca_mpi.mca.published.states import multi_unit_states
 
@@ -15,7 +16,7 @@ class Packed:
 
     params: Params
 
-    def __init__(self, family: Family, n_features: int, scale: float) -> None:
+    def __init__(self, family: Family, n_features: int, scale: float, missing: bool) -> None:
         self.family, self.n_features, self.scale = family, n_features, scale
         settings = self.settings = family.settings
         self.states = multi_unit_states(settings.n_candidates, settings.max_active)
@@ -30,6 +31,10 @@ class Packed:
         self.norms = np.full(self.first_multi, UNUSED, np.float32)
         self.prior = np.full(padded(self.empty + 1), -UNUSED, np.float32)
         self.precision = self.largest_norm = 0.0
+        self.overlaps: np.ndarray | None = None
+        """Twice the Gram matrix, for a sum. With holes, each point would need its own."""
+        if family.rule is summed and not missing:
+            self.overlaps = np.zeros((settings.n_units, self.first_multi), np.float32)
 
     def update(self, params: Params) -> None:
         n_units = self.settings.n_units
@@ -37,7 +42,10 @@ class Packed:
         source = np.require(params.weights, np.float32, ["C", "W"])
         scores.pack_weights(source, self.scale, self.units, self.sums, self.norms)
         self.largest_norm = float(self.norms[:n_units].max())
-        self.precision = self.family.noise.precision(params, self.scale)
+        if self.overlaps is not None:
+            gram.fill_overlaps(self.units.weights, self.overlaps)
+            self.largest_norm *= self.settings.max_active
+        self.precision = gaussian.precision(params, self.scale)
         log_odds = params.log_odds
         self.prior[:n_units] = log_odds
         self.prior[self.first_multi : self.empty] = self.states.sizes * log_odds[0]

@@ -41,7 +41,7 @@ def list_states(q: np.ndarray, t: int, begin: int, end: int, limit: float, out: 
 
 
 @subroutine
-def _state_rows(place: int, units: Units, candidates: np.ndarray, starts: np.ndarray) -> int:
+def state_rows(place: int, units: Units, candidates: np.ndarray, starts: np.ndarray) -> int:
     """Write where the rows of a state's units start in W, and return how many it has."""
     (first, width), members, sizes = units.weights.shape, units.members, units.sizes
     if place < first:
@@ -107,7 +107,7 @@ def normalise(rule: Rule) -> Any:
             if rounding * precision > 2e-3 or rounding > 2e-5 * reference:
                 limit = top - 16 - 40 * rounding * precision
                 for i in range(list_states(q, t, 0, first + len(sizes), limit, listed)):
-                    size = _state_rows(listed[i], units, candidates[t], starts)
+                    size = state_rows(listed[i], units, candidates[t], starts)
                     error = splat(0.0, WIDE)
                     for d in range(0, width, SLAB):
                         miss = _state_mean(rule.join, weights, starts, size, d) - load(
@@ -167,7 +167,7 @@ def means(rule: Rule) -> Any:
         for t in range(len(q)):
             means[t] = 0
             for i in range(list_states(q, t, 0, first + len(sizes), negligible, listed)):
-                size = _state_rows(listed[i], units, candidates[t], starts)
+                size = state_rows(listed[i], units, candidates[t], starts)
                 for d in range(0, width, SLAB):
                     mean = _state_mean(rule.join, weights, starts, size, d)
                     at = t * width + d

@@ -12,7 +12,6 @@ import numpy as np
 from mca_mpi.compiled.arithmetic import add_on_grid, odd, widen
 from mca_mpi.compiled.jit import kernel, variant
 from mca_mpi.compiled.vector import LANES, SLAB, WIDE, load, splat, store
-from mca_mpi.mca.families.family import Rule
 from mca_mpi.mca.published.cpu.arrays import ByUnit, Points, Sums, Units
 from mca_mpi.mca.published.cpu.posterior import list_states
 
@@ -21,8 +20,8 @@ _PAIR = 2 * LANES
 
 
 @cache
-def add_multi_unit(rule: Rule) -> Any:
-    """The kernel that adds the multi-unit states whose q is at least the first of `limits`.
+def add_multi_unit(rule: Any) -> Any:
+    """The kernel that adds a maximum's multi-unit states whose q is at least the first of `limits`.
 
     The single-unit states of the units involved go along, and are zeroed in q.
     """

@@ -4,7 +4,7 @@ import numpy as np
 
 from mca_mpi.compiled.vector import SLAB, aligned_zeros
 from mca_mpi.mca.method import Posterior
-from mca_mpi.mca.published.cpu import choice, errors, posterior, scores
+from mca_mpi.mca.published.cpu import choice, errors, gram, posterior, scores
 from mca_mpi.mca.published.cpu.arrays import PIXEL_BLOCK, UNUSED, Nonzeros, Points, Ranking
 from mca_mpi.mca.published.cpu.packed import Packed
 from mca_mpi.mca.stopwatch import Stopwatch
@@ -60,7 +60,9 @@ class Tile:
         points.candidates.sort(axis=1)
         self.clock.lap("selection")
         magnitudes = points.errors[:, model.empty] + np.float64(model.largest_norm)
-        if self._ranking is None:
+        if model.overlaps is not None:
+            gram.state_errors(model.units, points, model.overlaps)
+        elif self._ranking is None:
             errors.directly(self.rule)(model.units, points, self._rows)
         else:
             # No state's error exceeds the sum of its units' errors.
@@ -113,10 +115,14 @@ class Tile:
         score[:] = points.errors[:, : model.first_multi]
         choice.take_best(score, 0, 1, points.candidates)
         best, taken = 0, 1
+        joined = None if model.overlaps is None else points.errors[:, : model.first_multi].copy()
         for end in model.settings.greedy_round_ends:
             joining = points.candidates[:, best].copy()
-            choice.explain(self.rule)(model.units.weights, joining, explanation)
-            self._residuals(y, score)
+            if model.overlaps is None:
+                choice.explain(self.rule)(model.units.weights, joining, explanation)
+                self._residuals(y, score)
+            else:
+                score[:] = joined = joined + model.overlaps[joining]
             choice.take_best(score, taken, end, points.candidates)
             best, taken = taken, end
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from mca_mpi.data.rows import blocks
 from mca_mpi.errors import InputError
+from mca_mpi.mca.families import gaussian
 from mca_mpi.mca.families.statistics import Statistics
 from mca_mpi.mca.method import EVIDENCE, Posterior, Wanted
 from mca_mpi.mca.params import Params
@@ -21,6 +22,7 @@ from mca_mpi.parallel import spans
 
 SUPPORTED = {"units", "candidates", "max_active", "iterations", "seed", "weight_noise", "cut"}
 SUPPORTED |= {"selection", "greedy_rounds", "prune", "freeze", "refine", "unit_priors", "signed"}
+SUPPORTED |= {"missing"}
 """The options that this back end honours. Any other must be at its default."""
 _SCANS = {"greedy": "ERROR_ONLY", "l1": "L1", "l2": "L2", "joined": "JOINED"}
 _KERNELS = ("take_best", "state_errors", "normalise", "add_multi_unit", "add_single_unit")
@@ -160,7 +162,7 @@ class CudaEngine(Engine):
         )
         self._lap("state errors")
         summary = self._cp.empty((3, n))
-        precision = self.family.noise.precision(self._params, self.shard.scale)
+        precision = gaussian.precision(self._params, self.shard.scale)
         model = self._log_odds, np.float64(precision)
         self._launch("normalise", (n,), 32, y, *states, self._sizes, *model, n, self._q, summary)
         self._lap("posterior")

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mca_mpi.compiled.jit import bare, variant
-from mca_mpi.mca.search.kernels import moves
+from mca_mpi.compiled.jit import bare, replaceable, variant
+from mca_mpi.mca.search.kernels import moves, screen
 from mca_mpi.mca.search.kernels.grid import Units, round_row
-from mca_mpi.mca.search.kernels.screen import screen
 from mca_mpi.mca.search.kernels.tile import NONE, TILE, Tile
 
 N_STATES = 64
@@ -67,13 +66,18 @@ def _take_turn(units: Units, tile: Tile, n: int, found: Found, point: int) -> bo
     return changed
 
 
+@replaceable
+def rounding(units: Units, tile: Tile, n: int, loss: int) -> float:
+    """What the grid may have done to a loss."""
+    return 8 * math.sqrt(moves.error(units, tile, n) + abs(loss)) + tile.y.shape[1]
+
+
 @bare
 def _count_weighty(units: Units, tile: Tile, n: int, found: Found, point: int) -> None:
-    """Allow for what the rounding to the grid may have done to each loss."""
-    error, count = moves.error(tile, n), 1
+    count = 1
     while count < found.counts[point, 0]:
         loss = found.moves[point, count, 2]
-        if loss > _NEGLIGIBLE * units.nat + 8 * math.sqrt(error + abs(loss)) + tile.y.shape[1]:
+        if loss > _NEGLIGIBLE * units.nat + rounding(units, tile, n, loss):
             break
         count += 1
     found.counts[point, 1] = count
@@ -89,13 +93,14 @@ def _explore(units: Units, tile: Tile, rows: Any, found: Found, start: int, turn
     for n in range(TILE):
         tile.sizes[n], tile.lifted[n], turn[n], quiet[n] = 0, NONE, 0, 0
     for n in range(count):
-        round_row(rows, start + n, units.scale, tile.y[n])
+        round_row(units, rows, start + n, tile.y[n])
+    screen.prepare(units, tile)
     for _ in range(_MOST_ROUNDS):
         for n in range(count):
             if quiet[n] >= 0:
                 tile.lifted[n] = moves.take_out(tile, n, turn[n] - 1) if turn[n] else NONE
                 moves.build_mean(units, tile, n)
-        screen(units, tile, 0, len(units.sketches.starts))
+        screen.screen(units, tile, 0, len(units.sketches.starts))
         busy = False
         for n in range(count):
             if quiet[n] >= 0:
@@ -111,11 +116,11 @@ def _explore(units: Units, tile: Tile, rows: Any, found: Found, start: int, turn
 
 
 @cache
-def explorer(signed: bool) -> Any:
+def explorer(form: str) -> Any:
     def explore_points(units: Units, tile: Tile, rows: Any, found: Found) -> None:
         turns = np.empty((2, TILE), np.int64)
         found.best[:], found.moves[:], found.counts[:] = NONE, NONE, 1
         for start in range(0, len(found.best), TILE):
             _explore(units, tile, rows, found, start, turns)
 
-    return variant(explore_points, signed)
+    return variant(explore_points, form)

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mca_mpi.compiled import lines
-from mca_mpi.compiled.jit import bare, inlined, kernel
+from mca_mpi.compiled.jit import bare, inlined, kernel, replaceable, subroutine
 from mca_mpi.compiled.lines import INTS, SHORTS, dot, fill, load, store
 from mca_mpi.compiled.vector import aligned_zeros
-from mca_mpi.mca.families.family import Family
 from mca_mpi.mca.params import Params
+from mca_mpi.mca.settings import Settings
 
 LIMIT = 2047
 UNOBSERVED = 4095
@@ -37,14 +37,15 @@ class Sketches(NamedTuple):
 
 
 class Units(NamedTuple):
-    signed: Any
-    """True or None: its type chooses the kernels' code."""
+    form: Any
+    """Its type chooses the kernels' code: None for a maximum, True for the largest magnitude, or
+    what another family adds to these fields."""
     weights: np.ndarray
     """int16 (H, width)."""
     costs: np.ndarray
-    """int64 (H,): the squared error that a unit must explain to make up for its prior."""
+    """int64 (H,): the error that a unit must explain to make up for its prior."""
     nat: int
-    """The squared error that is worth one nat."""
+    """The error that is worth one nat."""
     cap: int
     scale: np.float32
     sketches: Sketches
@@ -54,17 +55,14 @@ def width_of(n_features: int) -> int:
     return -(-n_features // SHORTS) * SHORTS
 
 
-def pack(params: Params, family: Family, ceiling: float, old: Units | None = None) -> Units:
-    """The model on the grid that reaches to `ceiling`. It takes over the arrays of `old`."""
-    (n_units, n_features), signed = params.weights.shape, not family.rule.NON_NEGATIVE
-    width, scale = width_of(n_features), np.float32(LIMIT / max(ceiling, 1e-34))
-    weights = old.weights if old else aligned_zeros((n_units, width), np.int16)
-    sketches = old.sketches if old else _empty_sketches(n_units, width)
-    _round_weights(readable(params.weights), scale, signed, weights)
-    _sketch(weights, signed or width <= 2 * SKETCH, sketches)
-    nat = min(max(round(1 / family.noise.precision(params, float(scale))), 1), 1 << 40)
+def units_of(
+    params: Params, weights: Any, nat: float, scale: Any, settings: Settings, old: Any, form: Any
+) -> Units:
+    """From rounded `weights`. The sketches are not yet filled."""
+    sketches = old.sketches if old else _empty_sketches(*weights.shape)
+    nat = min(max(round(nat), 1), 1 << 40)
     costs = np.rint(-nat * log_prior(params)[0]).astype(np.int64)
-    return Units(signed or None, weights, costs, nat, family.settings.max_active, scale, sketches)
+    return Units(form, weights, costs, nat, settings.max_active, scale, sketches)
 
 
 def log_prior(params: Params) -> tuple[np.ndarray, float]:
@@ -97,7 +95,7 @@ def _empty_sketches(n_units: int, width: int) -> Sketches:
         aligned_zeros(width, np.int16),
         np.zeros((n_blocks, width // 2 + 1), np.int32),
         np.zeros((n_units * SKETCH, 2), np.int32),
-        np.zeros(n_units, np.int32),
+        np.ones(n_units, np.float32).view(np.int32),
         -(-n_units // n_blocks),
     )
 
@@ -110,24 +108,24 @@ def _rounded(value: Any, scale: Any) -> Any:
     return np.int16(np.float32(scaled + _ROUNDER).view(np.int32))
 
 
-@bare
-def round_row(rows: Any, n: int, scale: Any, out: np.ndarray) -> None:
+@replaceable
+def round_row(units: Units, rows: Any, n: int, out: np.ndarray) -> None:
     """Row n of `spaced_rows`."""
     flat, step, n_features = rows
-    row = flat[n * step :]
+    row, scale = flat[n * step :], units.scale
     for d in range(n_features):
         out[d] = _rounded(row[d], scale) if row[d] == row[d] else np.int16(UNOBSERVED)
 
 
 @kernel
-def _round_weights(weights: np.ndarray, scale: Any, signed: bool, out: np.ndarray) -> None:
-    """Signed weights are even if positive and odd if negative, so that opposites never tie."""
+def round_weights(weights: np.ndarray, scale: Any, uneven: bool, lowest: int, out: Any) -> None:
+    """`uneven` weights are even if positive and odd if negative, so that opposites never tie."""
     for h in range(len(weights)):
         for d in range(weights.shape[1]):
             value = _rounded(weights[h, d], scale)
-            if signed:
+            if uneven:
                 value = np.int16(value & ~1 if value >= 0 else -(-value | 1))
-            out[h, d] = value if signed else max(value, np.int16(0))
+            out[h, d] = max(value, np.int16(lowest))
 
 
 @bare
@@ -162,16 +160,22 @@ def _choose_pairs(row: np.ndarray, baseline: np.ndarray, energy: Any, chosen: An
     return count, np.float32(np.sqrt((sums + 1) / (held + 1)))
 
 
-@kernel
-def _sketch(weights: np.ndarray, whole: bool, out: Sketches) -> None:
-    """`whole`: judge the units from zero, and not from their mean."""
-    n_units, width = weights.shape
-    columns = np.zeros(width, np.int32)
-    for h in range(0 if whole else n_units):
-        for d in range(width):
+@subroutine
+def _find_baseline(weights: np.ndarray, whole: bool, out: np.ndarray) -> None:
+    columns = np.zeros(len(out), np.int32)
+    for h in range(0 if whole else len(weights)):
+        for d in range(len(out)):
             columns[d] += weights[h, d]
-    for d in range(width):
-        out.baseline[d] = columns[d] // n_units
+    for d in range(len(out)):
+        out[d] = columns[d] // len(weights)
+
+
+@kernel
+def sketch(weights: np.ndarray, judged: np.ndarray, whole: bool, out: Sketches) -> None:
+    """A pair is strong by its values in `judged`: from zero if `whole`, or else from their mean."""
+    (n_units, width), usual = weights.shape, np.empty_like(out.baseline)
+    _find_baseline(weights, whole, out.baseline)
+    _find_baseline(judged, whole, usual)
     energy, ends = np.empty(width // 2, np.int32), np.empty(width // 2, np.int32)
     chosen, counts = np.empty((out.block, SKETCH + 1), np.int32), np.empty(out.block, np.int32)
     pairs, factors = weights.view(np.int32), out.factors.view(np.float32)
@@ -180,7 +184,7 @@ def _sketch(weights: np.ndarray, whole: bool, out: Sketches) -> None:
         size = min(out.block, n_units - first)
         ends[:] = 0
         for i in range(size):
-            found = _choose_pairs(weights[first + i], out.baseline, energy, chosen[i])
+            found = _choose_pairs(judged[first + i], usual, energy, chosen[i])
             counts[i], factors[first + i] = found
             for k in range(counts[i]):
                 ends[chosen[i, k]] += 1

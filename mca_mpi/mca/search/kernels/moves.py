@@ -9,10 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from mca_mpi.compiled.jit import bare
+from mca_mpi.compiled.jit import bare, replaceable
 from mca_mpi.compiled.lines import SHORTS, dot, fill, load, store, total, where_equal
-from mca_mpi.mca.search.kernels.grid import UNOBSERVED, Units
-from mca_mpi.mca.search.kernels.tile import NONE, SPAN, Tile, change, loser, winner
+from mca_mpi.mca.search.kernels.grid import Units
+from mca_mpi.mca.search.kernels.tile import (
+    NONE,
+    SPAN,
+    Tile,
+    blank,
+    change,
+    loser,
+    misfit,
+    pull,
+    slope,
+    winner,
+)
 
 _LOGISTIC = np.array([round(256 * math.log((i + 0.5) / (4095.5 - i))) for i in range(4096)], "i2")
 _NEVER = -(2**62)
@@ -37,63 +48,63 @@ def cost(units: Units, unit: int, luck: int) -> int:
 def build_mean(units: Units, tile: Tile, n: int) -> None:
     y, mean = tile.y[n], tile.means[n]
     for d in range(0, len(y), SHORTS):
-        store(mean, d, where_equal(load(y, d), UNOBSERVED, UNOBSERVED, 0))
+        store(mean, d, blank(units, load(y, d)))
     for i in range(tile.sizes[n]):
-        _join(units, mean, tile.states[n, i])
+        join(units, tile, n, tile.states[n, i])
 
 
-@bare
-def _join(units: Units, mean: np.ndarray, unit: int) -> None:
-    row = units.weights[unit]
+@replaceable
+def join(units: Units, tile: Tile, n: int, unit: int) -> None:
+    """Add the unit to the mean."""
+    row, mean = units.weights[unit], tile.means[n]
     for d in range(0, len(mean), SHORTS):
-        store(mean, d, winner(units.signed, load(mean, d), load(row, d)))
+        store(mean, d, winner(units.form, load(mean, d), load(row, d)))
 
 
 @bare
-def error(tile: Tile, n: int) -> int:
+def error(units: Units, tile: Tile, n: int) -> int:
     y, mean, summed = tile.y[n], tile.means[n], 0
-    for start in range(0, len(y), SPAN):
+    for start in range(0, len(y), SPAN // 4):  # a sum's mean may lie beyond the grid
         sums = fill(0)
-        for d in range(start, min(start + SPAN, len(y)), SHORTS):
-            residual = load(y, d) - load(mean, d)
-            sums = sums + dot(residual, residual)
+        for d in range(start, min(start + SPAN // 4, len(y)), SHORTS):
+            sums = sums + misfit(units, load(y, d), load(mean, d))
         summed += total(sums)
     return summed
 
 
-@bare
+@replaceable
 def gain(units: Units, tile: Tile, n: int, unit: int) -> int:
-    """By how much the unit would lower the squared error."""
+    """By how much the unit would lower the error."""
     y, mean, row, summed = tile.y[n], tile.means[n], units.weights[unit], 0
     for start in range(0, len(y), SPAN):
         sums = fill(0)
         for d in range(start, min(start + SPAN, len(y)), SHORTS):
             now = load(mean, d)
-            step, residual = change(units.signed, now, load(row, d)), load(y, d) - now
-            sums = sums + dot(step, residual + residual - step)
+            step = change(units.form, now, load(row, d))
+            sums = sums + dot(step, slope(units, pull(units, load(y, d), now), step))
         summed += total(sums)
     return summed
 
 
-@bare
-def _find_runners_up(units: Units, tile: Tile, n: int) -> None:
-    """Prepare `_loss`: what each value falls by without its winner, and the cost of that step."""
+@replaceable
+def prepare_losses(units: Units, tile: Tile, n: int) -> None:
+    """What each value falls by without its winner, and the cost of that step."""
     y, mean, weights, width = tile.y[n], tile.means[n], units.weights, tile.y.shape[1]
     for d in range(0, width, SHORTS):
         values = load(y, d)
-        first = second = where_equal(values, UNOBSERVED, UNOBSERVED, 0)
+        first = second = blank(units, values)
         for i in range(tile.sizes[n]):
             weight = load(weights, tile.states[n, i] * width + d)
-            second = winner(units.signed, second, loser(units.signed, first, weight))
-            first = winner(units.signed, first, weight)
+            second = winner(units.form, second, loser(units.form, first, weight))
+            first = winner(units.form, first, weight)
         store(mean, d, first)
         store(tile.spare, d, first - second)
-        store(tile.spare, width + d, values + values - first - second)
+        store(tile.spare, width + d, slope(units, pull(units, values, second), first - second))
 
 
-@bare
-def _loss(units: Units, tile: Tile, n: int, unit: int) -> int:
-    """By how much the squared error would rise without this active unit."""
+@replaceable
+def loss(units: Units, tile: Tile, n: int, unit: int) -> int:
+    """By how much the error would rise without this active unit."""
     mean, row, width, summed = tile.means[n], units.weights[unit], tile.y.shape[1], 0
     for start in range(0, width, SPAN):
         sums = fill(0)
@@ -102,6 +113,15 @@ def _loss(units: Units, tile: Tile, n: int, unit: int) -> int:
             sums = sums + dot(step, load(tile.spare, width + d))
         summed += total(sums)
     return summed
+
+
+@replaceable
+def drop(units: Units, tile: Tile, n: int, unit: int) -> None:
+    """Take the unit out of the mean, after `prepare_losses`."""
+    row, mean = units.weights[unit], tile.means[n]
+    for d in range(0, len(mean), SHORTS):
+        now = load(mean, d)
+        store(mean, d, where_equal(load(row, d), now, now - load(tile.spare, d), now))
 
 
 @bare
@@ -122,7 +142,7 @@ def _put_in(units: Units, tile: Tile, n: int, unit: int) -> None:
         state[place], place = state[place - 1], place - 1
     state[place] = unit
     tile.sizes[n] += 1
-    _join(units, tile.means[n], unit)
+    join(units, tile, n, unit)
 
 
 @bare
@@ -211,19 +231,16 @@ def grow(units: Units, tile: Tile, n: int, count: int, luck: int) -> int:
 def prune(units: Units, tile: Tile, n: int, luck: int) -> None:
     """Take out the least useful unit while that raises the joint probability, or past the cap."""
     while tile.sizes[n]:
-        _find_runners_up(units, tile, n)
+        prepare_losses(units, tile, n)
         worst, least, n_useless = 0, -_NEVER, 0
         for i in range(tile.sizes[n]):
             unit = tile.states[n, i]
-            net = _loss(units, tile, n, unit) - cost(units, unit, luck)
+            net = loss(units, tile, n, unit) - cost(units, unit, luck)
             n_useless += net < 0
             if net < least:
                 worst, least = i, net
         if not n_useless and tile.sizes[n] <= units.cap:
             return
-        row, mean = units.weights[take_out(tile, n, worst)], tile.means[n]
-        for d in range(0, len(mean), SHORTS):
-            now = load(mean, d)
-            store(mean, d, where_equal(load(row, d), now, now - load(tile.spare, d), now))
+        drop(units, tile, n, take_out(tile, n, worst))
         if n_useless <= 1 and tile.sizes[n] <= units.cap:
             return

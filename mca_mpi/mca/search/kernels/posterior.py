@@ -5,11 +5,12 @@ states, and a lower bound.
 """
 
 import math
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mca_mpi.compiled.jit import bare, kernel
+from mca_mpi.compiled.jit import bare, replaceable, subroutine, variant
 from mca_mpi.mca.search.kernels.explore import N_STATES, Found
 from mca_mpi.mca.search.kernels.tile import NONE
 
@@ -17,21 +18,23 @@ _PARTS = 16  # of a sum, on any processor
 
 
 class Exact(NamedTuple):
+    form: Any
     weights: np.ndarray
-    """float32 (H, D), none negative unless the model is signed."""
+    """float32 (H, D). In a maximum, none is below `least` (D,), the mean of no cause."""
+    least: np.ndarray
     log_odds: np.ndarray
     precision: float
 
 
-@bare
-def _rank_weights(weights: np.ndarray, best: np.ndarray, values: Any, owners: Any) -> None:
+@replaceable
+def prepare(model: Exact, best: np.ndarray, values: Any, owners: Any) -> None:
     """Each value's winner and runner-up. Of equal magnitudes, the lower unit wins."""
     first, second, of_first, of_second = values[0], values[1], owners[0], owners[1]
     for d in range(len(first)):
-        first[d] = second[d] = 0
+        first[d] = second[d] = model.least[d]
         of_first[d] = of_second[d] = NONE - 1
     for unit in best:
-        row = weights[unit]
+        row = model.weights[unit]
         for d in range(len(row) if unit != NONE else 0):
             if abs(row[d]) > abs(first[d]):
                 second[d], of_second[d], first[d], of_first[d] = first[d], of_first[d], row[d], unit
@@ -39,9 +42,9 @@ def _rank_weights(weights: np.ndarray, best: np.ndarray, values: Any, owners: An
                 second[d], of_second[d] = row[d], unit
 
 
-@bare
-def _mean(weights: np.ndarray, move: np.ndarray, values: Any, owners: Any, out: Any) -> None:
-    leaves, comes, row = np.int32(move[0]), np.int32(move[1]), weights[move[1]]
+@replaceable
+def mean_after(model: Exact, move: np.ndarray, values: Any, owners: Any, out: Any) -> None:
+    leaves, comes, row = np.int32(move[0]), np.int32(move[1]), model.weights[move[1]]
     first, second, of_first, of_second = values[0], values[1], owners[0], owners[1]
     for d in range(len(out)):
         out[d] = second[d] if of_first[d] == leaves else first[d]
@@ -51,12 +54,17 @@ def _mean(weights: np.ndarray, move: np.ndarray, values: Any, owners: Any, out: 
         out[d] = row[d] if wins else out[d]
 
 
+@replaceable
+def term(model: Exact, y: float, mean: float) -> float:
+    """One value's loss."""
+    return (y - mean) * (y - mean)
+
+
 @bare
-def _squared_error(y: np.ndarray, mean: np.ndarray, squares: np.ndarray) -> float:
+def _loss(model: Exact, y: np.ndarray, mean: np.ndarray, squares: np.ndarray) -> float:
     """`squares` is padded with zeros to a multiple of `_PARTS`."""
     for d in range(len(mean)):
-        residual = np.float64(y[d]) - np.float64(mean[d]) if y[d] == y[d] else 0.0
-        squares[d] = residual * residual
+        squares[d] = term(model, np.float64(y[d]), mean[d]) if y[d] == y[d] else 0.0
     size = len(squares)
     while size > _PARTS:  # fold the upper part onto the lower
         half = size // (2 * _PARTS) * _PARTS
@@ -83,23 +91,31 @@ def _list_state(best: np.ndarray, move: np.ndarray, out: np.ndarray) -> None:
         out[size] = comes
 
 
-@kernel
-def weigh(model: Exact, rows: Any, found: Found, out: Any) -> None:
-    """Fill the fields of a `Posterior`, but for the constant terms of the evidence."""
+@cache
+def weigher(form: str) -> Any:
+    def weigh(model: Exact, rows: Any, found: Found, out: Any) -> None:
+        """Fill the fields of a `Posterior`, but for the constant terms of the evidence."""
+        _weigh(model, rows, found, out)
+
+    return variant(weigh, form)
+
+
+@subroutine
+def _weigh(model: Exact, rows: Any, found: Found, out: Any) -> None:
     evidence, errors, marginals, means, states, log_probabilities = out
-    (flat, step, n_features), weights, log_odds = rows, model.weights, model.log_odds
-    values, owners = np.empty((2, n_features), np.float32), np.empty((2, n_features), np.int32)
-    mean, squares = np.empty(n_features, np.float32), np.zeros(-(-n_features // _PARTS) * _PARTS)
+    (flat, step, n_features), log_odds = rows, model.log_odds
+    values, owners = np.empty((2, n_features)), np.empty((2, n_features), np.int32)
+    mean, squares = np.empty(n_features), np.zeros(-(-n_features // _PARTS) * _PARTS)
     joints, losses, q = np.empty(N_STATES), np.empty(N_STATES), np.empty(N_STATES)
     for n in range(len(evidence)):
         best, moves, (n_listed, n_weighty) = found.best[n], found.moves[n], found.counts[n]
         n_weighed, prior = max(n_weighty, min(n_listed, states.shape[1])), 0.0
-        _rank_weights(weights, best, values, owners)
+        prepare(model, best, values, owners)
         for unit in best:
             prior += log_odds[unit] if unit != NONE else 0.0
         for i in range(n_weighed):
-            _mean(weights, moves[i], values, owners, mean)
-            losses[i] = _squared_error(flat[n * step :], mean, squares)
+            mean_after(model, moves[i], values, owners, mean)
+            losses[i] = _loss(model, flat[n * step :], mean, squares)
             joints[i] = prior - model.precision * losses[i]
             joints[i] -= log_odds[moves[i, 0]] if moves[i, 0] != NONE else 0.0
             joints[i] += log_odds[moves[i, 1]] if moves[i, 1] != NONE else 0.0
@@ -114,7 +130,7 @@ def weigh(model: Exact, rows: Any, found: Found, out: Any) -> None:
         for d in range(means.shape[1]):
             squares[d] = 0.0
         for i in range(n_weighty if means.shape[1] else 0):
-            _mean(weights, moves[i], values, owners, mean)
+            mean_after(model, moves[i], values, owners, mean)
             for d in range(n_features):
                 squares[d] += q[i] * mean[d]
         for d in range(means.shape[1]):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mca_mpi.compiled.jit import bare, variant
+from mca_mpi.compiled.jit import bare, replaceable, variant
 from mca_mpi.compiled.lines import SHORTS, dot, fill, load, magnitude, maximum, total, where_above
 from mca_mpi.mca.search.kernels import moves, sums
 from mca_mpi.mca.search.kernels.grid import Units
@@ -24,8 +24,13 @@ class Probe(NamedTuple):
     """R units that are not in the model."""
 
 
-@bare
-def _side(units: Units, tile: Tile, n: int, unit: int, direction: np.ndarray) -> bool:
+@replaceable
+def noise_level(units: Units) -> int:
+    return min(int(math.sqrt(units.nat / 2)), 2047)
+
+
+@replaceable
+def side(units: Units, tile: Tile, n: int, unit: int, direction: np.ndarray) -> bool:
     """Whether the point lies along the direction from the unit, on the values that it wins."""
     y, mean, row, summed = tile.y[n], tile.means[n], units.weights[unit], 0
     for start in range(0, len(y), SPAN):
@@ -38,10 +43,10 @@ def _side(units: Units, tile: Tile, n: int, unit: int, direction: np.ndarray) ->
     return summed > 0
 
 
-@bare
-def _unexplained(tile: Tile, n: int, noise: int) -> int:
+@replaceable
+def unexplained(units: Units, tile: Tile, n: int) -> int:
     """The squares of what the point has beyond its mean and the noise."""
-    y, mean, summed = tile.y[n], tile.means[n], 0
+    y, mean, noise, summed = tile.y[n], tile.means[n], 2 * noise_level(units), 0
     for start in range(0, len(y), SPAN):
         squares = fill(0)
         for d in range(start, min(start + SPAN, len(y)), SHORTS):
@@ -61,18 +66,17 @@ def _probe(
     packed: sums.Packed,
     out: Any,
 ) -> None:
-    (lacks, gains), recruits = out, probe.recruits
-    sigma = min(int(math.sqrt(units.nat / 2)), 2047)
+    (lacks, gains), recruits, slack = out, probe.recruits, noise_level(units) // 2
     for start in range(0, len(states), TILE):
         count = recall(units, tile, rows, states, start)
         for n in range(count):
             moves.build_mean(units, tile, n)
-            sums.prepare(tile, n, packed, 0, False)
+            sums.prepare(units, tile, n, packed, 0, False)
             for i in range(tile.sizes[n]):
                 unit = tile.states[n, i]
-                side = _side(units, tile, n, unit, probe.directions[unit])
-                sums.add(units, unit, packed, 2 * unit + side)
-            lacks[start + n] = _unexplained(tile, n, 2 * sigma) if tile.sizes[n] < units.cap else 0
+                half = side(units, tile, n, unit, probe.directions[unit])
+                sums.add(units, unit, packed, 2 * unit + half)
+            lacks[start + n] = unexplained(units, tile, n) if tile.sizes[n] < units.cap else 0
             tile.sizes[n] = 0  # these are not the recruits' numbers
         screen(recruits, tile, 0, len(recruits.sketches.starts))
         for n in range(count):
@@ -83,12 +87,12 @@ def _probe(
                 net = moves.gain(recruits, tile, n, unit) - recruits.costs[unit]
                 if net > 0:
                     gains[unit] += net
-                    sums.prepare(tile, n, packed, sigma // 2, False)  # so that it may spread
+                    sums.prepare(units, tile, n, packed, slack, False)  # so that it may spread
                     sums.add(recruits, unit, packed, 2 * len(units.weights) + unit)
 
 
 @cache
-def prober(signed: bool) -> Any:
+def prober(form: str) -> Any:
     def probe_points(
         units: Units,
         tile: Tile,
@@ -105,4 +109,4 @@ def prober(signed: bool) -> Any:
         """
         _probe(units, tile, rows, states, probe, packed, out)
 
-    return variant(probe_points, signed)
+    return variant(probe_points, form)

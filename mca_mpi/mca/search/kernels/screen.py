@@ -3,7 +3,7 @@
 The points lie across a vector, so that a unit can be judged on its own strongest values alone.
 """
 
-from mca_mpi.compiled.jit import bare
+from mca_mpi.compiled.jit import bare, replaceable
 from mca_mpi.compiled.lines import (
     SHORTS,
     as_shorts,
@@ -18,14 +18,19 @@ from mca_mpi.compiled.lines import (
     where_above,
 )
 from mca_mpi.mca.search.kernels.grid import Units
-from mca_mpi.mca.search.kernels.tile import NONE, TILE, Tile, change, winner
+from mca_mpi.mca.search.kernels.tile import NONE, TILE, Tile, change, pull, slope, winner
 
 _BARRED = -(2**31)
 _UNIT_BITS = 0xFFFF
 
 
-@bare
-def _score(units: Units, tile: Tile, block: int) -> None:
+@replaceable
+def prepare(units: Units, tile: Tile) -> None:
+    """Once for a tile's points, before they are screened."""
+
+
+@replaceable
+def score(units: Units, tile: Tile, block: int) -> None:
     sketches, scores, squares, width = units.sketches, tile.scores, tile.squares, tile.y.shape[1]
     starts, entries = sketches.starts[block], sketches.entries
     for i in range(sketches.block):
@@ -33,18 +38,17 @@ def _score(units: Units, tile: Tile, block: int) -> None:
     for d in range(0, width, SHORTS):
         baseline = load(sketches.baseline, d)
         for n in range(TILE):
-            mean = winner(units.signed, load(tile.means, n * width + d), baseline)
-            residual = load(tile.y, n * width + d) - mean
+            mean = winner(units.form, load(tile.means, n * width + d), baseline)
             store(squares, n * SHORTS, mean)
-            store(squares, (TILE + n) * SHORTS, residual + residual)
+            store(squares, (TILE + n) * SHORTS, pull(units, load(tile.y, n * width + d), mean))
         transpose(squares, 0)
         transpose(squares, TILE * SHORTS)
         for p in range(TILE):
-            mean, twice = load(squares, p * SHORTS), load(squares, (TILE + p) * SHORTS)
+            mean, pulls = load(squares, p * SHORTS), load(squares, (TILE + p) * SHORTS)
             listed = entries[starts[d // 2 + p] : starts[d // 2 + p + 1]]
             for i in range(len(listed)):
-                at, step = listed[i, 0], change(units.signed, mean, as_shorts(fill(listed[i, 1])))
-                store(scores, at, load(scores, at) + dot(step, twice - step))
+                at, step = listed[i, 0], change(units.form, mean, as_shorts(fill(listed[i, 1])))
+                store(scores, at, load(scores, at) + dot(step, slope(units, pulls, step)))
 
 
 @bare
@@ -57,10 +61,10 @@ def _rank(units: Units, tile: Tile, first: int, count: int) -> None:
             if 0 <= place < count:
                 scores[place, n] = _BARRED
     for i in range(count):
-        score = load(scores, i * TILE)
-        bits = float_bits(score, units.sketches.factors[first + i])
+        line = load(scores, i * TILE)
+        bits = float_bits(line, units.sketches.factors[first + i])
         ordered = bits ^ ((bits >> 31) & 0x7FFFFFFF)
-        key = where_above(score, _BARRED, (ordered & ~_UNIT_BITS) | (first + i), _BARRED)
+        key = where_above(line, _BARRED, (ordered & ~_UNIT_BITS) | (first + i), _BARRED)
         for place in range(0, keys.size, TILE):
             held = load(keys, place)
             store(keys, place, maximum(held, key))
@@ -75,7 +79,7 @@ def screen(units: Units, tile: Tile, first_block: int, n_blocks: int) -> None:
         store(keys, place, fill(_BARRED))
     for step in range(n_blocks):
         block = (first_block + step) % len(units.sketches.starts)
-        _score(units, tile, block)
+        score(units, tile, block)
         _rank(units, tile, block * size, min(size, len(units.weights) - block * size))
     for place in range(0, keys.size, TILE):
         key = load(keys, place)

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mca_mpi.compiled.jit import bare, kernel
+from mca_mpi.compiled.jit import bare, kernel, replaceable
 from mca_mpi.compiled.lines import INTS, load, load_widened, magnitude, store, where_above
 from mca_mpi.compiled.vector import aligned_zeros
 from mca_mpi.mca.search.kernels.grid import LIMIT, Units
@@ -12,7 +12,9 @@ from mca_mpi.mca.search.kernels.tile import Tile
 
 ROOM = 511
 """The points that a packed row can take."""
-_COUNT_BIT, _BIAS = 23, 2 * (LIMIT + 1)
+_COUNT_BIT = 23
+ONE, BIAS = 1 << _COUNT_BIT, 2 * (LIMIT + 1)
+"""A point's word is ONE plus 13 bits, from which `drain` takes the BIAS off."""
 
 
 class Packed(NamedTuple):
@@ -31,18 +33,24 @@ def make_packed(n_rows: int, width: int) -> Packed:
     return Packed(words, np.zeros(n_rows, int), point)
 
 
-@bare
-def prepare(tile: Tile, n: int, packed: Packed, slack: int, relative: bool) -> None:
+@replaceable
+def prepare(units: Units, tile: Tile, n: int, packed: Packed, slack: int, learns: bool) -> None:
     """A weight within a sixteenth of the winner, and `slack`, wins too, much as under Eq. 10.
 
-    What is added up is the point's residual if `relative`, and otherwise the point.
+    What is added up is the point's residual if it `learns`, and otherwise the point.
     """
     y, mean = tile.y[n], tile.means[n]
     for d in range(0, len(y), INTS):
         winner = load_widened(mean, d)
-        size, value = magnitude(winner), load_widened(y, d) - (winner & -np.int32(relative))
-        store(packed.point, d, value + (_BIAS + (1 << _COUNT_BIT)))
+        size, value = magnitude(winner), load_widened(y, d) - (winner & -np.int32(learns))
+        store(packed.point, d, value + (BIAS + ONE))
         store(packed.point, len(y) + d, size - (size >> 4) - (slack + 1))
+
+
+@replaceable
+def sizes(units: Units, weights: np.ndarray, d: int) -> Any:
+    """What decides whether these 16 of a unit's weights win."""
+    return magnitude(load_widened(weights, d))
 
 
 @bare
@@ -51,7 +59,7 @@ def add(units: Units, unit: int, packed: Packed, row: int) -> None:
     weights, words, point = units.weights[unit], packed.words[row], packed.point
     packed.loads[row] += 1
     for d in range(0, len(words), INTS):
-        size, old = magnitude(load_widened(weights, d)), load(words, d)
+        size, old = sizes(units, weights, d), load(words, d)
         store(words, d, where_above(size, load(point, len(words) + d), old + load(point, d), old))
 
 
@@ -63,7 +71,7 @@ def drain(packed: Packed, above: int, totals: np.ndarray) -> None:
             words, sums, counts = packed.words[row], totals[row, 0], totals[row, 1]
             for d in range(len(sums)):
                 count = np.int32(np.uint32(words[d]) >> _COUNT_BIT)
-                sums[d] += np.int32((words[d] & ((1 << _COUNT_BIT) - 1)) - count * _BIAS)
+                sums[d] += np.int32((words[d] & (ONE - 1)) - count * BIAS)
                 counts[d] += count
             for d in range(len(words)):
                 words[d] = 0

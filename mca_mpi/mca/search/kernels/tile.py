@@ -6,9 +6,20 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from mca_mpi.compiled.lines import INTS, SHORTS, magnitude, maximum, minimum, surplus, where_above
+from mca_mpi.compiled.jit import replaceable
+from mca_mpi.compiled.lines import (
+    INTS,
+    SHORTS,
+    dot,
+    magnitude,
+    maximum,
+    minimum,
+    surplus,
+    where_above,
+    where_equal,
+)
 from mca_mpi.compiled.vector import aligned_zeros
-from mca_mpi.mca.search.kernels.grid import BLOCK
+from mca_mpi.mca.search.kernels.grid import BLOCK, UNOBSERVED, Units
 from mca_mpi.mca.settings import MAX_CAUSES
 
 TILE = INTS
@@ -37,9 +48,13 @@ class Tile(NamedTuple):
     squares: np.ndarray
     spare: np.ndarray
     """Room for the screen's scores and transpositions, and for two rows."""
+    products: np.ndarray
+    """For a sum: int32 (TILE, units), like `residuals` (TILE, width)."""
+    residuals: np.ndarray
+    n_features: int
 
 
-def make_tile(width: int, length: int) -> Tile:
+def make_tile(width: int, length: int, n_products: int = 0, n_features: int = 0) -> Tile:
     y, means = aligned_zeros((2, TILE, width), np.int16)
     sizes, lifted = np.zeros((2, TILE), int)
     return Tile(
@@ -50,17 +65,20 @@ def make_tile(width: int, length: int) -> Tile:
         aligned_zeros((BLOCK, TILE), np.int32),
         aligned_zeros((2, TILE, 2 * TILE), np.int16),
         aligned_zeros((2, width), np.int16),
+        aligned_zeros((TILE, n_products), np.int32),
+        aligned_zeros((TILE, width if n_products else 0), np.int16),
+        n_features,
     )
 
 
 def _by_rule(for_maximum: Any, for_magnitude: Any) -> Any:
-    """A compiled function of (`Units.signed`, a, b)."""
+    """A compiled function of (`Units.form`, a, b)."""
 
     def function(signed: Any, a: Any, b: Any) -> Any:
         raise TypeError("only a kernel can call this")
 
     overload(function, strict=False, jit_options={"forceinline": True})(
-        lambda signed, a, b: for_maximum if signed == types.none else for_magnitude
+        lambda signed, a, b: for_magnitude if signed == types.boolean else for_maximum
     )
     return function
 
@@ -78,3 +96,27 @@ change = _by_rule(
     lambda signed, a, b: where_above(magnitude(b), magnitude(a), b - a, 0),
 )
 """winner(a, b) − a."""
+
+
+@replaceable
+def blank(units: Units, y: Any) -> Any:
+    """The mean of no cause."""
+    return where_equal(y, UNOBSERVED, UNOBSERVED, 0)
+
+
+@replaceable
+def misfit(units: Units, y: Any, mean: Any) -> Any:
+    """The error, in pairs of values."""
+    return dot(y - mean, y - mean)
+
+
+@replaceable
+def pull(units: Units, y: Any, mean: Any) -> Any:
+    """How fast the error falls as the mean rises."""
+    return (y - mean) + (y - mean)
+
+
+@replaceable
+def slope(units: Units, pull: Any, step: Any) -> Any:
+    """The same, on average over a step."""
+    return pull - step

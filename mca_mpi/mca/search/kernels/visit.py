@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mca_mpi.compiled.jit import bare, variant
-from mca_mpi.mca.search.kernels import moves, sums
+from mca_mpi.mca.search.kernels import moves, screen, sums
 from mca_mpi.mca.search.kernels.grid import Units, round_row
-from mca_mpi.mca.search.kernels.screen import screen
 from mca_mpi.mca.search.kernels.tile import NONE, TILE, Tile
 
 VACANT = 0xFFFF
@@ -29,9 +28,9 @@ class Visit(NamedTuple):
 class Tally(NamedTuple):
     usage: np.ndarray
     worth: np.ndarray
-    """(H,): an estimate of the squared error that the points would gain if the unit were gone."""
+    """(H,): an estimate of the error that the points would gain if the unit were gone."""
     scalars: np.ndarray
-    """The squared error, and the number of values that were observed."""
+    """The error, and the number of values that were observed."""
 
     @classmethod
     def of(cls, array: np.ndarray, n_units: int) -> "Tally":
@@ -45,7 +44,7 @@ def recall(units: Units, tile: Tile, rows: Any, states: np.ndarray, start: int) 
     for n in range(TILE):
         size = 0
         if n < count:
-            round_row(rows, start + n, units.scale, tile.y[n])
+            round_row(units, rows, start + n, tile.y[n])
             while size < states.shape[1] and states[start + n, size] != VACANT:
                 tile.states[n, size] = states[start + n, size]
                 size += 1
@@ -80,7 +79,7 @@ def _improve(units: Units, tile: Tile, n: int, luck: int, visit: Visit, tally: T
 
 
 @cache
-def visitor(signed: bool) -> Any:
+def visitor(form: str) -> Any:
     def visit_points(
         units: Units,
         tile: Tile,
@@ -94,7 +93,7 @@ def visitor(signed: bool) -> Any:
         """Improve the `states` of the points with these global indices, and add them up."""
         _visit(units, tile, rows, states, indices, visit, packed, tally)
 
-    return variant(visit_points, signed)
+    return variant(visit_points, form)
 
 
 @bare
@@ -110,11 +109,12 @@ def _visit(
 ) -> None:
     for start in range(0, len(states), TILE):
         count = recall(units, tile, rows, states, start)
+        screen.prepare(units, tile)
         for n in range(count):
             _lift(tile, n, moves.mixed(visit.key, indices[start + n]), visit.twins)
             moves.build_mean(units, tile, n)
         for left in range(visit.rounds - 1, -1, -1):
-            screen(units, tile, visit.first_block + left * visit.n_blocks, visit.n_blocks)
+            screen.screen(units, tile, visit.first_block + left * visit.n_blocks, visit.n_blocks)
             for n in range(count):
                 _improve(units, tile, n, moves.mixed(visit.key, indices[start + n]), visit, tally)
                 tile.lifted[n] = NONE
@@ -126,8 +126,8 @@ def _visit(
 def _conclude(
     units: Units, tile: Tile, n: int, stored: np.ndarray, packed: sums.Packed, tally: Tally
 ) -> None:
-    tally.scalars[0] += moves.error(tile, n)
-    sums.prepare(tile, n, packed, 0, True)
+    tally.scalars[0] += moves.error(units, tile, n)
+    sums.prepare(units, tile, n, packed, 0, True)
     for i in range(tile.sizes[n]):
         stored[i] = unit = tile.states[n, i]
         tally.usage[unit] += 1

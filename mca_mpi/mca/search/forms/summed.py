@@ -1,0 +1,317 @@
+"""A sum under Gaussian noise.
+
+Its screen is exact: with b = W·y and G = W·Wᵀ, unit h would save 2·(b_h − Σ_k G_kh) − G_hh, over
+the active k. A row with holes has no such G, so its residual is multiplied by W for every screen.
+"""
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mca_mpi.compiled import lines
+from mca_mpi.compiled.jit import bare, inlined, kernel
+from mca_mpi.compiled.lines import INTS, SHORTS, dot, fill, load, store, total, where_equal
+from mca_mpi.compiled.vector import LANES, aligned_zeros
+from mca_mpi.mca.families import summed
+from mca_mpi.mca.families.family import Family
+from mca_mpi.mca.params import Params
+from mca_mpi.mca.search.forms import maximum
+from mca_mpi.mca.search.kernels import moves, posterior, probe, screen, sums
+from mca_mpi.mca.search.kernels.grid import BLOCK, LIMIT, UNOBSERVED, Units
+from mca_mpi.mca.search.kernels.tile import NONE, SPAN, TILE, Tile, make_tile
+from mca_mpi.mca.search.kernels.visit import VACANT
+from mca_mpi.mca.shard import Shard, largest_magnitude
+from mca_mpi.parallel import Comm
+
+_PAIRS = 128
+"""So many pairs of products cannot overflow an int32."""
+_AT_ONCE = 8 if LANES == 16 else 4
+"""The points whose sums stay in registers."""
+
+
+class Products(NamedTuple):
+    """Hp is H, padded to whole lines. Every product has lost its last `shift` bits."""
+
+    panels: np.ndarray
+    """int16 (Hp / 16, width / 2, 32): a pair of values of 16 units is one line."""
+    gram: np.ndarray
+    """int32 (Hp, Hp), or no rows."""
+    halves: np.ndarray
+    """int32 (Hp,): G_hh / 2."""
+    shift: int
+
+
+class Adding(NamedTuple):
+    """The form of an `Exact` sum."""
+
+    unused: int = 0
+
+
+@inlined
+def _term(weights: Any, pairs: np.ndarray, at: int) -> Any:
+    return dot(weights, lines.as_shorts(fill(pairs[np.uint64(at)])))
+
+
+@inlined
+def _keep(out: np.ndarray, at: int, products: Any, shift: int) -> None:
+    store(out, at, load(out, at) + (products >> shift))
+
+
+@bare
+def _multiply(form: Products, rows: np.ndarray, first: int, stop: int, out: np.ndarray) -> None:
+    """`out[:, first:stop]` = `rows` (TILE, width) times these units."""
+    n_pairs, step, shift = form.panels.shape[1], out.shape[1], form.shift
+    pairs = lines.flat_pairs(rows)
+    for h in range(first, stop, INTS):
+        panel = form.panels[h // INTS]
+        for n in range(TILE):
+            store(out, n * step + h, fill(0))
+        for start in range(0, n_pairs, _PAIRS):
+            for n in range(0, TILE, _AT_ONCE):
+                a = b = c = d = e = f = g = i = fill(0)
+                for p in range(start, min(start + _PAIRS, n_pairs)):
+                    w, at = load(panel, p * SHORTS), n * n_pairs + p
+                    a, b = a + _term(w, pairs, at), b + _term(w, pairs, at + n_pairs)
+                    c = c + _term(w, pairs, at + 2 * n_pairs)
+                    d = d + _term(w, pairs, at + 3 * n_pairs)
+                    if _AT_ONCE == 8:
+                        e = e + _term(w, pairs, at + 4 * n_pairs)
+                        f = f + _term(w, pairs, at + 5 * n_pairs)
+                        g = g + _term(w, pairs, at + 6 * n_pairs)
+                        i = i + _term(w, pairs, at + 7 * n_pairs)
+                products = a, b, c, d, e, f, g, i
+                for k in range(_AT_ONCE):
+                    _keep(out, (n + k) * step + h, products[k], shift)
+
+
+@kernel
+def _fill_products(weights: np.ndarray, form: Products) -> None:
+    """`weights` (Hp, width) are padded with zeros."""
+    pairs, panels = weights.view(np.int32), form.panels.view(np.int32)
+    for h in range(len(weights)):
+        norm = np.int64(0)
+        for p in range(pairs.shape[1]):
+            panels[h // INTS, p, h % INTS] = pairs[h, p]
+        for d in range(weights.shape[1]):
+            norm += np.int32(weights[h, d]) * np.int32(weights[h, d])
+        form.halves[h] = norm >> (form.shift + 1)
+    for h in range(0, len(form.gram), TILE):
+        _multiply(form, weights[h : h + TILE], 0, len(weights), form.gram[h : h + TILE])
+
+
+@screen.prepare.of(Products)
+def _prepare(units: Units, tile: Tile) -> None:
+    if len(units.form.gram):
+        _multiply(units.form, tile.y, 0, len(units.weights), tile.products)
+
+
+@bare
+def _multiply_residuals(form: Products, tile: Tile, first: int, stop: int) -> None:
+    """A unit is taken to lose as much of its norm as the row has lost of its values."""
+    width = tile.y.shape[1]
+    for at in range(0, TILE * width, SHORTS):
+        residual = load(tile.y, at) - load(tile.means, at)
+        store(tile.residuals, at, lines.maximum(lines.minimum(residual, 2 * LIMIT), -2 * LIMIT))
+    _multiply(form, tile.residuals, first, stop, tile.products)
+    for n in range(TILE):
+        y, products, holes = tile.y[n], tile.products[n, first:stop], 0
+        for d in range(tile.n_features):
+            holes += y[d] == UNOBSERVED
+        halves, share = form.halves[first:stop], (holes << 16) // tile.n_features
+        for i in range(len(products)):
+            products[i] += halves[i] * share >> 16
+
+
+@screen.score.of(Products)
+def _score(units: Units, tile: Tile, block: int) -> None:
+    form, first, step = units.form, block * BLOCK, tile.products.shape[1]
+    stop = min(first + BLOCK, len(units.weights))
+    if not len(form.gram):
+        _multiply_residuals(form, tile, first, stop)
+    for h in range(first, stop, INTS):
+        for n in range(TILE):
+            scores = load(tile.products, n * step + h) - load(form.halves, h)
+            for i in range(tile.sizes[n] if len(form.gram) else 0):
+                scores = scores - load(form.gram, tile.states[n, i] * step + h)
+            store(tile.scores, (h - first + n) * TILE, scores)
+        lines.transpose(tile.scores, (h - first) * TILE)
+
+
+@inlined
+def _observed(y: Any, weights: Any) -> Any:
+    return where_equal(y, UNOBSERVED, 0, weights)
+
+
+@moves.join.of(Products)
+def _join(units: Units, tile: Tile, n: int, unit: int) -> None:
+    y, mean, row = tile.y[n], tile.means[n], units.weights[unit]
+    for d in range(0, len(y), SHORTS):
+        store(mean, d, load(mean, d) + _observed(load(y, d), load(row, d)))
+
+
+@moves.drop.of(Products)
+def _drop(units: Units, tile: Tile, n: int, unit: int) -> None:
+    y, mean, row = tile.y[n], tile.means[n], units.weights[unit]
+    for d in range(0, len(y), SHORTS):
+        store(mean, d, load(mean, d) - _observed(load(y, d), load(row, d)))
+
+
+@inlined
+def _flip(units: Units, tile: Tile, n: int, unit: int, is_active: bool) -> int:
+    """The error without the unit, less that with it."""
+    y, mean, row, summed = tile.y[n], tile.means[n], units.weights[unit], 0
+    for start in range(0, len(y), SPAN // 4):
+        sums = fill(0)
+        for d in range(start, min(start + SPAN // 4, len(y)), SHORTS):
+            step, residual = _observed(load(y, d), load(row, d)), load(y, d) - load(mean, d)
+            twice = residual + residual
+            sums = sums + dot(step, twice + step if is_active else twice - step)
+        summed += total(sums)
+    return summed
+
+
+moves.gain.of(Products)(lambda units, tile, n, unit: _flip(units, tile, n, unit, False))
+moves.loss.of(Products)(lambda units, tile, n, unit: _flip(units, tile, n, unit, True))
+moves.prepare_losses.of(Products)(lambda units, tile, n: None)
+
+
+@sums.prepare.of(Products)
+def _prepare_sums(units: Units, tile: Tile, n: int, packed: Any, slack: int, learns: bool) -> None:
+    """Always the residual, and every unit wins every value that was observed."""
+    y, mean = tile.y[n], tile.means[n]
+    for d in range(0, len(y), INTS):
+        values = lines.load_widened(y, d)
+        residual = values - lines.load_widened(mean, d)
+        residual = lines.maximum(lines.minimum(residual, 2 * LIMIT), -2 * LIMIT)
+        store(packed.point, d, residual + (sums.BIAS + sums.ONE))
+        store(packed.point, len(y) + d, where_equal(values, UNOBSERVED, UNOBSERVED, -1))
+
+
+@probe.side.of(Products)
+def _side(units: Units, tile: Tile, n: int, unit: int, direction: np.ndarray) -> bool:
+    y, mean, summed = tile.y[n], tile.means[n], 0
+    for start in range(0, len(y), SPAN):
+        products = fill(0)
+        for d in range(start, min(start + SPAN, len(y)), SHORTS):
+            products = products + dot(load(y, d) - load(mean, d), load(direction, d))
+        summed += total(products)
+    return summed > 0
+
+
+@probe.unexplained.of(Products)
+def _unexplained(units: Units, tile: Tile, n: int) -> int:
+    y, mean, noise, summed = tile.y[n], tile.means[n], probe.noise_level(units), 0
+    for d in range(0, len(y), SHORTS):
+        beyond = lines.maximum(lines.magnitude(load(y, d) - load(mean, d)) - noise, 0)
+        summed += total(dot(beyond, beyond))
+    return summed
+
+
+@posterior.prepare.of(Adding)
+def _add_up(model: posterior.Exact, best: np.ndarray, values: Any, owners: Any) -> None:
+    mean = values[0]
+    for d in range(len(mean)):
+        mean[d] = 0
+    for unit in best:
+        row = model.weights[unit]
+        for d in range(len(mean) if unit != NONE else 0):
+            mean[d] += row[d]
+
+
+@posterior.mean_after.of(Adding)
+def _mean_after(model: posterior.Exact, move: Any, values: Any, owners: Any, out: Any) -> None:
+    mean, leaves, comes = values[0], model.weights[move[0]], model.weights[move[1]]
+    down, up = np.float64(move[0] != NONE), np.float64(move[1] != NONE)
+    for d in range(len(out)):
+        out[d] = mean[d] - down * leaves[d] + up * comes[d]
+
+
+@kernel
+def _count_pairs(states: np.ndarray, counts: np.ndarray) -> None:
+    """Add the lower triangle of Σ s·sᵀ."""
+    for state in states:
+        for i in range(len(state)):
+            if state[i] == VACANT:
+                break
+            for j in range(i + 1):
+                counts[state[i], state[j]] += 1
+
+
+class Form(maximum.Form):
+    SCREENS_ALL = True
+
+    def __init__(self, family: Family, shard: Shard) -> None:
+        super().__init__(family, shard)
+        self.name = "sum"
+
+    def make_tile(self, length: int) -> Tile:
+        n_places = _whole_lines(max(self.settings.n_units, INTS))
+        return make_tile(self.width, length, n_places, self.shard.n_features)
+
+    def pack(self, params: Params, ceiling: float, old: Units | None = None) -> Units:
+        return self._with_products(self._rounded(params, ceiling, old, False), self.shard.missing)
+
+    def _with_products(self, units: Units, without_gram: bool) -> Units:
+        n_places = _whole_lines(len(units.weights))
+        padded = aligned_zeros((n_places, self.width), np.int16)
+        padded[: len(units.weights)] = units.weights
+        form = Products(
+            aligned_zeros((n_places // INTS, self.width // 2, SHORTS), np.int16),
+            aligned_zeros((0 if without_gram else n_places, n_places), np.int32),
+            aligned_zeros(n_places, np.int32),
+            max(0, self.width.bit_length() - 6),
+        )
+        _fill_products(padded, form)
+        return units._replace(form=form, sketches=units.sketches._replace(block=BLOCK))
+
+    def reach(self, params: Params) -> float:
+        causes = min(math.fsum(params.unit_pi), self.settings.max_active)
+        return 1.5 * largest_magnitude(params.weights) * math.sqrt(1 + causes) + 4 * params.sigma
+
+    def exact(self, params: Params) -> posterior.Exact:
+        return super().exact(params)._replace(form=Adding())
+
+    def make_mass(self) -> np.ndarray:
+        """The lower triangle of the running Σ s·sᵀ."""
+        return np.zeros((self.settings.n_units,) * 2)
+
+    def update(
+        self, params: Params, batch: maximum.Batch, mass: np.ndarray, bounds: Any, comm: Comm
+    ) -> Params:
+        """Recursive least squares. A missing value has no residual, as if it lay at its mean."""
+        if "W" not in self.settings.freeze:
+            (decay, inertia), pairs = batch.rates, np.zeros(mass.shape, np.int32)
+            _count_pairs(np.ascontiguousarray(batch.states), pairs)
+            mass *= decay
+            mass += comm.allreduce(pairs)
+            mass[mass < 1e-9] = 0  # denormals are slow
+            step = summed.solve(mass, inertia, batch.totals[:, 0])
+            step /= float(batch.units.scale)
+            np.clip(np.add(step, params.weights, out=step), *bounds, out=params.weights)
+            batch.totals[:] = 0
+        return params
+
+    def pack_recruits(self, params: Params, recruits: np.ndarray, units: Units) -> Units:
+        outsiders = replace(params, weights=recruits, pi=np.asarray(params.pi.mean()))
+        rounded = self._rounded(outsiders, LIMIT / float(units.scale), None, False)
+        return self._with_products(rounded, True)
+
+    def summed(self, totals: np.ndarray, units: Units, about: Any = 0) -> np.ndarray:
+        return super().summed(totals, units) + totals[..., 1, :] * about
+
+    def seed(self, params: Params, row: np.ndarray, state: np.ndarray) -> np.ndarray:
+        residual = row - params.weights[state].sum(axis=0)
+        return np.where(np.abs(residual) > 1.5 * params.sigma, residual, 0)
+
+    def restart(self, mass: np.ndarray, unit: int, counts: np.ndarray) -> None:
+        mass[unit] = mass[:, unit] = 0
+        mass[unit, unit] = counts.max()
+
+    def merge(self, mass: np.ndarray, heir: int, spare: int) -> None:
+        self.restart(mass, heir, np.minimum(mass[heir, heir], mass[spare, spare]))
+
+
+def _whole_lines(count: int) -> int:
+    return -(-count // INTS) * INTS
