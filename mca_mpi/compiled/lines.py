@@ -1,17 +1,18 @@
 """Integer vectors of one cache line, for Numba kernels whose bits must not depend on the processor.
 
 A `Line` holds 32 int16 or 16 int32 values, whatever the width of the registers: LLVM splits it to
-fit. Only generic operations are used, so no instruction set is assumed.
+fit. No instruction set is assumed.
 """
 
 import operator
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from mca_mpi.compiled.target import cpu_features
 from mca_mpi.compiled.vector import INT32, address, shuffle
 
 SHORTS, INTS = 32, 16
@@ -137,6 +138,20 @@ float_bits = _function(_float_bits)
 """The bits of the float32 a·factor, where `factor` too is given by its bits."""
 as_shorts = _function(lambda builder, a: builder.bitcast(a, _SHORTS.register), _SHORTS)
 as_ints = _function(lambda builder, a: builder.bitcast(a, _INTS.register), _INTS)
+
+
+@intrinsic
+def add_dot(typing: Any, sums: Any, a: Any, b: Any) -> Any:
+    """sums + dot(a, b). Where that is one instruction, LLVM would split it for latency's sake."""
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        if "avx512vnni" not in cpu_features():
+            return builder.add(args[0], _dot(builder, *args[1:]))
+        binding.initialize_native_asmparser()
+        kind = ir.FunctionType(_INTS.register, [it.type for it in args])
+        return builder.asm(kind, "vpdpwssd $3, $2, $0", "=v,0,v,v", args, side_effect=False)
+
+    return _INTS(_INTS, _SHORTS, _SHORTS), lower
 
 
 @intrinsic

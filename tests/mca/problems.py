@@ -13,8 +13,9 @@ from mca_mpi.mca.params import Params
 from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel.comm import Comm
-from tests.mca import reference
+from tests.mca import families_reference, reference
 
+SUM, POISSON = {"combine": "sum"}, {"noise_model": "poisson"}
 needs_gpu = pytest.mark.skipif(not find_spec("cupy"), reason="needs CuPy and a GPU")
 
 
@@ -33,8 +34,23 @@ def problem(n=60, units=9, features=37, noise=1.5, seed=0, signed=False, sigma=4
     return Y.astype(np.float32), Params(W.astype(np.float32), sigma, pi)
 
 
-def with_holes(rows):
-    return np.where(np.random.default_rng(0).random(rows.shape) < 0.25, np.float32("nan"), rows)
+def problem_of(family, n, units=9, features=37, seed=0, missing=False, size=3.0, sigma=None):
+    """The same for `SUM` or `POISSON`. A weight is about `size`."""
+    rng, pi = np.random.default_rng(seed), np.asarray(min(0.5, 2.5 / units))
+    truth = rng.gamma(1.0, size, (units, features)) * (rng.random((units, features)) < 0.5)
+    if family is SUM:
+        params = Params(truth * rng.choice([-1, 1], truth.shape), sigma or size / 2, pi)
+    else:
+        params = Params(truth, np.nan, pi, np.float32(size * rng.uniform(0.05, 0.3, features)))
+    causes = rng.random((n, units)) < pi
+    means = np.array([families_reference.mean_of(params, np.flatnonzero(on)) for on in causes])
+    rows = np.float32(rng.normal(means, params.sigma) if family is SUM else rng.poisson(means))
+    near = params.weights * rng.uniform(0.9, 1.1, truth.shape)
+    return with_holes(rows, 0.25 * missing), replace(params, weights=np.float32(near))
+
+
+def with_holes(rows, share=0.25):
+    return np.where(np.random.default_rng(0).random(rows.shape) < share, np.float32("nan"), rows)
 
 
 def by_search(**options):
@@ -44,8 +60,8 @@ def by_search(**options):
 def bits(state):
     """All of a fit that must not depend on ranks, threads or stops."""
     params, history = state.params, [(step.free_energy, step.n_used) for step in state.history]
-    arrays = params.weights, params.pi, state.usage
-    return [array.tobytes() for array in arrays], params.sigma, history
+    noise = np.float64(params.sigma) if params.background is None else params.background
+    return [array.tobytes() for array in (params.weights, params.pi, noise, state.usage)], history
 
 
 def checked_candidates(Y, params, settings):

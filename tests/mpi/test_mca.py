@@ -18,7 +18,7 @@ from mca_mpi.parallel.comm import Comm
 from mca_mpi.parallel.failure import together
 from mca_mpi.parallel.sums import exact_sum
 from mca_mpi.parallel.threshold import top_k
-from tests.mca.problems import bits, by_search, problem, with_holes
+from tests.mca.problems import POISSON, SUM, bits, by_search, problem, problem_of, with_holes
 
 pytestmark = pytest.mark.mpi
 SETTINGS = Settings(n_units=9, n_candidates=5, max_active=2, n_iterations=10)
@@ -64,6 +64,18 @@ def test_same_bits_by_search_and_after_a_change_of_ranks(comm, n, options):
     state = comm.broadcast(replace(state, memory=state.memory.gathered(comm)))
     shared = em.fit(second, settings, comm, start=state)
     assert bits(shared) == bits(em.fit(Shard.of(rows, Comm(), True), settings, Comm()))
+
+
+@pytest.mark.parametrize("missing", [False, True])
+@pytest.mark.parametrize(
+    ("family", "method"), [(SUM, "published"), (SUM, "search"), (POISSON, "search")]
+)
+def test_same_bits_of_each_family(comm, family, method, missing):
+    rows = problem_of(family, 400, missing=missing)[0]
+    options = {"method": method, "units": 11, "iterations": 9, "missing": missing, "refine": True}
+    settings = Settings.chosen(options | family, {})
+    shared = em.fit(Shard.of(uneven(rows, comm), comm, missing), settings, comm)
+    assert bits(shared) == bits(em.fit(Shard.of(rows, Comm(), missing), settings, Comm()))
 
 
 @pytest.mark.parametrize("k", [0, 1, 17, 50, 99, 100])

@@ -18,7 +18,7 @@ _POINTS = (60, 240)
 
 
 @contextmanager
-def _old_numpy_names() -> Iterator[None]:
+def old_numpy_names() -> Iterator[None]:
     """ProSper uses aliases that NumPy has removed."""
     aliases = {kind.__name__: kind for kind in (int, float) if kind.__name__ not in vars(np)}
     vars(np).update(aliases)
@@ -36,7 +36,7 @@ def prosper_seconds(shard: Shard, params: Params, settings: Settings) -> float |
     """
     if shard.n_total < _POINTS[1] or settings.either_sign or settings.counts or shard.missing:
         return None
-    with _old_numpy_names(), threadpool_limits(1):
+    with old_numpy_names(), threadpool_limits(1):
         try:
             model_class = import_module("prosper.em.camodels.mca_et").MCA_ET
             schedule = import_module("prosper.em.annealing").LinearAnnealing(1)

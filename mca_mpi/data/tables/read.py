@@ -52,8 +52,11 @@ class _Body:
         self.plan, self.delimiter, self.mark, self.numbered = plan, delimiter, mark, numbered
         self.missing, self.values = missing, array("d")
         self.names: list[str] = []
-        self.notes: list[Record] = []
-        """Lines of text since the last row of data: footnotes, unless more data follows."""
+        self.pending: list[Record] = []
+        """Since the last row of data: footnotes and padding, unless more data follows. Then they
+        are faults, or rows whose values are all missing."""
+        self.empty_lines: list[int] = []
+        """Of the rows of data that have no filled cell."""
         self.skipped: Counter[str] = Counter()
         self._cells: list[str] = []
         self._lines: list[int] = []
@@ -71,19 +74,24 @@ class _Body:
     def add(self, record: Record) -> None:
         record = Record(record.line, list(map(str.strip, record.cells)))
         if not self._passed_over(record):
-            for row in (*self.notes, record):
+            for row in (*self.pending, record):
                 self._take(row)
+            self.empty_lines += [row.line for row in self.pending if not any(row.cells)]
+            self.pending.clear()
         if len(self._cells) >= _BATCH_CELLS:
             self.parse()
 
     def _passed_over(self, record: Record) -> bool:
         filled = list(filter(None, record.cells))
-        if not filled:
+        unnamed_holes = self.missing and self.plan.row_names is None
+        if not filled and unnamed_holes and len(record.cells) > self.plan.numeric[-1]:
+            self.pending.append(record)
+        elif not filled:
             self.skipped["blank row"] += 1
         elif filled == self._header and is_text(filled[-1]):
             self.skipped["repeated header"] += 1
         elif (self.values or self._cells) and len(self.plan.numeric) > 1 and self._is_note(filled):
-            self.notes.append(record)
+            self.pending.append(record)
         else:
             return False
         return True
@@ -214,11 +222,15 @@ def _labels(body: _Body, n_rows: int, path: Path) -> Labels:
     empty = [f"empty {plan.label(column)}" for column in plan.blank]
     if ignored := [*map(plan.label, plan.ignored), *empty]:
         parts.append(f"ignored {some(ignored)}")
-    skipped = {"title row": plan.n_titles, **body.skipped, "footnote": len(body.notes)}
+    notes = [record for record in body.pending if any(record.cells)]
+    padding = Counter({"blank row": len(body.pending) - len(notes)})
+    skipped = {"title row": plan.n_titles, **(body.skipped + padding), "footnote": len(notes)}
     if any(skipped.values()):
         parts.append("skipped " + ", ".join(counted(n, kind) for kind, n in skipped.items() if n))
-    if body.notes:
-        warnings.append(f"line {body.notes[0].line} has no numbers, and is taken for a footnote")
+    if lines := some(list(map(str, body.empty_lines))):
+        warnings.append(f"the empty line(s) {lines} are read as rows whose values are all missing")
+    if notes:
+        warnings.append(f"line {notes[0].line} has no numbers, and is taken for a footnote")
     if body.names and _TOTALS.fullmatch(body.names[-1]):
         warnings.append(f"the last row, {body.names[-1]!r}, is read as a data point")
     columns = plan.header and tuple(

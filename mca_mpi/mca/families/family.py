@@ -61,9 +61,8 @@ class Noise(Protocol):
 class Family:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.rule: Rule = magnitude if settings.signed else maximum
-        if settings.combine == "sum":
-            self.rule = summed
+        largest = magnitude if settings.signed else maximum
+        self.rule: Rule = summed if settings.combine == "sum" else largest
         self.noise: Noise = poisson if settings.counts else gaussian
 
     def mean(self, params: Params, causes: np.ndarray) -> np.ndarray:

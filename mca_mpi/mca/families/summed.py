@@ -1,10 +1,11 @@
 """The sum of weights of either sign (Eq. 4): binary sparse coding."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from mca_mpi.compiled.jit import bare, inlined, kernel
+from mca_mpi.compiled.jit import bare, inlined, kernel, variant
 from mca_mpi.compiled.vector import SLAB, WIDE, aligned_zeros, load, padded, store
 from mca_mpi.mca.families.magnitude import start_spread
 from mca_mpi.mca.families.maximum import EPSILON
@@ -13,12 +14,7 @@ __all__ = ["start_spread"]
 NON_NEGATIVE = False
 
 
-@inlined
-def _add(first: Any, second: Any) -> Any:
-    return first + second
-
-
-join: Any = _add
+join = inlined(lambda first, second: first + second)
 
 
 def mean(weights: np.ndarray, causes: np.ndarray) -> np.ndarray:
@@ -48,16 +44,19 @@ def update(old: np.ndarray, sums: list[np.ndarray], scale: float, floor: float) 
     return solve(sums[1], EPSILON, right).astype(np.float32)
 
 
-def solve(lower: np.ndarray, ridge: float, right: np.ndarray) -> np.ndarray:
+def solve(
+    lower: np.ndarray, ridge: float, right: np.ndarray, dtype: Any = np.float64
+) -> np.ndarray:
     """X (H, D) with (A + ridge·I)·X = right, for a symmetric A given by its lower triangle.
 
     LAPACK's bits depend on its threads and on the processor. These steps have one order.
     """
     factor, n_features = np.array(lower.T, float, order="C"), right.shape[1]
     _factorise(factor, ridge)
-    found = aligned_zeros((len(right), padded(n_features)), np.float64)
+    found = aligned_zeros((len(right), padded(n_features)), dtype)
     found[:, :n_features] = right
-    _substitute(factor, found, aligned_zeros((len(right), SLAB), np.float64))
+    slab = aligned_zeros((len(right), SLAB), dtype)
+    _substitution(found.dtype.name)(factor.astype(dtype, copy=False), found, slab)
     return found[:, :n_features]
 
 
@@ -72,7 +71,8 @@ def _factorise(matrix: np.ndarray, ridge: float) -> None:
                 row[i] -= share * earlier[i]
         row[0] = np.sqrt(max(row[0], 0.0) + ridge)
         for i in range(1, len(row)):
-            row[i] = matrix[h + i, h] = row[i] / row[0]
+            share = row[i] / row[0]
+            row[i] = matrix[h + i, h] = share if abs(share) > 1e-12 else 0  # denormals are slow
 
 
 @bare
@@ -83,7 +83,15 @@ def _eliminate(shares: np.ndarray, slab: np.ndarray, h: int, first: int, stop: i
     store(slab, h * SLAB, values * (1 / shares[h]))
 
 
-@kernel
+@cache
+def _substitution(dtype: str) -> Any:
+    def substitute(factor: np.ndarray, values: np.ndarray, slab: np.ndarray) -> None:
+        _substitute(factor, values, slab)
+
+    return variant(substitute, dtype)
+
+
+@bare
 def _substitute(factor: np.ndarray, values: np.ndarray, slab: np.ndarray) -> None:
     n_units, width = values.shape
     for d in range(0, width, SLAB):

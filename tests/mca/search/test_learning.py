@@ -1,5 +1,6 @@
 """What the search learns. Its bits are those of every processor, so no test here is `learning`."""
 
+import os
 import platform
 from dataclasses import replace
 
@@ -197,14 +198,22 @@ from mca_mpi import MCA
 rows = np.load(sys.argv[1])
 model = MCA(30, max_iter=10, method="search", unit_priors=True).fit(rows)
 assert model.history_["n_moves"].any()
-parts = model.components_, model.sigma_, model.pi_, model.top_states(rows[:200], 3)[0]
+parts = [model.components_, model.sigma_, model.pi_, model.top_states(rows[:200], 3)[0]]
+for family in [{"combine": "sum"}, {"noise_model": "poisson"}] * (len(sys.argv) > 2):
+    model = MCA(30, max_iter=10, method="search", **family).fit(np.rint(np.abs(rows)))
+    assert model.history_["n_moves"].any()
+    parts += [model.components_, model.sigma_, model.pi_]
 print(hashlib.sha256(b"".join(np.asarray(part).tobytes() for part in parts)).hexdigest())
 """
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 instruction sets")
+@pytest.mark.timeout(1500)
 def test_the_same_bits_with_sse2_avx2_and_this_processor(python, tmp_path):
-    """NumPy, BLAS and the C library are held to the same instructions as the kernels."""
+    """NumPy, BLAS and the C library are held to the same instructions as the kernels.
+
+    The other families take minutes to compile three times, so they wait for MCA_MPI_TEST_TARGETS.
+    """
     from mca_mpi.compiled.target import cpu_features
 
     np.save(tmp_path / "rows.npy", problem(3000, 30, 150, active=4)[0])
@@ -213,6 +222,7 @@ def test_the_same_bits_with_sse2_avx2_and_this_processor(python, tmp_path):
     sse2 |= {"GLIBC_TUNABLES": "glibc.cpu.hwcaps=-AVX2,-FMA,-FMA4,-AVX512F"}
     avx2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "", "OPENBLAS_CORETYPE": "Haswell"}
     others = [sse2, avx2] if "avx2" in cpu_features() else [sse2]
-    runs = [python("-c", DIGEST, tmp_path / "rows.npy", env=env) for env in [{}, *others]]
+    arguments = [tmp_path / "rows.npy", *os.environ.get("MCA_MPI_TEST_TARGETS", "").split()]
+    runs = [python("-c", DIGEST, *arguments, env=env, timeout=500) for env in [{}, *others]]
     assert all(run.returncode == 0 for run in runs), [run.stderr for run in runs]
     assert len({run.stdout for run in runs}) == 1

@@ -1,22 +1,20 @@
 """Each move and sum of the search, against float64 on the same rounded values."""
 
-import numba
 import numpy as np
 import pytest
 from scipy.special import expit
 
-from mca_mpi.mca.families.family import Family
 from mca_mpi.mca.params import Params
 from mca_mpi.mca.search.engine import Engine
-from mca_mpi.mca.search.kernels import grid, moves, sums
+from mca_mpi.mca.search.kernels import sums
 from mca_mpi.mca.search.kernels.probe import Probe
-from mca_mpi.mca.search.kernels.screen import screen
-from mca_mpi.mca.search.kernels.tile import NONE, TILE, make_tile
-from mca_mpi.mca.search.kernels.visit import VACANT, Tally, Visit, recall
+from mca_mpi.mca.search.kernels.tile import NONE, TILE
+from mca_mpi.mca.search.kernels.visit import VACANT, Tally, Visit
 from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel import Comm
 from tests.mca import reference
 from tests.mca.problems import by_search, problem, with_holes
+from tests.mca.search.tiles import flips_on_a_tile, scatter_states
 
 CASES = pytest.mark.parametrize(
     ("signed", "missing", "features"),
@@ -28,15 +26,12 @@ class Case:
     def __init__(self, rows, params, **options):
         self.settings = by_search(units=len(params.weights), **options)
         self.ceiling = max(np.nanmax(np.abs(rows)), np.abs(params.weights).max())
-        self.units = grid.pack(params, Family(self.settings), self.ceiling)
+        self.engine = Engine(Shard.of(rows, Comm(), True), self.settings, 2)
+        self.units = self.engine.form.pack(params, self.ceiling)
         self.rows, self.params = rows, params
         self.Y = np.rint(rows * self.units.scale).astype(float)
         self.W = self.units.weights[:, : rows.shape[1]].astype(float)
-        self.engine = Engine(Shard.of(rows, Comm(), True), self.settings, 2)
-        rng = np.random.default_rng(1)
-        for stored in self.engine.states:
-            state = rng.permutation(len(self.W))[: rng.integers(min(5, len(stored) + 1))]
-            stored[: len(state)] = np.sort(state)
+        scatter_states(self.engine)
 
     def states(self):
         return [[int(h) for h in state if h != VACANT] for state in self.engine.states]
@@ -48,11 +43,7 @@ class Case:
         return self.error(n, state) + self.units.costs[list(state)].sum()
 
     def on_a_tile(self):
-        tile, n_units = make_tile(self.engine.width, 8), len(self.W)
-        changes, errors = np.zeros((TILE, n_units), int), np.zeros(TILE, int)
-        rows = grid.spaced_rows(self.rows)
-        every_move(self.units, tile, rows, self.engine.states, changes, errors)
-        return tile, changes, errors
+        return flips_on_a_tile(self.engine, self.units, self.rows)
 
     def visit(self, key=1, rounds=1):
         totals = np.zeros((len(self.W), 2, self.Y.shape[1]), np.int32)
@@ -68,23 +59,6 @@ class Case:
 def case(n, signed, missing, features, units=9, **options):
     rows, params = problem(n, units, features, signed=signed, sigma=2.0)
     return Case(with_holes(rows) if missing else rows, params, signed=signed, **options)
-
-
-@numba.njit
-def every_move(units, tile, rows, states, changes, errors):
-    """What flipping each unit saves; then a screen, and a round of search without noise."""
-    for n in range(recall(units, tile, rows, states, 0)):
-        moves.build_mean(units, tile, n)
-        errors[n] = moves.error(tile, n)
-        for unit in range(changes.shape[1]):
-            changes[n, unit] = moves.gain(units, tile, n, unit)
-        moves._find_runners_up(units, tile, n)
-        for unit in tile.states[n, : tile.sizes[n]]:
-            changes[n, unit] = -moves._loss(units, tile, n, unit)
-    screen(units, tile, 0, len(units.sketches.starts))
-    for n in range(TILE):
-        moves.grow(units, tile, n, moves.offer_shortlist(tile, n), 0)
-        moves.prune(units, tile, n, 0)
 
 
 def assert_flips_are_exact(it):
@@ -185,7 +159,7 @@ def test_the_halves_of_each_unit(signed, missing, features):
     directions = np.zeros_like(it.units.weights)
     directions[:, :features] = np.random.default_rng(0).integers(-1023, 1024, (9, features))
     nobody = Params(np.zeros((4, features), np.float32), 2.0, np.asarray(0.1))
-    probe = Probe(directions, grid.pack(nobody, Family(it.settings), it.ceiling))
+    probe = Probe(directions, it.engine.form.pack(nobody, it.ceiling))
     totals, expected = np.zeros((22, 2, features), np.int32), np.zeros((22, 2, features))
     it.engine.probe(it.units, range(300), probe, totals)
     for n, state in enumerate(it.states()):

@@ -124,13 +124,10 @@ def _prepare_sums(units: Units, tile: Tile, n: int, packed: Any, slack: int, lea
         pairs, level = as_ints(load(y, 2 * d)), as_ints(load(mean, 2 * d)) & _FIRST
         words = where_above(0, pairs, (pairs & _FIRST) + sums.ONE, 0)
         store(point, d, words)
-        store(point, width + d, level - (level >> NEAR) - (slack + 1))
+        store(point, width + d, level - (level >> 4) - (slack + 1))
         if learns:
             store(plain, d, where_above(level, 0, load(plain, d), load(plain, d) + words))
             store(every, d, load(every, d) + words)
-
-
-NEAR = 4
 
 
 @sums.sizes.of(Rates)
@@ -151,7 +148,7 @@ def _side(units: Units, tile: Tile, n: int, unit: int, direction: np.ndarray) ->
         products = fill(0)
         for d in range(start, min(start + SPAN // 2, len(y)), SHORTS):
             level, own = as_ints(load(mean, d)) & _FIRST, as_ints(load(row, d)) & _FIRST
-            pairs = where_above(level - (level >> NEAR), own, 0, as_ints(load(y, d)))
+            pairs = where_above(level - (level >> 4), own, 0, as_ints(load(y, d)))
             products = products + dot(as_shorts(pairs), load(direction, d))
         summed += total(products)
     return summed > 0

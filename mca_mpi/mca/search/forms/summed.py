@@ -27,12 +27,12 @@ from mca_mpi.parallel import Comm
 
 _PAIRS = 128
 """So many pairs of products cannot overflow an int32."""
-_AT_ONCE = 8 if LANES == 16 else 4
+_AT_ONCE = 8 if LANES == 16 else 2
 """The points whose sums stay in registers."""
 
 
 class Products(NamedTuple):
-    """Hp is H, padded to whole lines. Every product has lost its last `shift` bits."""
+    """Hp is H, padded to a multiple of 32. Every product has lost its last `shift` bits."""
 
     panels: np.ndarray
     """int16 (Hp / 16, width / 2, 32): a pair of values of 16 units is one line."""
@@ -49,72 +49,76 @@ class Adding(NamedTuple):
     unused: int = 0
 
 
-@inlined
-def _term(weights: Any, pairs: np.ndarray, at: int) -> Any:
-    return dot(weights, lines.as_shorts(fill(pairs[np.uint64(at)])))
+@bare
+def _cross(rows: np.ndarray, out: np.ndarray) -> None:
+    """Lay 16 rows across the lines, as a panel."""
+    width = rows.shape[1]
+    for d in range(0, width, SHORTS):
+        for n in range(TILE):
+            store(out, d * TILE + n * SHORTS, load(rows, n * width + d))
+        lines.transpose(out, d * TILE)
 
 
 @inlined
-def _keep(out: np.ndarray, at: int, products: Any, shift: int) -> None:
-    store(out, at, load(out, at) + (products >> shift))
+def _term(sums: Any, weights: Any, pair: Any) -> Any:
+    values = lines.as_shorts(fill(pair))
+    return lines.add_dot(sums[0], weights[0], values), lines.add_dot(sums[1], weights[1], values)
 
 
 @bare
-def _multiply(form: Products, rows: np.ndarray, first: int, stop: int, out: np.ndarray) -> None:
-    """`out[:, first:stop]` = `rows` (TILE, width) times these units."""
-    n_pairs, step, shift = form.panels.shape[1], out.shape[1], form.shift
-    pairs = lines.flat_pairs(rows)
-    for h in range(first, stop, INTS):
-        panel = form.panels[h // INTS]
-        for n in range(TILE):
-            store(out, n * step + h, fill(0))
+def _multiply(form: Products, panel: np.ndarray, first: int, stop: int, out: np.ndarray) -> None:
+    """`out[:, first:stop]` = the 16 rows of a panel times these units."""
+    n_pairs, step, pairs = form.panels.shape[1], out.shape[1], lines.flat_pairs(panel)
+    for h in range(first, stop, 2 * INTS):
+        low, high = form.panels[h // INTS], form.panels[h // INTS + 1]
         for start in range(0, n_pairs, _PAIRS):
             for n in range(0, TILE, _AT_ONCE):
-                a = b = c = d = e = f = g = i = fill(0)
+                a = b = c = d = e = f = g = i = fill(0), fill(0)
                 for p in range(start, min(start + _PAIRS, n_pairs)):
-                    w, at = load(panel, p * SHORTS), n * n_pairs + p
-                    a, b = a + _term(w, pairs, at), b + _term(w, pairs, at + n_pairs)
-                    c = c + _term(w, pairs, at + 2 * n_pairs)
-                    d = d + _term(w, pairs, at + 3 * n_pairs)
+                    w, at = (load(low, p * SHORTS), load(high, p * SHORTS)), p * TILE + n
+                    a, b = _term(a, w, pairs[at]), _term(b, w, pairs[at + 1])
                     if _AT_ONCE == 8:
-                        e = e + _term(w, pairs, at + 4 * n_pairs)
-                        f = f + _term(w, pairs, at + 5 * n_pairs)
-                        g = g + _term(w, pairs, at + 6 * n_pairs)
-                        i = i + _term(w, pairs, at + 7 * n_pairs)
+                        c, d = _term(c, w, pairs[at + 2]), _term(d, w, pairs[at + 3])
+                        e, f = _term(e, w, pairs[at + 4]), _term(f, w, pairs[at + 5])
+                        g, i = _term(g, w, pairs[at + 6]), _term(i, w, pairs[at + 7])
                 products = a, b, c, d, e, f, g, i
-                for k in range(_AT_ONCE):
-                    _keep(out, (n + k) * step + h, products[k], shift)
+                for k in range(2 * _AT_ONCE):
+                    at = (n + k // 2) * step + h + k % 2 * INTS
+                    old = load(out, at) if start else fill(0)
+                    store(out, at, old + (products[k // 2][k % 2] >> form.shift))
 
 
 @kernel
 def _fill_products(weights: np.ndarray, form: Products) -> None:
     """`weights` (Hp, width) are padded with zeros."""
-    pairs, panels = weights.view(np.int32), form.panels.view(np.int32)
     for h in range(len(weights)):
-        norm = np.int64(0)
-        for p in range(pairs.shape[1]):
-            panels[h // INTS, p, h % INTS] = pairs[h, p]
-        for d in range(weights.shape[1]):
-            norm += np.int32(weights[h, d]) * np.int32(weights[h, d])
+        norm = 0
+        for d in range(0, weights.shape[1], SHORTS):
+            norm += total(dot(load(weights[h], d), load(weights[h], d)))
         form.halves[h] = norm >> (form.shift + 1)
+    for h in range(0, len(weights), TILE):
+        _cross(weights[h : h + TILE], form.panels[h // TILE])
     for h in range(0, len(form.gram), TILE):
-        _multiply(form, weights[h : h + TILE], 0, len(weights), form.gram[h : h + TILE])
+        _multiply(form, form.panels[h // TILE], 0, len(weights), form.gram[h : h + TILE])
 
 
 @screen.prepare.of(Products)
 def _prepare(units: Units, tile: Tile) -> None:
     if len(units.form.gram):
-        _multiply(units.form, tile.y, 0, len(units.weights), tile.products)
+        _cross(tile.y, tile.panel)
+        _multiply(units.form, tile.panel, 0, len(units.weights), tile.products)
 
 
 @bare
 def _multiply_residuals(form: Products, tile: Tile, first: int, stop: int) -> None:
     """A unit is taken to lose as much of its norm as the row has lost of its values."""
     width = tile.y.shape[1]
-    for at in range(0, TILE * width, SHORTS):
-        residual = load(tile.y, at) - load(tile.means, at)
-        store(tile.residuals, at, lines.maximum(lines.minimum(residual, 2 * LIMIT), -2 * LIMIT))
-    _multiply(form, tile.residuals, first, stop, tile.products)
+    for d in range(0, width, SHORTS):
+        for n in range(TILE):
+            residual = load(tile.y, n * width + d) - load(tile.means, n * width + d)
+            store(tile.panel, d * TILE + n * SHORTS, _clipped(residual))
+        lines.transpose(tile.panel, d * TILE)
+    _multiply(form, tile.panel, first, stop, tile.products)
     for n in range(TILE):
         y, products, holes = tile.y[n], tile.products[n, first:stop], 0
         for d in range(tile.n_features):
@@ -126,17 +130,25 @@ def _multiply_residuals(form: Products, tile: Tile, first: int, stop: int) -> No
 
 @screen.score.of(Products)
 def _score(units: Units, tile: Tile, block: int) -> None:
-    form, first, step = units.form, block * BLOCK, tile.products.shape[1]
+    form, first, scores = units.form, block * BLOCK, tile.scores
     stop = min(first + BLOCK, len(units.weights))
     if not len(form.gram):
         _multiply_residuals(form, tile, first, stop)
-    for h in range(first, stop, INTS):
-        for n in range(TILE):
-            scores = load(tile.products, n * step + h) - load(form.halves, h)
-            for i in range(tile.sizes[n] if len(form.gram) else 0):
-                scores = scores - load(form.gram, tile.states[n, i] * step + h)
-            store(tile.scores, (h - first + n) * TILE, scores)
-        lines.transpose(tile.scores, (h - first) * TILE)
+    for n in range(TILE):
+        products, shift = tile.products[n], (n - first) * TILE
+        for h in range(first, stop, INTS):
+            store(scores, h * TILE + shift, load(products, h) - load(form.halves, h))
+        for i in range(tile.sizes[n] if len(form.gram) else 0):
+            row = form.gram[tile.states[n, i]]
+            for h in range(first, stop, INTS):
+                store(scores, h * TILE + shift, load(scores, h * TILE + shift) - load(row, h))
+    for h in range(0, stop - first, INTS):
+        lines.transpose(scores, h * TILE)
+
+
+@inlined
+def _clipped(residual: Any) -> Any:
+    return lines.maximum(lines.minimum(residual, 2 * LIMIT), -2 * LIMIT)
 
 
 @inlined
@@ -161,6 +173,11 @@ def _drop(units: Units, tile: Tile, n: int, unit: int) -> None:
 @inlined
 def _flip(units: Units, tile: Tile, n: int, unit: int, is_active: bool) -> int:
     """The error without the unit, less that with it."""
+    if len(units.form.gram):
+        half = tile.products[n, unit] - units.form.halves[unit]
+        for i in range(tile.sizes[n]):
+            half -= units.form.gram[tile.states[n, i], unit] * (tile.states[n, i] != unit)
+        return half << (units.form.shift + 1)
     y, mean, row, summed = tile.y[n], tile.means[n], units.weights[unit], 0
     for start in range(0, len(y), SPAN // 4):
         sums = fill(0)
@@ -183,8 +200,7 @@ def _prepare_sums(units: Units, tile: Tile, n: int, packed: Any, slack: int, lea
     y, mean = tile.y[n], tile.means[n]
     for d in range(0, len(y), INTS):
         values = lines.load_widened(y, d)
-        residual = values - lines.load_widened(mean, d)
-        residual = lines.maximum(lines.minimum(residual, 2 * LIMIT), -2 * LIMIT)
+        residual = _clipped(values - lines.load_widened(mean, d))
         store(packed.point, d, residual + (sums.BIAS + sums.ONE))
         store(packed.point, len(y) + d, where_equal(values, UNOBSERVED, UNOBSERVED, -1))
 
@@ -247,7 +263,7 @@ class Form(maximum.Form):
         self.name = "sum"
 
     def make_tile(self, length: int) -> Tile:
-        n_places = _whole_lines(max(self.settings.n_units, INTS))
+        n_places = _whole_lines(self.settings.n_units)
         return make_tile(self.width, length, n_places, self.shard.n_features)
 
     def pack(self, params: Params, ceiling: float, old: Units | None = None) -> Units:
@@ -261,7 +277,7 @@ class Form(maximum.Form):
             aligned_zeros((n_places // INTS, self.width // 2, SHORTS), np.int16),
             aligned_zeros((0 if without_gram else n_places, n_places), np.int32),
             aligned_zeros(n_places, np.int32),
-            max(0, self.width.bit_length() - 6),
+            max(0, self.width.bit_length() - 7),
         )
         _fill_products(padded, form)
         return units._replace(form=form, sketches=units.sketches._replace(block=BLOCK))
@@ -287,7 +303,7 @@ class Form(maximum.Form):
             mass *= decay
             mass += comm.allreduce(pairs)
             mass[mass < 1e-9] = 0  # denormals are slow
-            step = summed.solve(mass, inertia, batch.totals[:, 0])
+            step = summed.solve(mass, inertia, batch.totals[:, 0], np.float32)
             step /= float(batch.units.scale)
             np.clip(np.add(step, params.weights, out=step), *bounds, out=params.weights)
             batch.totals[:] = 0
@@ -314,4 +330,4 @@ class Form(maximum.Form):
 
 
 def _whole_lines(count: int) -> int:
-    return -(-count // INTS) * INTS
+    return -(-count // SHORTS) * SHORTS

@@ -6,8 +6,8 @@ The points lie across a vector, so that a unit can be judged on its own stronges
 from mca_mpi.compiled.jit import bare, replaceable
 from mca_mpi.compiled.lines import (
     SHORTS,
+    add_dot,
     as_shorts,
-    dot,
     fill,
     float_bits,
     load,
@@ -48,7 +48,7 @@ def score(units: Units, tile: Tile, block: int) -> None:
             listed = entries[starts[d // 2 + p] : starts[d // 2 + p + 1]]
             for i in range(len(listed)):
                 at, step = listed[i, 0], change(units.form, mean, as_shorts(fill(listed[i, 1])))
-                store(scores, at, load(scores, at) + dot(step, slope(units, pulls, step)))
+                store(scores, at, add_dot(load(scores, at), step, slope(units, pulls, step)))
 
 
 @bare

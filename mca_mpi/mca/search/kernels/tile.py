@@ -49,8 +49,8 @@ class Tile(NamedTuple):
     spare: np.ndarray
     """Room for the screen's scores and transpositions, and for two rows."""
     products: np.ndarray
-    """For a sum: int32 (TILE, units), like `residuals` (TILE, width)."""
-    residuals: np.ndarray
+    """For a sum: int32 (TILE, units), and room for the points laid across the lines."""
+    panel: np.ndarray
     n_features: int
 
 
