@@ -6,7 +6,7 @@ from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from pathlib import Path
 
 import numpy as np
@@ -56,7 +56,7 @@ class _Body:
         """Since the last row of data: footnotes and padding, unless more data follows. Then they
         are faults, or rows whose values are all missing."""
         self.empty_lines: list[int] = []
-        """Of the rows of data that have no filled cell."""
+        """Of the rows of data whose values are all missing."""
         self.skipped: Counter[str] = Counter()
         self._cells: list[str] = []
         self._lines: list[int] = []
@@ -76,7 +76,6 @@ class _Body:
         if not self._passed_over(record):
             for row in (*self.pending, record):
                 self._take(row)
-            self.empty_lines += [row.line for row in self.pending if not any(row.cells)]
             self.pending.clear()
         if len(self._cells) >= _BATCH_CELLS:
             self.parse()
@@ -134,6 +133,8 @@ class _Body:
             if cells[at] or not self.missing:
                 hint = MISSING_HINT * (self.missing is False and is_hole(cells[at]))
                 raise self._bad_cell(at, fault(cells[at], self.mark or ".") + hint)
+        empty = np.isnan(values).reshape(-1, len(self.plan.numeric)).all(axis=1)
+        self.empty_lines += compress(self._lines, empty)
         self.values.frombytes(values.tobytes())
         self._cells, self._lines = [], []
 
@@ -228,7 +229,7 @@ def _labels(body: _Body, n_rows: int, path: Path) -> Labels:
     if any(skipped.values()):
         parts.append("skipped " + ", ".join(counted(n, kind) for kind, n in skipped.items() if n))
     if lines := some(list(map(str, body.empty_lines))):
-        warnings.append(f"the empty line(s) {lines} are read as rows whose values are all missing")
+        warnings.append(f"line(s) {lines} hold no number, and are read as rows of missing values")
     if notes:
         warnings.append(f"line {notes[0].line} has no numbers, and is taken for a footnote")
     if body.names and _TOTALS.fullmatch(body.names[-1]):

@@ -50,7 +50,9 @@ def test_as_pandas_saves_them(tmp_path_factory, signs, hole, labels, share, seed
 )
 def test_whole_columns_and_rows_of_holes_keep_their_places(tmp_path, text, rows):
     (tmp_path / "t.csv").write_text(text)
-    assert np.array_equal(read(tmp_path / "t.csv").rows, np.float32(rows), equal_nan=True)
+    found = read(tmp_path / "t.csv")
+    assert np.array_equal(found.rows, np.float32(rows), equal_nan=True)
+    assert ("hold no number" in str(found.warnings)) == np.isnan(rows).all(axis=1).any()
 
 
 @pytest.mark.parametrize("cell", ["inf", "-Infinity", "1e999", "oops"])
