@@ -174,14 +174,15 @@ def test_the_update_and_the_free_energy_of_one_batch(family, missing):
         assert np.abs(state.params.weights - start.weights - step).max() < 0.03
         return
     levels = np.log(means / start.background)
-    for old, new, active in zip(
+    owns = np.log(np.maximum(start.weights / start.background, 1))
+    near = start.background + 3 * np.sqrt(start.background / (120 * start.pi))
+    for old, new, wins in zip(
         [*start.weights, start.background],
         [*state.params.weights, state.params.background],
-        [*on.T, np.ones(120, bool)],
+        [*(on.T[:, :, None] & (owns[:, None] >= levels * 15 / 16)), means <= near],
         strict=True,
     ):
-        own = np.log(np.maximum(old / start.background, 1))
-        wins = active[:, None] & (own >= levels * 15 / 16) & (rows == rows)
+        wins = wins & (rows == rows)
         expected = ((wins * np.nan_to_num(rows)).sum(axis=0) + 2 * old) / (wins.sum(axis=0) + 2)
         assert np.isclose(new, expected, rtol=1e-4, atol=0.005).mean() > 0.9  # the rest nearly tie
 
@@ -199,8 +200,14 @@ def test_bars(drawn, family, holes):
         least = 0.5 * (drawn == "poisson")
         found += all_bars_found(params.weights, np.maximum(data.truth.weights, least))
         noise = params.background.mean() * 4 if least else params.sigma
-        assert (noise, 10 * params.pi) == pytest.approx((2, 2), rel=0.2 if least else 0.1)
+        assert (noise, 10 * params.pi) == pytest.approx((2, 2), rel=0.1)
     assert found >= 9
+
+
+def test_the_background_does_not_sink_where_no_point_is_empty():
+    drawn = DRAWN["poisson"] | {"patch_size": 12, "generator_pi_h": 7}
+    params = fit(generate("bars", drawn, Comm()).rows, by_search(units=24, **POISSON)).params
+    assert params.background.mean() == pytest.approx(0.5, rel=0.05)
 
 
 @pytest.mark.learning

@@ -44,6 +44,8 @@ _FIRST = 0xFFFF
 """The first of a pair of places."""
 _LEAST_COUNT = 0.5
 """A background is at least so many counts in all the rows."""
+_CHANCE = 3
+"""Standard errors of a typical unit's weight."""
 _LOG_2 = math.log(2)
 
 
@@ -54,6 +56,9 @@ class Rates(NamedTuple):
     """int32 (D,): what one step of w − background costs. Each column has its own, since rates
     span far more than 12 bits."""
     log_scale: np.float32
+    near: np.ndarray
+    """int32 (width / 2,): up to this first place, a weight may be the background by chance. The
+    background learns from those values too, or it would sink to the unluckiest unit's weight."""
 
 
 class Counting(NamedTuple):
@@ -126,7 +131,7 @@ def _prepare_sums(units: Units, tile: Tile, n: int, packed: Any, slack: int, lea
         store(point, d, words)
         store(point, width + d, level - (level >> 4) - (slack + 1))
         if learns:
-            store(plain, d, where_above(level, 0, load(plain, d), load(plain, d) + words))
+            store(plain, d, load(plain, d) + where_above(level, load(units.form.near, d), 0, words))
             store(every, d, load(every, d) + words)
 
 
@@ -157,7 +162,7 @@ def _side(units: Units, tile: Tile, n: int, unit: int, direction: np.ndarray) ->
 @probe.unexplained.of(Rates)
 def _unexplained(units: Units, tile: Tile, n: int) -> int:
     """In square roots, whose noise is ½ at any rate."""
-    (background, steps, _), y, mean, summed = units.form, tile.y[n], tile.means[n], 0
+    (background, steps, _, _), y, mean, summed = units.form, tile.y[n], tile.means[n], 0
     per_count, per_nat = np.float32(1 / units.scale), np.float32(1 / units.nat)
     for d in range(len(background)):
         rate = background[d] + np.float32(mean[2 * d + 1] * steps[d]) * per_nat
@@ -214,7 +219,11 @@ class Form(maximum.Form):
         # Room above the units, for recruits.
         room = np.minimum(16 * params.weights.max(axis=0).astype(float) + 4, ceiling)
         steps = np.clip(np.ceil(room * nat / _MOST_WEIGHT), 1, MOST_COUNTS).astype(np.int32)
-        return self._packed(params, Rates(background, steps, log_scale), nat, scale, old)
+        form = Rates(background, steps, log_scale, aligned_zeros(self.sums_width, np.int32))
+        n_points = max(math.fsum(params.unit_pi) / len(params.weights) * self.shard.n_total, 1)
+        by_chance = background + _CHANCE * np.sqrt(background / n_points)
+        form.near[:] = self._on_grid(by_chance[None], form, nat)[0, ::2]
+        return self._packed(params, form, nat, scale, old)
 
     def _packed(self, params: Params, form: Rates, nat: int, scale: Any, old: Any) -> Units:
         weights = self._on_grid(params.weights, form, nat)
