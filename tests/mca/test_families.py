@@ -175,7 +175,7 @@ def test_the_update_and_the_free_energy_of_one_batch(family, missing):
         return
     levels = np.log(means / start.background)
     owns = np.log(np.maximum(start.weights / start.background, 1))
-    near = start.background + 3 * np.sqrt(start.background / (120 * start.pi))
+    near = start.background + 3 * np.sqrt(start.background * (1 + 1 / (120 * start.pi)))
     for old, new, wins in zip(
         [*start.weights, start.background],
         [*state.params.weights, state.params.background],

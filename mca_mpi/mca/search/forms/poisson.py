@@ -45,7 +45,7 @@ _FIRST = 0xFFFF
 _LEAST_COUNT = 0.5
 """A background is at least so many counts in all the rows."""
 _CHANCE = 3
-"""Standard errors of a typical unit's weight."""
+"""Standard errors of a typical unit's weight less the background."""
 _LOG_2 = math.log(2)
 
 
@@ -208,6 +208,13 @@ class Form(maximum.Form):
         super().__init__(family, shard)
         self.name, self.width = "poisson", grid.width_of(2 * shard.n_features)
         self.sums_width = self.width // 2
+        self._behind = np.zeros(shard.n_features, np.float32)
+        """The running count behind the background."""
+
+    def make_mass(self) -> np.ndarray:
+        mass = super().make_mass()
+        self._behind = mass[-2]
+        return mass
 
     def pack(self, params: Params, ceiling: float, old: Units | None = None) -> Units:
         """A whole count stays whole on the grid, if it can."""
@@ -221,7 +228,9 @@ class Form(maximum.Form):
         steps = np.clip(np.ceil(room * nat / _MOST_WEIGHT), 1, MOST_COUNTS).astype(np.int32)
         form = Rates(background, steps, log_scale, aligned_zeros(self.sums_width, np.int32))
         n_points = max(math.fsum(params.unit_pi) / len(params.weights) * self.shard.n_total, 1)
-        by_chance = background + _CHANCE * np.sqrt(background / n_points)
+        by_chance = background + _CHANCE * np.sqrt(
+            background / n_points + background / (self._behind + 1)
+        )
         form.near[:] = self._on_grid(by_chance[None], form, nat)[0, ::2]
         return self._packed(params, form, nat, scale, old)
 
