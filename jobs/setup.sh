@@ -13,9 +13,10 @@ prepare_venv() {
         fi
         "$python" -m venv "$venv"
     fi
+    # Byte-compiling every module would take most of the time. Python compiles those it imports.
     if ! cmp -s "$ROOT/setup.cfg" "$stamp"; then
         echo "Installing mca-mpi[$extras] into $venv" >&2
-        (cd "$ROOT" && "$venv/bin/python" -m pip install --quiet --editable ".[$extras]")
+        (cd "$ROOT" && "$venv/bin/python" -m pip install --quiet --no-compile --editable ".[$extras]")
         cp "$ROOT/setup.cfg" "$stamp"
     fi
 }

@@ -5,6 +5,7 @@ set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
 cd "$ROOT"
 export OPENBLAS_NUM_THREADS=1
+unset PYTHONDONTWRITEBYTECODE # the tests start hundreds of interpreters
 # Open MPI's own way to say --allow-run-as-root --oversubscribe.
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 export PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe

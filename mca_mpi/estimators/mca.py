@@ -279,9 +279,8 @@ class MCA(Estimator):
         if isinstance(self.init, str | Path):
             start = read_params(self.init, settings.counts)
         elif isinstance(self.init, tuple | list) and len(self.init) == 3:
-            start = checked_params(
-                self.init[0], self.init[1], self.init[2], "init", settings.counts
-            )
+            weights, noise, pi = (unmasked(it, "init cannot have holes") for it in self.init)
+            start = checked_params(weights, noise, pi, "init", settings.counts)
         else:
             raise InputError(
                 f"init must be a path or ({', '.join(parameter_names(settings.counts))})"

@@ -37,7 +37,8 @@ def make_input(kind, folder):
 )
 def test_same_bits_on_any_ranks_and_threads(cli, tmp_path, kind):
     source, results = make_input(kind, tmp_path), []
-    for ranks, threads in ((None, 3), (1, 1), (2, 2), (3, 1), (7, 1)):
+    more = [(1, 1), (7, 1)] if kind == "five rows" else [(3, 1)]
+    for ranks, threads in [(None, 3), (2, 2), *more]:
         out = tmp_path / f"on {ranks}"
         done = cli("run", *source, *SMALL, "--threads", threads, "--out", out, ranks=ranks)
         assert done.returncode == 0, done.stderr

@@ -122,7 +122,7 @@ def test_nothing_is_not_taken_for_the_default(call, message):
 
 def test_a_benchmark_times_the_cut_of_a_model_learnt_without():
     settings = Settings(4, 2, 1, cut="none")
-    work = Workload(lambda *_: np.ones((50, 3), "f4"), 50, 1, settings, 1)
+    work = Workload(lambda *_: np.ones((50, 3), "f4"), 50, 1, settings, lambda _: settings, 1)
     learner = work.learner(work.shard(Comm()), Comm())
     params = Params(np.ones((4, 3), "f4"), 1.0, np.asarray(0.5))
     assert learner.scheduled(params, settings.n_iterations).n_used < 50

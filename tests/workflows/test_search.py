@@ -95,11 +95,12 @@ def test_the_fast_preset_is_capped_unless_told_otherwise(command):
 
 
 @pytest.mark.launcher
+@pytest.mark.any_mpi
 def test_stopped_after_every_pass_and_resumed_on_other_ranks(command, cli, tmp_path):
     line = "run --preset bars --method search --patch-size 12 --iterations 6 --patches 1001"
     command(f"{line} --out whole")
     assert read_model("whole").history["n_moves"].any()
-    for done, (ranks, threads) in enumerate([(2, 1), (3, 2), (None, 3), (7, 1), (2, 2), (1, 1)], 1):
+    for done, (ranks, threads) in enumerate([(2, 1), (3, 2), (None, 3), (4, 1), (2, 2), (1, 1)], 1):
         run = cli(*line.split(), "--max-time", 0, "--threads", threads, ranks=ranks)
         assert run.returncode == (75 if done < 6 else 0), run.stderr
     assert result(tmp_path / "mca-run") == result(tmp_path / "whole")

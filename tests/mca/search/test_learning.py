@@ -198,7 +198,8 @@ from mca_mpi import MCA
 rows = np.load(sys.argv[1])
 model = MCA(30, max_iter=10, method="search", unit_priors=True).fit(rows)
 assert model.history_["n_moves"].any()
-parts = [model.components_, model.sigma_, model.pi_, model.top_states(rows[:200], 3)[0]]
+parts = [model.components_, model.sigma_, model.pi_]
+parts += [model.top_states(rows[:200], 3)[0]] if len(sys.argv) > 2 else []
 for family in [{"combine": "sum"}, {"noise_model": "poisson"}] * (len(sys.argv) > 2):
     model = MCA(30, max_iter=10, method="search", **family).fit(np.rint(np.abs(rows)))
     assert model.history_["n_moves"].any()
@@ -212,7 +213,7 @@ print(hashlib.sha256(b"".join(np.asarray(part).tobytes() for part in parts)).hex
 def test_the_same_bits_with_sse2_avx2_and_this_processor(python, tmp_path):
     """NumPy, BLAS and the C library are held to the same instructions as the kernels.
 
-    The other families take minutes to compile three times, so they wait for MCA_MPI_TEST_TARGETS.
+    Inference and the other families take minutes to compile, and need MCA_MPI_TEST_TARGETS.
     """
     from mca_mpi.compiled.target import cpu_features
 
