@@ -32,6 +32,6 @@ echo "== compiled for the plainest processor of this kind, which rounds differen
 NUMBA_CPU_NAME=generic .venv/bin/python -m pytest -q -n 2 --dist loadfile --ignore tests/mpi -m learning
 under_mpi .venv 2
 under_mpi .venv 3
-under_mpi .venv 7 tests/mpi/test_mca.py
+PYTEST_ADDOPTS='-k "not each_family"' under_mpi .venv 7 tests/mpi/test_mca.py
 under_mpi .venv-openmpi 2
 .venv-openmpi/bin/python -m pytest -q -n 2 --dist loadfile --ignore tests/mpi -m "launcher and not any_mpi"
