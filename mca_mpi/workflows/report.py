@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mca_mpi.analysis.comparison.heldout import caveats, compare
+from mca_mpi.analysis.comparison.heldout import caveat, compare
 from mca_mpi.analysis.comparison.linear import standardise
 from mca_mpi.analysis.comparison.overlay import read_overlay
 from mca_mpi.analysis.options import LINEAR_MODELS, ReportOptions
@@ -158,7 +158,7 @@ def _studies(
     # Read first, so that data that has moved is reported before the long work.
     patches = _linear_patches(models[0], options, workers.comm) if options.linear else None
     scores = compare(models, options.common_settings(), workers)
-    call.warn(*caveats(names, models, scores))
+    call.warn(caveat(names, models, scores))
     for position, (name, model) in enumerate(zip(names, models, strict=True)):
         yield replace(study_run(name, model, options, workers), held_out=scores.get(position))
     if patches is not None:

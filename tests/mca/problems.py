@@ -57,6 +57,11 @@ def by_search(**options):
     return Settings.chosen({"method": "search", **options}, {})
 
 
+def listed(found, n):
+    possible = found.states[n][np.isfinite(found.log_probabilities[n])]
+    return [tuple(int(h) for h in state if h >= 0) for state in possible]
+
+
 def bits(state):
     """All of a fit that must not depend on ranks, threads or stops."""
     params, history = state.params, [(step.free_energy, step.n_used) for step in state.history]

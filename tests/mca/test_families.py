@@ -24,7 +24,7 @@ from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel import Comm
 from mca_mpi.parallel.launch import lone_communicator
 from tests.mca import families_reference as plain
-from tests.mca.problems import POISSON, SUM, bits, by_search, problem_of, with_holes
+from tests.mca.problems import POISSON, SUM, bits, by_search, listed, problem_of, with_holes
 from tests.mca.reference import all_states, truncated_states
 
 ALL = Wanted(marginals=True, means=True, n_states=64)
@@ -44,11 +44,6 @@ def published_sum(**options):
 def fit(rows, settings, start=None, until=None, threads=1):
     shard = Shard.of(rows, Comm(), settings.missing)
     return em.fit(shard, settings, Comm(), start=start, until=until, hardware=Hardware(threads))
-
-
-def listed(found, n):
-    possible = found.states[n][np.isfinite(found.log_probabilities[n])]
-    return [tuple(int(h) for h in state if h >= 0) for state in possible]
 
 
 def assert_is_the_posterior_of_its_states(rows, params, settings):

@@ -107,21 +107,20 @@ def compare(models: Sequence[Model], common: Settings, workers: Workers) -> dict
     return scores
 
 
-def caveats(names: Sequence[str], models: Sequence[Model], scores: dict[int, HeldOut]) -> list[str]:
-    """Warnings, where runs of different families look more comparable than they are."""
-    found = []
+def caveat(names: Sequence[str], models: Sequence[Model], scores: dict[int, HeldOut]) -> str | None:
+    """A warning, if runs of different families look more comparable than they are."""
     for i, j in permutations(scores, 2):
         first, second = models[i].settings, models[j].settings
         if scores[i].points_of != scores[j].points_of:
             if (first.combine, second.combine) == ("max", "sum"):
-                found.append(
+                return (
                     f"{names[i]} and {names[j]} are not models of the same rows, so their held-out "
                     "free energies cannot be compared. On images, learn the sum with --on-off, or "
                     "the maximum with --signed"
                 )
         elif first.counts and models[j].params.sigma < _LEAST_SIGMA:
-            found.append(
+            return (
                 f"{names[j]} has a σ below {_LEAST_SIGMA}, so its density at whole counts is no "
                 f"probability, and its held-out free energy cannot be compared with {names[i]}'s"
             )
-    return found[:1]
+    return None

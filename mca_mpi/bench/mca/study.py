@@ -78,9 +78,8 @@ def _workload(call: Call) -> Workload:
             )
     # Another seed than a model's own, so that its patches are fresh.
     defaults |= WORKLOAD | {"seed": defaults.get("seed", 0) + 1, "refine": False}
-    defaults |= (
-        data_defaults(call, None if inputs else defaults.get("generated")) if not name else {}
-    )
+    if not name:
+        defaults |= data_defaults(call, None if inputs else defaults.get("generated"))
     settings = Settings.chosen(given, defaults)
     options = defaults | given | settings.to_options()
 

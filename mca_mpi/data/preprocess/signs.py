@@ -31,9 +31,10 @@ def signed_data_warning(dataset: Dataset, comm: Comm) -> str | None:
         return None
     squares = np.zeros(2)
     for part in spans(*dataset.rows.shape):
-        block = np.nan_to_num(dataset.rows[part].astype(np.float64), copy=False)
-        squares += np.square(np.minimum(block, 0)).sum(), np.square(block).sum()
-    negative, total = comm.allreduce(squares)
+        block = dataset.rows[part].astype(np.float64)
+        squares += np.square(np.fmin(block, 0)).sum(), np.square(np.fmax(block, 0)).sum()
+    negative, positive = comm.allreduce(squares)  # fmin and fmax make a hole 0
+    total = negative + positive
     if not negative > _NEGATIVE_SHARE * total:
         return None
     return (

@@ -133,8 +133,9 @@ class _Body:
             if cells[at] or not self.missing:
                 hint = MISSING_HINT * (self.missing is False and is_hole(cells[at]))
                 raise self._bad_cell(at, fault(cells[at], self.mark or ".") + hint)
-        empty = np.isnan(values).reshape(-1, len(self.plan.numeric)).all(axis=1)
-        self.empty_lines += compress(self._lines, empty)
+        if self.missing:
+            empty = np.isnan(values).reshape(-1, len(self.plan.numeric)).all(axis=1)
+            self.empty_lines += compress(self._lines, empty)
         self.values.frombytes(values.tobytes())
         self._cells, self._lines = [], []
 

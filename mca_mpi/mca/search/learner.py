@@ -120,11 +120,10 @@ class Learner:
             return update
         units, rng = self._pack(params), generator(self.settings.seed, Stream.REFINEMENT, iteration)
         found = propose(engine, params, units, rng, self.comm)
-        profiles = (
-            self.form.profiles(it, params, units) for it in (params.weights, found.recruits)
-        )
+        weights = self.form.profiles(params.weights, params, units)
+        recruits = self.form.profiles(found.recruits, params, units)
         costs = recycling.costs_of_freeing(self._worth, usage, found)
-        moves = recycling.choose(next(profiles), next(profiles), found.gains, *costs)
+        moves = recycling.choose(weights, recruits, found.gains, *costs)
         moved = replace(params, weights=params.weights.copy(), pi=params.pi.copy())
         for move in moves:
             self._carry_out(move, found, moved, units)

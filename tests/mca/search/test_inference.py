@@ -11,14 +11,9 @@ from mca_mpi.mca.inference import infer
 from mca_mpi.mca.method import Wanted
 from mca_mpi.mca.params import Params
 from tests.mca import reference
-from tests.mca.problems import by_search, problem, with_holes
+from tests.mca.problems import by_search, listed, problem, with_holes
 
 ALL = Wanted(marginals=True, means=True, n_states=64)
-
-
-def listed(found, n):
-    possible = found.states[n][np.isfinite(found.log_probabilities[n])]
-    return [tuple(int(h) for h in state if h >= 0) for state in possible]
 
 
 def assert_is_the_posterior_of_its_states(rows, params, settings):
