@@ -31,7 +31,7 @@ from mca_mpi.mca.families import poisson
 from mca_mpi.mca.families.family import Family
 from mca_mpi.mca.params import Params
 from mca_mpi.mca.search.forms import maximum
-from mca_mpi.mca.search.kernels import explore, grid, moves, posterior, probe, sums, tile
+from mca_mpi.mca.search.kernels import explore, grid, posterior, probe, sums, tile
 from mca_mpi.mca.search.kernels.grid import Units
 from mca_mpi.mca.search.kernels.tile import SPAN, Tile
 from mca_mpi.mca.shard import Shard, largest_magnitude
@@ -114,8 +114,8 @@ tile.misfit.of(Rates)(lambda units, y, mean: fill(0) - dot(y, mean))
 
 
 @explore.rounding.of(Rates)
-def _rounding(units: Units, tile: Tile, n: int, loss: int) -> float:
-    return 10 * units.nat + (abs(moves.error(units, tile, n)) + abs(loss)) / 256
+def _rounding(units: Units, error: int, loss: int) -> float:
+    return 10 * units.nat + (abs(error) + abs(loss)) / 256
 
 
 @sums.prepare.of(Rates)

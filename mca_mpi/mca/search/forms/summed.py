@@ -19,7 +19,7 @@ from mca_mpi.mca.families.family import Family
 from mca_mpi.mca.params import Params
 from mca_mpi.mca.search.forms import maximum
 from mca_mpi.mca.search.kernels import moves, posterior, probe, screen, sums
-from mca_mpi.mca.search.kernels.grid import BLOCK, LIMIT, UNOBSERVED, Units
+from mca_mpi.mca.search.kernels.grid import BLOCK, LIMIT, UNOBSERVED, Units, width_of
 from mca_mpi.mca.search.kernels.tile import NONE, SPAN, TILE, Tile, make_tile
 from mca_mpi.mca.search.kernels.visit import VACANT
 from mca_mpi.mca.shard import Shard, largest_magnitude
@@ -263,14 +263,14 @@ class Form(maximum.Form):
         self.name = "sum"
 
     def make_tile(self, length: int) -> Tile:
-        n_places = _whole_lines(self.settings.n_units)
+        n_places = width_of(self.settings.n_units)
         return make_tile(self.width, length, n_places, self.shard.n_features)
 
     def pack(self, params: Params, ceiling: float, old: Units | None = None) -> Units:
         return self._with_products(self._rounded(params, ceiling, old, False), self.shard.missing)
 
     def _with_products(self, units: Units, without_gram: bool) -> Units:
-        n_places = _whole_lines(len(units.weights))
+        n_places = width_of(len(units.weights))
         padded = aligned_zeros((n_places, self.width), np.int16)
         padded[: len(units.weights)] = units.weights
         form = Products(
@@ -327,7 +327,3 @@ class Form(maximum.Form):
 
     def merge(self, mass: np.ndarray, heir: int, spare: int) -> None:
         self.restart(mass, heir, np.minimum(mass[heir, heir], mass[spare, spare]))
-
-
-def _whole_lines(count: int) -> int:
-    return -(-count // SHORTS) * SHORTS

@@ -67,17 +67,17 @@ def _take_turn(units: Units, tile: Tile, n: int, found: Found, point: int) -> bo
 
 
 @replaceable
-def rounding(units: Units, tile: Tile, n: int, loss: int) -> float:
+def rounding(units: Units, error: int, loss: int) -> float:
     """What the grid may have done to a loss."""
-    return 8 * math.sqrt(moves.error(units, tile, n) + abs(loss)) + tile.y.shape[1]
+    return 8 * math.sqrt(error + abs(loss)) + units.weights.shape[1]
 
 
 @bare
 def _count_weighty(units: Units, tile: Tile, n: int, found: Found, point: int) -> None:
-    count = 1
+    error, count = moves.error(units, tile, n), 1
     while count < found.counts[point, 0]:
         loss = found.moves[point, count, 2]
-        if loss > _NEGLIGIBLE * units.nat + rounding(units, tile, n, loss):
+        if loss > _NEGLIGIBLE * units.nat + rounding(units, error, loss):
             break
         count += 1
     found.counts[point, 1] = count
