@@ -5,11 +5,11 @@ LAPACK's bits depend on its threads and on the processor.
 
 import numpy as np
 
-from mca_mpi.compiled.jit import bare
+from mca_mpi.compiled.jit import unwrapped
 from mca_mpi.compiled.vector import SLAB, WIDE, load, store
 
 
-@bare
+@unwrapped
 def factorise(matrix: np.ndarray, ridge: float) -> None:
     """Cholesky's factor, from the upper triangle into both. No pivot falls below the ridge."""
     for h in range(len(matrix)):
@@ -24,7 +24,7 @@ def factorise(matrix: np.ndarray, ridge: float) -> None:
             row[i] = matrix[h + i, h] = share if abs(share) > 1e-12 else 0  # denormals are slow
 
 
-@bare
+@unwrapped
 def _eliminate(shares: np.ndarray, slab: np.ndarray, h: int, first: int, stop: int) -> None:
     values = load(slab, h * SLAB, WIDE)
     for k in range(first, stop):
@@ -32,7 +32,7 @@ def _eliminate(shares: np.ndarray, slab: np.ndarray, h: int, first: int, stop: i
     store(slab, h * SLAB, values * (1 / shares[h]))
 
 
-@bare
+@unwrapped
 def substitute(factor: np.ndarray, values: np.ndarray, slab: np.ndarray) -> None:
     """Solve in place for `values` (H, a multiple of SLAB). `slab` (H, SLAB) is scratch."""
     n_units, width = values.shape

@@ -115,13 +115,13 @@ def subroutine(function: Callable[..., Any], **options: Any) -> Any:
     return numba.njit(error_model="numpy", **options)(function)
 
 
-def bare(function: Callable[..., Any]) -> Any:
+def unwrapped(function: Callable[..., Any]) -> Any:
     """A subroutine that makes no array, and so need not count references to those it is passed."""
     return subroutine(function, _nrt=False)
 
 
 def replaceable(usual: Callable[..., Any]) -> Any:
-    """A `bare` subroutine, chosen by the `form` field of its first argument.
+    """A `unwrapped` subroutine, chosen by the `form` field of its first argument.
 
     `@subroutine.of(Form)` puts another in its place for a `form` of that NamedTuple class.
     """

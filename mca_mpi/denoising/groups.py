@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mca_mpi.compiled import cholesky
-from mca_mpi.compiled.jit import bare, kernel, subroutine
+from mca_mpi.compiled.jit import kernel, subroutine, unwrapped
 from mca_mpi.compiled.vector import LANES, SLAB, WIDE, aligned_zeros, load, splat, store
 from mca_mpi.denoising.channels import Channels
 from mca_mpi.denoising.patches import lattice
@@ -42,7 +42,7 @@ class Planes(NamedTuple):
     quanta: np.ndarray
 
 
-@bare
+@unwrapped
 def _measure(guide: np.ndarray, y: int, x: int, top: int, left: int, out: np.ndarray) -> None:
     """The squared distances of the window's patches, two registers of them at a time."""
     for row in range(len(out)):
@@ -76,7 +76,7 @@ def _members(planes: Planes, y: int, x: int) -> np.ndarray:
     return corners
 
 
-@bare
+@unwrapped
 def _collect(image: np.ndarray, corners: np.ndarray, rows: np.ndarray, mean: np.ndarray) -> float:
     """The patches less their level, and then rows of zeros. Returns that level."""
     for d in range(MEMBERS):
@@ -97,7 +97,7 @@ def _collect(image: np.ndarray, corners: np.ndarray, rows: np.ndarray, mean: np.
     return level
 
 
-@bare
+@unwrapped
 def _skew(rows: np.ndarray) -> float:
     """How far the structure lies above the level. Shot noise is stronger on a bright spot."""
     squares = cubes = 0.0
@@ -108,7 +108,7 @@ def _skew(rows: np.ndarray) -> float:
     return max(cubes, 0.0) / squares if squares else 0.0
 
 
-@bare
+@unwrapped
 def _mix(shares: np.ndarray, channels: np.ndarray, out: np.ndarray) -> None:
     for d in range(0, out.size, SLAB):
         summed = load(channels, d, WIDE) * shares[0]
@@ -117,7 +117,7 @@ def _mix(shares: np.ndarray, channels: np.ndarray, out: np.ndarray) -> None:
         store(out, d, summed)
 
 
-@bare
+@unwrapped
 def _gram(rows: np.ndarray, across: np.ndarray, out: np.ndarray) -> None:
     for m in range(MEMBERS):
         for d in range(MEMBERS):
@@ -126,7 +126,7 @@ def _gram(rows: np.ndarray, across: np.ndarray, out: np.ndarray) -> None:
         _mix(rows[m], across, out[m])
 
 
-@bare
+@unwrapped
 def _add(values: np.ndarray, corners: np.ndarray, top: int, totals: np.ndarray) -> None:
     for m in range(len(corners)):
         for i in range(SIDE):

@@ -13,7 +13,7 @@ from mca_mpi.estimators.base import is_mapped, unmasked
 from mca_mpi.estimators.stored_pca import StoredPca
 from mca_mpi.parallel import Comm, together
 from mca_mpi.pca import fit, model, prepare
-from mca_mpi.pca.doubts import data_faults
+from mca_mpi.pca.diagnostics import data_faults
 from mca_mpi.pca.settings import Settings
 
 _NO_MASKS = "EMPCA takes no missing values. Fill them, or leave out their rows"

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from mca_mpi.data.dataset import Dataset
-from mca_mpi.data.matrices import doubts
+from mca_mpi.data.matrices import diagnostics
 from mca_mpi.data.preprocess.signs import signed_data_warning
 from mca_mpi.data.rows import blocks
 from mca_mpi.errors import InputError
@@ -54,7 +54,7 @@ def data_doubts(shard: Shard, settings: Settings, comm: Comm) -> list[str]:
 
 def data_faults(data: Dataset, settings: Settings, comm: Comm) -> list[str]:
     """Collective. Warnings, before a fit, of what is likely to make it fail."""
-    if found := doubts.outlier(data, comm):
+    if found := diagnostics.outlier(data, comm):
         return [found]  # it would distort every other measure
     faults = []
     if settings.combine != "sum" and not settings.signed:
@@ -65,7 +65,7 @@ def data_faults(data: Dataset, settings: Settings, comm: Comm) -> list[str]:
     names, spread = data.description.feature_names, np.sqrt(variances.mean())
     if not settings.counts:
         remedy = "divide each column by its standard deviation"
-        faults.append(doubts.dominant_columns(variances, names, remedy))
+        faults.append(diagnostics.dominant_columns(variances, names, remedy))
         if 0 < _LARGE_OFFSET * spread < np.sqrt(np.square(mean).mean()):
             faults.append(
                 f"the data has a large offset: its values lie near {np.median(mean):.4g} and vary "

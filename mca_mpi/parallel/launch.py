@@ -137,11 +137,6 @@ def lone_communicator() -> Any:
     return MPI.COMM_SELF
 
 
-def library_version() -> str:
-    """For copies of the release's job scripts, which ask for it here."""
-    return libraries.version()
-
-
 def usable_cores(process: int = 0) -> int:
     """The cores that a process, by default this one, may run on."""
     with suppress(AttributeError, OSError):

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from mca_mpi import EMPCA, MCA
 from mca_mpi.data.dataset import Dataset
-from mca_mpi.data.matrices.doubts import outlier
+from mca_mpi.data.matrices.diagnostics import outlier
 from mca_mpi.parallel import Comm
 
 RNG = np.random.default_rng(0)

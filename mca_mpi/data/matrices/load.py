@@ -14,7 +14,7 @@ from mca_mpi.data.dataset import Dataset, Description, Layout, guessed_square
 from mca_mpi.data.files import split_name
 from mca_mpi.data.fingerprint import fingerprint
 from mca_mpi.data.limits import check_matrix_size, shape_text
-from mca_mpi.data.matrices import doubts, market, patch_file
+from mca_mpi.data.matrices import diagnostics, market, patch_file
 from mca_mpi.data.matrices.arrays import Dense
 from mca_mpi.data.matrices.containers import last_axis_doubt
 from mca_mpi.data.matrices.holding import held_halves, held_rows, left_on_disk
@@ -198,19 +198,19 @@ def _doubts(matrix: Matrix, data: Dataset, request: Request) -> list[str]:
         if idle := [flag(key) for key, *_ in changed if key in _FOR_TABLES]:
             found.append(f"{matrix.name} is no table, and is read without {', '.join(idle)}")
         if not matrix.warnings and isinstance(matrix.array, Dense):
-            found += filter(None, [doubts.unfilled_end(data, matrix.name, comm)])
+            found += filter(None, [diagnostics.unfilled_end(data, matrix.name, comm)])
     if not (
         options.shape
         or request.stored
         or len(matrix.shape) > 2
         or matrix.n_columns != data.rows.shape[1]
-    ) and (extra := doubts.extra_column(data, comm)):
+    ) and (extra := diagnostics.extra_column(data, comm)):
         (column, side), names = extra, matrix.feature_names
         how = "remove it"
         if matrix.handles and not matrix.transposed:
             how = f"give --ignore-columns {shlex.quote(matrix.handles[column])}"
         found.append(
-            f"{matrix.name}: without {doubts.labelled('column', column, names)}, the rows are "
+            f"{matrix.name}: without {diagnostics.labelled('column', column, names)}, the rows are "
             f"pictures of {side} × {side}. If it is a label, {how}"
             + f", and add --shape {side}x{side}" * bool(names)
             + ". If it is data, give --shape none"

@@ -15,7 +15,7 @@ from mca_mpi.data.rows import dense
 from mca_mpi.errors import InputError
 from mca_mpi.parallel import Comm, on_root, together
 from mca_mpi.pca import fit, model, prepare
-from mca_mpi.pca.doubts import data_faults, listed
+from mca_mpi.pca.diagnostics import data_faults, listed
 from mca_mpi.pca.settings import Settings
 from mca_mpi.store.pca import PcaResult
 from mca_mpi.workflows.call import Call, Names

@@ -16,7 +16,7 @@ import numpy as np
 
 from mca_mpi.compiled import quads
 from mca_mpi.compiled.arithmetic import fma, larger, least, minimum, to_floats, total
-from mca_mpi.compiled.jit import bare, inlined, kernel
+from mca_mpi.compiled.jit import inlined, kernel, unwrapped
 from mca_mpi.compiled.vector import (
     LANES,
     SLAB,
@@ -197,7 +197,7 @@ def _coarse_error(rows: np.ndarray, y: np.ndarray, slots: np.ndarray, starts: np
     return total(error)
 
 
-@bare
+@unwrapped
 def _cost(units: Units, points: Points, t: int, place: int, prior: np.ndarray, nat: float) -> float:
     """Write the error of the state at `place`, and return its cost."""
     weights, y, starts = units.weights, points.y[t], points.starts

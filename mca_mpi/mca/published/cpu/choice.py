@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mca_mpi.compiled.arithmetic import at_least, fold_minimum, least, lowest_bit, minimum
-from mca_mpi.compiled.jit import bare, inlined, kernel, variant
+from mca_mpi.compiled.jit import inlined, kernel, unwrapped, variant
 from mca_mpi.compiled.vector import SLAB, WIDE, load, splat, store
 from mca_mpi.mca.families.family import Rule
 
@@ -27,7 +27,7 @@ def lowest_of(values: np.ndarray) -> tuple[int, float]:
     return 0, value
 
 
-@bare
+@unwrapped
 def list_up_to(values: np.ndarray, limit: float, most: int, out: np.ndarray) -> int:
     """The places of the values up to `limit`; or of the first few, and a count above `most`."""
     count = 0

@@ -22,7 +22,7 @@ from mca_mpi.compiled.arithmetic import (
     truncate,
     zero_unless_above,
 )
-from mca_mpi.compiled.jit import bare, inlined, kernel
+from mca_mpi.compiled.jit import inlined, kernel, unwrapped
 from mca_mpi.compiled.vector import SLAB, WIDE, aligned_zeros, load, opaque, prefetch, splat, store
 from mca_mpi.mca.published.cpu.arrays import (
     GROUP,
@@ -178,7 +178,7 @@ def overlaps(model: Model, step: float, data: Data, errors: Any, scores: np.ndar
                     store(scores, score_at, fma(shared, -step, score))
 
 
-@bare
+@unwrapped
 def _score(weights: np.ndarray, h: int, y: np.ndarray) -> float:
     overshoot = splat(0.0, WIDE)
     for d in range(0, len(y), SLAB):

@@ -19,7 +19,7 @@ from mca_mpi.compiled.arithmetic import (
     total,
     zero_unless_above,
 )
-from mca_mpi.compiled.jit import bare, inlined, kernel, variant
+from mca_mpi.compiled.jit import inlined, kernel, unwrapped, variant
 from mca_mpi.compiled.vector import LANES, SLAB, WIDE, load, prefetch, splat, store
 from mca_mpi.mca.families.family import Rule
 from mca_mpi.mca.published.cpu.arrays import Points, Units
@@ -29,7 +29,7 @@ _ROUNDING = 2e-7
 """Of the fast errors, relative to the squared norms whose difference they are."""
 
 
-@bare
+@unwrapped
 def list_states(q: np.ndarray, t: int, begin: int, end: int, limit: float, out: np.ndarray) -> int:
     """List the places from `begin` (a multiple of SLAB) to `end` where `q[t] >= limit`."""
     count = 0
@@ -43,7 +43,7 @@ def list_states(q: np.ndarray, t: int, begin: int, end: int, limit: float, out: 
     return count
 
 
-@bare
+@unwrapped
 def state_rows(place: int, units: Units, candidates: np.ndarray, starts: np.ndarray) -> int:
     """Write where the rows of a state's units start in W, and return how many it has."""
     (first, width), members, sizes = units.weights.shape, units.members, units.sizes
@@ -65,7 +65,7 @@ def _state_mean(join: Any, weights: np.ndarray, starts: np.ndarray, size: int, d
     return mean
 
 
-@bare
+@unwrapped
 def _log_odds(
     errors: np.ndarray, t: int, prior: np.ndarray, precision: float, out: np.ndarray
 ) -> tuple[float, float]:

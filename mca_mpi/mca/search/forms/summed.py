@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mca_mpi.compiled import lines
-from mca_mpi.compiled.jit import bare, inlined, kernel
+from mca_mpi.compiled.jit import inlined, kernel, unwrapped
 from mca_mpi.compiled.lines import INTS, SHORTS, dot, fill, load, store, total, where_equal
 from mca_mpi.compiled.vector import LANES, aligned_zeros
 from mca_mpi.mca.families import summed
@@ -49,7 +49,7 @@ class Adding(NamedTuple):
     unused: int = 0
 
 
-@bare
+@unwrapped
 def _cross(rows: np.ndarray, out: np.ndarray) -> None:
     """Lay 16 rows across the lines, as a panel."""
     width = rows.shape[1]
@@ -65,7 +65,7 @@ def _term(sums: Any, weights: Any, pair: Any) -> Any:
     return lines.add_dot(sums[0], weights[0], values), lines.add_dot(sums[1], weights[1], values)
 
 
-@bare
+@unwrapped
 def _multiply(form: Products, panel: np.ndarray, first: int, stop: int, out: np.ndarray) -> None:
     """`out[:, first:stop]` = the 16 rows of a panel times these units."""
     n_pairs, step, pairs = form.panels.shape[1], out.shape[1], lines.flat_pairs(panel)
@@ -109,7 +109,7 @@ def _prepare(units: Units, tile: Tile) -> None:
         _multiply(units.form, tile.panel, 0, len(units.weights), tile.products)
 
 
-@bare
+@unwrapped
 def _multiply_residuals(form: Products, tile: Tile, first: int, stop: int) -> None:
     """A unit is taken to lose as much of its norm as the row has lost of its values."""
     width = tile.y.shape[1]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mca_mpi.compiled.jit import bare, replaceable, variant
+from mca_mpi.compiled.jit import replaceable, unwrapped, variant
 from mca_mpi.mca.search.kernels import moves, screen
 from mca_mpi.mca.search.kernels.grid import Units, round_row
 from mca_mpi.mca.search.kernels.tile import NONE, TILE, Tile
@@ -32,7 +32,7 @@ def make_found(n: int, cap: int) -> Found:
     return Found(np.empty((n, cap), int), np.empty((n, N_STATES, 3), int), np.empty((n, 2), int))
 
 
-@bare
+@unwrapped
 def _note(found: Found, point: int, leaves: int, comes: int, loss: int) -> None:
     listed, place = found.moves[point], found.counts[point, 0]
     found.counts[point, 0] = min(place + 1, N_STATES)
@@ -44,7 +44,7 @@ def _note(found: Found, point: int, leaves: int, comes: int, loss: int) -> None:
         listed[place, 0], listed[place, 1], listed[place, 2] = leaves, comes, loss
 
 
-@bare
+@unwrapped
 def _take_turn(units: Units, tile: Tile, n: int, found: Found, point: int) -> bool:
     """Whether the state changed. If not, the states that were tried are noted."""
     count, lifted, best = moves.offer_shortlist(tile, n), tile.lifted[n], found.best[point]
@@ -72,7 +72,7 @@ def rounding(units: Units, error: int, loss: int) -> float:
     return 8 * math.sqrt(error + abs(loss)) + units.weights.shape[1]
 
 
-@bare
+@unwrapped
 def _count_weighty(units: Units, tile: Tile, n: int, found: Found, point: int) -> None:
     error, count = moves.error(units, tile, n), 1
     while count < found.counts[point, 0]:
@@ -83,7 +83,7 @@ def _count_weighty(units: Units, tile: Tile, n: int, found: Found, point: int) -
     found.counts[point, 1] = count
 
 
-@bare
+@unwrapped
 def _explore(units: Units, tile: Tile, rows: Any, found: Found, start: int, turns: Any) -> None:
     """Each point lifts no unit and then each of its units, in turn, until none of that helps.
 

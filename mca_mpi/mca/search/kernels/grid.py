@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mca_mpi.compiled import lines
-from mca_mpi.compiled.jit import bare, inlined, kernel, replaceable, subroutine
+from mca_mpi.compiled.jit import inlined, kernel, replaceable, subroutine, unwrapped
 from mca_mpi.compiled.lines import INTS, SHORTS, dot, fill, load, store
 from mca_mpi.compiled.vector import aligned_zeros
 from mca_mpi.mca.params import Params
@@ -128,7 +128,7 @@ def round_weights(weights: np.ndarray, scale: Any, uneven: bool, lowest: int, ou
             out[h, d] = max(value, np.int16(lowest))
 
 
-@bare
+@unwrapped
 def _choose_pairs(row: np.ndarray, baseline: np.ndarray, energy: Any, chosen: Any) -> Any:
     """Fill `chosen` with a unit's strongest pairs. Returns their number and the factor."""
     sums, tops = 0, fill(0)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from mca_mpi.compiled.jit import bare, replaceable
+from mca_mpi.compiled.jit import replaceable, unwrapped
 from mca_mpi.compiled.lines import SHORTS, dot, fill, load, store, total, where_equal
 from mca_mpi.mca.search.kernels.grid import Units
 from mca_mpi.mca.search.kernels.tile import (
@@ -29,7 +29,7 @@ _LOGISTIC = np.array([round(256 * math.log((i + 0.5) / (4095.5 - i))) for i in r
 _NEVER = -(2**62)
 
 
-@bare
+@unwrapped
 def mixed(key: int, number: int) -> int:
     """A key that looks unrelated to both."""
     x = np.uint64(key) + np.uint64(number + 1) * np.uint64(0x9E3779B97F4A7C15)
@@ -38,13 +38,13 @@ def mixed(key: int, number: int) -> int:
     return np.int64(x >> np.uint64(20)) + 1  # type: ignore[return-value]
 
 
-@bare
+@unwrapped
 def cost(units: Units, unit: int, luck: int) -> int:
     noise = _LOGISTIC[mixed(luck, unit) >> 32 & 4095] if luck else 0
     return units.costs[unit] + (units.nat * noise >> 8)
 
 
-@bare
+@unwrapped
 def build_mean(units: Units, tile: Tile, n: int) -> None:
     y, mean = tile.y[n], tile.means[n]
     for d in range(0, len(y), SHORTS):
@@ -61,7 +61,7 @@ def join(units: Units, tile: Tile, n: int, unit: int) -> None:
         store(mean, d, winner(units.form, load(mean, d), load(row, d)))
 
 
-@bare
+@unwrapped
 def error(units: Units, tile: Tile, n: int) -> int:
     y, mean, summed = tile.y[n], tile.means[n], 0
     for start in range(0, len(y), SPAN // 4):  # a sum's mean may lie beyond the grid
@@ -124,7 +124,7 @@ def drop(units: Units, tile: Tile, n: int, unit: int) -> None:
         store(mean, d, where_equal(load(row, d), now, now - load(tile.spare, d), now))
 
 
-@bare
+@unwrapped
 def take_out(tile: Tile, n: int, place: int) -> int:
     """Remove the unit at this place of the state, and return it. The mean is left as it was."""
     state = tile.states[n]
@@ -135,7 +135,7 @@ def take_out(tile: Tile, n: int, place: int) -> int:
     return unit
 
 
-@bare
+@unwrapped
 def _put_in(units: Units, tile: Tile, n: int, unit: int) -> None:
     state, place = tile.states[n], tile.sizes[n]
     while place and state[place - 1] > unit:
@@ -145,7 +145,7 @@ def _put_in(units: Units, tile: Tile, n: int, unit: int) -> None:
     join(units, tile, n, unit)
 
 
-@bare
+@unwrapped
 def offer(tile: Tile, n: int, count: int, unit: int) -> int:
     """Add a unit to the `count` on offer, unless it is among them or active. The new count."""
     known = unit == NONE
@@ -157,7 +157,7 @@ def offer(tile: Tile, n: int, count: int, unit: int) -> int:
     return count + (not known)
 
 
-@bare
+@unwrapped
 def offer_shortlist(tile: Tile, n: int) -> int:
     """The lifted unit comes first, and so wins a tie."""
     count = offer(tile, n, 0, tile.lifted[n])
@@ -166,7 +166,7 @@ def offer_shortlist(tile: Tile, n: int) -> int:
     return count
 
 
-@bare
+@unwrapped
 def _take_offers(units: Units, tile: Tile, n: int, offers: Any, luck: int) -> int:
     """Add those of a range of offers that raise the joint probability, best first, up to one past
     the cap. Returns by how much.
@@ -193,13 +193,13 @@ def _take_offers(units: Units, tile: Tile, n: int, offers: Any, luck: int) -> in
     return won
 
 
-@bare
+@unwrapped
 def _copy(source: np.ndarray, target: np.ndarray, count: int) -> None:
     for i in range(count):
         target[i] = source[i]
 
 
-@bare
+@unwrapped
 def grow(units: Units, tile: Tile, n: int, count: int, luck: int) -> int:
     """Take up the offers. Returns what the lifted unit is worth beyond its best stand-ins.
 
@@ -227,7 +227,7 @@ def grow(units: Units, tile: Tile, n: int, count: int, luck: int) -> int:
     return max(worth, 0)
 
 
-@bare
+@unwrapped
 def prune(units: Units, tile: Tile, n: int, luck: int) -> None:
     """Take out the least useful unit while that raises the joint probability, or past the cap."""
     while tile.sizes[n]:

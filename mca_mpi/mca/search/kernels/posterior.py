@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mca_mpi.compiled.jit import bare, replaceable, subroutine, variant
+from mca_mpi.compiled.jit import replaceable, subroutine, unwrapped, variant
 from mca_mpi.mca.search.kernels.explore import N_STATES, Found
 from mca_mpi.mca.search.kernels.tile import NONE
 
@@ -60,7 +60,7 @@ def term(model: Exact, y: float, mean: float) -> float:
     return (y - mean) * (y - mean)
 
 
-@bare
+@unwrapped
 def _loss(model: Exact, y: np.ndarray, mean: np.ndarray, squares: np.ndarray) -> float:
     """`squares` is padded with zeros to a multiple of `_PARTS`."""
     for d in range(len(mean)):
@@ -79,7 +79,7 @@ def _loss(model: Exact, y: np.ndarray, mean: np.ndarray, squares: np.ndarray) ->
     return summed
 
 
-@bare
+@unwrapped
 def _list_state(best: np.ndarray, move: np.ndarray, out: np.ndarray) -> None:
     size, comes = 0, move[1]
     for unit in best:
@@ -144,7 +144,7 @@ def _weigh(model: Exact, rows: Any, found: Found, out: Any) -> None:
             joints[likeliest] = -np.inf
 
 
-@bare
+@unwrapped
 def _describe(best: np.ndarray, moves: np.ndarray, q: np.ndarray, mass: float, out: Any) -> None:
     """The marginals, if `out` has room for them."""
     for h in range(len(out)):

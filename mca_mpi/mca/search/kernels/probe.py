@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mca_mpi.compiled.jit import bare, replaceable, variant
+from mca_mpi.compiled.jit import replaceable, unwrapped, variant
 from mca_mpi.compiled.lines import SHORTS, dot, fill, load, magnitude, maximum, total, where_above
 from mca_mpi.mca.search.kernels import moves, sums
 from mca_mpi.mca.search.kernels.grid import Units
@@ -56,7 +56,7 @@ def unexplained(units: Units, tile: Tile, n: int) -> int:
     return summed
 
 
-@bare
+@unwrapped
 def _probe(
     units: Units,
     tile: Tile,

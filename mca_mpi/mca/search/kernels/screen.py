@@ -3,7 +3,7 @@
 The points lie across a vector, so that a unit can be judged on its own strongest values alone.
 """
 
-from mca_mpi.compiled.jit import bare, replaceable
+from mca_mpi.compiled.jit import replaceable, unwrapped
 from mca_mpi.compiled.lines import (
     SHORTS,
     add_dot,
@@ -51,7 +51,7 @@ def score(units: Units, tile: Tile, block: int) -> None:
                 store(scores, at, add_dot(load(scores, at), step, slope(units, pulls, step)))
 
 
-@bare
+@unwrapped
 def _rank(units: Units, tile: Tile, first: int, count: int) -> None:
     """Merge a block into the shortlists. A key is a score's leading bits, and then the unit."""
     scores, keys = tile.scores, tile.shortlists
@@ -71,7 +71,7 @@ def _rank(units: Units, tile: Tile, first: int, count: int) -> None:
             key = minimum(held, key)
 
 
-@bare
+@unwrapped
 def screen(units: Units, tile: Tile, first_block: int, n_blocks: int) -> None:
     """Fill the shortlists from so many blocks of units. No active or lifted unit is listed."""
     keys, size = tile.shortlists, units.sketches.block

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mca_mpi.compiled.jit import bare, kernel, replaceable
+from mca_mpi.compiled.jit import kernel, replaceable, unwrapped
 from mca_mpi.compiled.lines import INTS, load, load_widened, magnitude, store, where_above
 from mca_mpi.compiled.vector import aligned_zeros
 from mca_mpi.mca.search.kernels.grid import LIMIT, Units
@@ -53,7 +53,7 @@ def sizes(units: Units, weights: np.ndarray, d: int) -> Any:
     return magnitude(load_widened(weights, d))
 
 
-@bare
+@unwrapped
 def add(units: Units, unit: int, packed: Packed, row: int) -> None:
     """Add the prepared point to a row, where the unit wins."""
     weights, words, point = units.weights[unit], packed.words[row], packed.point

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mca_mpi.compiled.jit import bare, variant
+from mca_mpi.compiled.jit import unwrapped, variant
 from mca_mpi.mca.search.kernels import moves, screen, sums
 from mca_mpi.mca.search.kernels.grid import Units, round_row
 from mca_mpi.mca.search.kernels.tile import NONE, TILE, Tile
@@ -37,7 +37,7 @@ class Tally(NamedTuple):
         return cls(array[:n_units], array[n_units : 2 * n_units], array[2 * n_units :])
 
 
-@bare
+@unwrapped
 def recall(units: Units, tile: Tile, rows: Any, states: np.ndarray, start: int) -> int:
     """Fill the tile from `start` on, and return with how many points."""
     count = min(TILE, len(states) - start)
@@ -52,7 +52,7 @@ def recall(units: Units, tile: Tile, rows: Any, states: np.ndarray, start: int) 
     return count
 
 
-@bare
+@unwrapped
 def _lift(tile: Tile, n: int, luck: int, twins: np.ndarray) -> None:
     """A unit that has a new twin. Otherwise one at random, or none: some units help only once all
     the others are there."""
@@ -65,7 +65,7 @@ def _lift(tile: Tile, n: int, luck: int, twins: np.ndarray) -> None:
     tile.lifted[n] = moves.take_out(tile, n, place) if place < size else NONE
 
 
-@bare
+@unwrapped
 def _improve(units: Units, tile: Tile, n: int, luck: int, visit: Visit, tally: Tally) -> None:
     count, lifted, size = moves.offer_shortlist(tile, n), tile.lifted[n], tile.sizes[n]
     if lifted != NONE:
@@ -96,7 +96,7 @@ def visitor(form: str) -> Any:
     return variant(visit_points, form)
 
 
-@bare
+@unwrapped
 def _visit(
     units: Units,
     tile: Tile,
@@ -122,7 +122,7 @@ def _visit(
                     _conclude(units, tile, n, states[start + n], packed, tally)
 
 
-@bare
+@unwrapped
 def _conclude(
     units: Units, tile: Tile, n: int, stored: np.ndarray, packed: sums.Packed, tally: Tally
 ) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 
 from mca_mpi.data.dataset import Dataset
 from mca_mpi.data.files import counted, some
-from mca_mpi.data.matrices import doubts
+from mca_mpi.data.matrices import diagnostics
 from mca_mpi.parallel import Comm
 from mca_mpi.pca.prepare import Prepared
 from mca_mpi.pca.settings import Settings
@@ -12,15 +12,15 @@ from mca_mpi.pca.settings import Settings
 
 def listed(columns: np.ndarray, data: Dataset) -> str:
     names = data.description.feature_names
-    return some([doubts.labelled("column", column, names) for column in columns.tolist()], 3)
+    return some([diagnostics.labelled("column", column, names) for column in columns.tolist()], 3)
 
 
 def data_faults(data: Dataset, prepared: Prepared, settings: Settings, comm: Comm) -> list[str]:
     """Collective. Warnings."""
     variances, names = prepared.source.diagonal, data.description.feature_names
-    found = [doubts.outlier(data, comm)]
+    found = [diagnostics.outlier(data, comm)]
     if not settings.scale:
-        found[0] = found[0] or doubts.dominant_columns(variances, names, "use --scale")
+        found[0] = found[0] or diagnostics.dominant_columns(variances, names, "use --scale")
     # A table, or a float64 copy, does not say that its values were once float32.
     faint = prepared.scale < 2 * np.finfo(np.float32).eps * np.abs(prepared.mean)
     if settings.scale and len(columns := np.flatnonzero(faint & (variances > 0))):
