@@ -67,7 +67,8 @@ def economise(limit: Limit) -> None:
     """Before the libraries load: keep them from reserving room that they may never use."""
     with suppress(AttributeError):  # glibc gives each thread a heap of 64 MiB
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
-    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # its own takes 1 GiB
+    # pandas loads PyArrow wherever that is installed, and its own pool takes 1 GiB.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     if limit.libraries + SPARE_BYTES + 4 * blas_bytes() > limit.room:
         limit_library_threads()
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 
 import numpy as np
 
@@ -13,7 +14,17 @@ _MISSING = re.compile(
 )
 _INFINITE = re.compile(r"inf|∞", re.IGNORECASE)
 MISSING_HINT = ". To treat such values as unobserved, add --missing"
-_SPELLINGS = {"−": "-", r"^\+([\d.,])": r"\1", "[dD]": "e", "(?i)^true$": "1", "(?i)^false$": "0"}
+_TRUTH_VALUES = {"true": "1", "false": "0"}
+_BLANKS = " \t\n\f\r\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000"
+# These three have a pattern for each decimal mark.
+_SEPARATOR = {".": re.compile(f"[,'’{_BLANKS}]"), ",": re.compile(f"[.'’{_BLANKS}]")}
+_GROUPED = {
+    mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(?:{separator.pattern}\d{{3}})+(?:[{mark}]\d*)?")
+    for mark, separator in _SEPARATOR.items()
+}
+_PLAIN = {
+    mark: re.compile(rf"[-+]?(?:\d+(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?") for mark in ".,"
+}
 # Generous on purpose: "5%" must stop the reader, not make its column count as text.
 _NUMBER_LIKE = re.compile(
     r"[-+−(<>~$€£' ]*[.,]?\d[\d.,'’\s]*(?:(?<=[\d.,])[eEdD][-+−]?\d+)?[-%)$€£\s]*"
@@ -48,24 +59,27 @@ def is_integer(cell: str) -> bool:
     return bool(_INTEGER.fullmatch(cell))
 
 
+def _number(cell: str, mark: str) -> float:
+    """A number in any of its spellings, or else NaN."""
+    if not _PLAIN[mark].fullmatch(cell):
+        if not cell.isascii():
+            cell = re.sub(r"\d", lambda digit: str(int(digit[0])), cell).replace("−", "-")
+        cell = cell.casefold().replace("d", "e")  # Fortran's exponent
+        cell = _TRUTH_VALUES.get(cell, cell)
+        if _GROUPED[mark].fullmatch(cell):
+            cell = _SEPARATOR[mark].sub("", cell)
+        if not _PLAIN[mark].fullmatch(cell):
+            return np.nan
+    return float(cell.replace(mark, "."))
+
+
 def numbers(cells: list[str], mark: str) -> np.ndarray:
     """Trimmed cells as float64, correctly rounded. One that is no such number is not finite."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    text = pa.array(cells, pa.string())
-    plain = rf"^-?(\d+[{mark}]?\d*|[{mark}]\d+)([eE][-+]?\d+)?$"
-    if not pc.all(pc.match_substring_regex(text, plain)).as_py():
-        digits = (re.sub(r"(?![0-9])\d", lambda digit: str(int(digit[0])), cell) for cell in cells)
-        text = text if pc.all(pc.string_is_ascii(text)).as_py() else pa.array(digits, pa.string())
-        for spelling, usual in _SPELLINGS.items():
-            text = pc.replace_substring_regex(text, spelling, usual)
-        between = rf"[{'.,'.strip(mark)}'’\s\pZ]"
-        grouped = rf"^-?[1-9]\d{{0,2}}({between}\d{{3}})+([{mark}]\d*)?$"
-        joined = pc.replace_substring_regex(text, between, "")
-        text = pc.if_else(pc.match_substring_regex(text, grouped), joined, text)
-        text = pc.if_else(pc.match_substring_regex(text, plain), text, "nan")
-    return pc.replace_substring(text, mark, ".").cast(pa.float64()).to_numpy()
+    # With no other signs, `float` takes just what `_number` takes, and is quicker.
+    if re.fullmatch(f"[-+0-9eE{mark}]*", "".join(cells)):
+        with suppress(ValueError):
+            return np.array([cell.replace(mark, ".") or "nan" for cell in cells], float)
+    return np.array([_number(cell, mark) for cell in cells], float)
 
 
 def fault(cell: str, mark: str) -> str:

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
+from mca_mpi.data.tables.cells import numbers
 from mca_mpi.errors import InputError
 from mca_mpi.store.tables import write_csv
 from tests.data.helpers import read
@@ -221,3 +222,20 @@ def test_a_failed_write_leaves_the_old_table(tmp_path):
     with pytest.raises(ZeroDivisionError):
         write_csv(tmp_path / "t.csv", ["a"], ([1 / n] for n in (1, 0)))
     assert [path.read_text() for path in tmp_path.iterdir()] == ["a\n1\n"]
+
+
+@given(st.lists(st.text("0123456789.,eE+-", max_size=6), max_size=5), st.sampled_from(".,"))
+def test_a_cell_is_read_alike_beside_any_other(cells, mark):
+    alone = [numbers([cell], mark)[0] for cell in cells]
+    np.testing.assert_array_equal(numbers([*cells, "TRUE"], mark), [*alone, 1])
+
+
+@pytest.mark.parametrize("others", [[], ["1,000"]])
+def test_numbers_are_correctly_rounded(others):
+    cells = ["9007199254740993", "9007199254740993.000000000000000001", "2.4703282292062328e-324"]
+    assert numbers(cells + others, ".")[:3].tolist() == [2.0**53, 2.0**53 + 2, 2.0**-1074]
+
+
+@pytest.mark.parametrize("cell", ["1_000", "0x10", "infinity", "1e", "+-1", "1,00", "1 2", "²"])
+def test_other_spellings_are_no_numbers(cell):
+    assert np.isnan(numbers([cell], ".")[0])
