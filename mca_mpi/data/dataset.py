@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -33,7 +33,15 @@ Reserve = Callable[[Demand], bool]
 
 @dataclass(frozen=True)
 class Layout:
-    """How a row is drawn: as a picture of `shape`, or of its ON half minus its OFF half."""
+    """How a row is drawn.
+
+    Parameters
+    ----------
+    shape : (int, int), optional
+        The picture's height and width. Without it, a row is drawn as a vector.
+    on_off : bool
+        Whether a row is an ON half and an OFF half, whose difference is drawn.
+    """
 
     shape: tuple[int, int] | None = None
     on_off: bool = False
@@ -48,14 +56,44 @@ class Layout:
 
 @dataclass(frozen=True)
 class Description:
-    """What a model remembers of its data. The same on every rank."""
+    """What a model remembers of its data. The same on every rank.
+
+    Parameters
+    ----------
+    layout : Layout
+        How a row is drawn.
+    preprocessing : dict, optional
+        `Preprocessing.to_options()` of the steps that made the rows; None if used as they were.
+    feature_names : tuple of str, optional
+        A name for each column.
+    normalisation : dict, optional
+        The `library_size` and `log1p` that were applied to counts, if any were.
+    """
 
     layout: Layout = field(default_factory=Layout)
     preprocessing: dict[str, Any] | None = None
-    """`Preprocessing.to_options()` of the steps that made the rows; None if used as they were."""
     feature_names: tuple[str, ...] | None = None
     normalisation: dict[str, Any] | None = None
-    """`Normalisation.to_options()` of what was done to counts, if anything was."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Notes:
+    """What a file says of a matrix beside its values, and what its reader found."""
+
+    row_names: tuple[str, ...] | None = None
+    feature_names: tuple[str, ...] | None = None
+    summary: str = ""
+    warnings: tuple[str, ...] = ()
+    column_warnings: tuple[str, ...] = ()
+    """Those that matter only to a caller who takes every column for data."""
+    column_ids: tuple[str, ...] = ()
+    """Of a table: what `--ignore-columns` calls each of its columns of data."""
+
+    def swapped(self) -> Self:
+        """Those of the transposed matrix."""
+        summary = self.summary.replace("a cell a row", "a cell a column")
+        rows, features = self.feature_names, self.row_names
+        return replace(self, row_names=rows, feature_names=features, summary=summary)
 
 
 @dataclass(frozen=True)
@@ -106,7 +144,7 @@ class Dataset:
     """The relative rounding of the values in the input, which may be coarser than in `rows`."""
 
 
-def precision_of(dtype: Any) -> float:
+def precision_of(dtype: object) -> float:
     """Of values of this type, once they are float64."""
-    is_coarser = getattr(dtype, "kind", "") == "f" and getattr(dtype, "itemsize", 8) < 8
-    return float(np.finfo(f"f{dtype.itemsize}" if is_coarser else float).eps)
+    size = getattr(dtype, "itemsize", 8) if getattr(dtype, "kind", "") == "f" else 8
+    return float(np.finfo(f"f{min(size, 8)}").eps)

@@ -4,12 +4,12 @@ It tells data sets apart that differ by accident. It is no defence against a for
 """
 
 import hashlib
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mca_mpi.data.draws import scramble
-from mca_mpi.data.rows import blocks
+from mca_mpi.data.rows import Block, RowSource, blocks
 from mca_mpi.parallel import Comm, spans
 
 _BLOCK_VALUES = 1 << 16
@@ -20,7 +20,7 @@ def _words(values: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(values + 0.0).view(np.uint32)  # -0.0 + 0.0 is 0.0
 
 
-def _row_sums(block: Any, weights: np.ndarray) -> np.ndarray:
+def _row_sums(block: Block, weights: np.ndarray) -> np.ndarray:
     """Each row's words times their columns' weights, summed modulo 2**64. Zeros add nothing."""
     if isinstance(block, np.ndarray):
         return np.einsum("nd,d->n", _words(block), weights.reshape(-1), dtype=np.uint64)
@@ -33,13 +33,13 @@ def _row_sums(block: Any, weights: np.ndarray) -> np.ndarray:
 class Fingerprint:
     """Of rows that come in blocks, dense or CSR, and count as float32 or else as float64."""
 
-    def __init__(self, n_columns: int, dtype: Any) -> None:
+    def __init__(self, n_columns: int, dtype: DTypeLike) -> None:
         self._dtype = np.dtype(np.float32 if dtype == np.float32 else np.float64)
         words = np.arange(n_columns * self._dtype.itemsize // 4, dtype=np.uint64)
         self._weights = scramble(words).reshape(n_columns, -1) | np.uint64(1)
         self._n_rows = self._total = 0
 
-    def add(self, block: Any, start: int) -> None:
+    def add(self, block: Block, start: int) -> None:
         """`start` is the global index of its first row."""
         n = block.shape[0]
         for part in spans(n, block.size // max(1, n), _BLOCK_VALUES):
@@ -55,8 +55,8 @@ class Fingerprint:
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
-def fingerprint(rows: Any, start: int, comm: Comm, dtype: Any = None) -> str:
-    """A digest of all ranks' values, their order and the shape: `Rows`, an array or CSR."""
+def fingerprint(rows: RowSource, start: int, comm: Comm, dtype: DTypeLike | None = None) -> str:
+    """A digest of all ranks' values, their order and the shape."""
     found = Fingerprint(rows.shape[1], dtype or rows.dtype)
     for part, block in blocks(rows, comm):
         found.add(block, start + part.start)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mca_mpi.data.dataset import Dataset
-from mca_mpi.data.files import split_name
+from mca_mpi.data.files import refuse_by_kind, split_name
 from mca_mpi.data.images.grid import load_grids
 from mca_mpi.data.images.listing import is_result, list_images, names_images
 from mca_mpi.data.images.load import load_images
@@ -15,7 +15,6 @@ from mca_mpi.data.matrices.load import load_rows
 from mca_mpi.data.options import DataOptions
 from mca_mpi.data.request import Request
 from mca_mpi.data.rows import dense
-from mca_mpi.data.tables.unsupported import refuse_by_kind
 from mca_mpi.errors import InputError
 from mca_mpi.parallel import Comm, on_root
 
@@ -38,7 +37,7 @@ def input_files(inputs: Sequence[str], options: DataOptions) -> list[Path]:
     """All that `load` would read: the images in folders and lists, and those lists too."""
     named = [split_name(text)[0] for text in inputs]
     if is_matrix(inputs, options, Comm()):
-        path = (named[0].is_dir() and market.matrix_in(named[0])) or named[0]
+        path = market.matrix_in(named[0]) or named[0]
         return [path, *filter(None, market.name_files(path))]
     listing = list_images(inputs, options.exclude, options.as_images)
     read = [*listing.lists, *(source.path for source in listing.sources)]
@@ -51,23 +50,20 @@ def load(inputs: Sequence[str], options: DataOptions, comm: Comm, **how: Any) ->
     With no inputs, the demo photographs are used. `how` sets the other fields of `Request`.
     """
     request = Request(options, comm, **how)
-    data = _load(list(map(str, inputs)), request)
-    if request.compact:
-        return data
-    return replace(data, rows=dense(data.rows).astype(request.dtype, copy=False))
-
-
-def _load(names: list[str], request: Request) -> Dataset:
-    comm, options = request.comm, request.options
+    names = list(map(str, inputs))
     if is_matrix(names, options, comm):
         if request.stride:
             raise InputError(
                 f"--stride is for images, and {names[0]} is read as a matrix. "
                 "If it holds images, add --as-images"
             )
-        return load_rows(names[0], request)
-    if request.missing:
+        data = load_rows(names[0], request)
+    elif request.missing:
         raise InputError("--missing is for a matrix or a table; `denoise --mask` inpaints an image")
-    if options.normalisation:
+    elif options.normalisation:
         raise InputError("--library-size and --log1p are for a matrix; images have --log-intensity")
-    return (load_grids if request.stride else load_images)(names, request)
+    else:
+        data = (load_grids if request.stride else load_images)(names, request)
+    if request.compact:
+        return data
+    return replace(data, rows=dense(data.rows).astype(request.dtype, copy=False))

@@ -10,33 +10,35 @@ from mca_mpi.data.limits import MAX_PATCH_SIZE, MAX_ROWS
 from mca_mpi.errors import InputError
 from mca_mpi.options import SWITCH, Kind, Options, like, number, one_of, option, texts, whole
 
+Size = int | str | Sequence[int]
 DELIMITERS = {"comma": ",", "semicolon": ";", "tab": "\t", "space": " ", "bar": "|"}
 _GAINS = ("patch", "fixed", "none")
 _SIDES = re.compile(r"\W*([1-9]\d*)\s*[xX×, ]\s*([1-9]\d*)\W*")
 _MARKS = {"point": ".", "comma": ",", ".": ".", ",": ","}
 
 
-def _sign(name: Any) -> str:
+def _sign(name: object) -> str:
     return {**DELIMITERS, "\\t": "\t"}.get(str(name), str(name))
 
 
-def sides(size: Any) -> tuple[int, int]:
+def sides(size: Size) -> tuple[int, int]:
     """The height and width of a patch size: one side, "32x15" or (32, 15)."""
     if isinstance(size, str):
         both = _SIDES.fullmatch(size)
-        size = tuple(map(int, both.groups())) if both else int(size)
-    height, width = size if isinstance(size, Sequence) else (size, size)
+        return (int(both[1]), int(both[2])) if both else (int(size), int(size))
+    pair: Sequence[int] = size if isinstance(size, Sequence) else (size, size)
+    height, width = pair
     return height, width
 
 
-def size_of(shape: Any) -> int | str:
+def size_of(shape: Size) -> int | str:
     """A patch size as it is stored: a square's side, or else HEIGHTxWIDTH."""
     height, width = sides(shape)
     return int(height) if height == width else f"{height}x{width}"
 
 
 def patch_size_kind(least: int) -> Kind:
-    def accepts(value: Any) -> bool:
+    def accepts(value: Size) -> bool:
         shape = sides(value)
         return all(map(whole(1, MAX_PATCH_SIZE).accepts, shape)) and max(shape) >= least
 
@@ -74,7 +76,36 @@ _ENCODING = Kind("a text encoding such as cp1252", lambda v: "1".encode(v), meta
 
 @dataclass(frozen=True)
 class Preprocessing(Options):
-    """The steps from a window of grey values to a row of data, in the order they are applied."""
+    """The steps from a window of grey values to a row of data, in the order they are applied.
+
+    Parameters
+    ----------
+    patch_size : int, str or (int, int)
+        A patch's side in pixels, or its height and width as in "32x15".
+    log_intensity : bool
+        Take log(intensity + `log_offset`).
+    log_offset : float
+        In the image's own units.
+    clamp : float
+        The brightest fraction of a window, which is lowered to the next value.
+    dog : bool
+        Filter with a difference of Gaussians.
+    dog_center, dog_surround : float
+        The narrow and the wide Gaussian's σ in pixels.
+    dog_radius : int, optional
+        The filter's margin in pixels; by default 3 × `dog_surround`, rounded up.
+    subtract_mean : bool
+        Subtract each patch's mean.
+    on_off : bool
+        Split into positive and negative halves.
+    gain : {"patch", "fixed", "none"} or float
+        Scale each patch to `peak`, all by the one factor that takes the largest there, none, or
+        all by this factor. Loading replaces "fixed" with the factor that it found.
+    peak : float
+        The largest value after scaling.
+    flat_threshold : float
+        Redraw a patch whose peak is below this many of its image's standard deviations.
+    """
 
     patch_size: int | str = option(
         16, patch_size_kind(2), "a patch's side in pixels, or its height and width as in 32x15"
@@ -94,7 +125,6 @@ class Preprocessing(Options):
         "`patch` scales each patch to the peak; `fixed` scales all by one factor, so that "
         "contrast survives; or `none`, or the factor itself",
     )
-    """Loading replaces "fixed" with the factor that it found."""
     peak: float = option(10.0, number(1e-30, 1e30), "the largest value after scaling")
     flat_threshold: float = option(
         1e-3, number(0, 100), "redraw a patch whose peak is below this many image deviations"
@@ -222,6 +252,6 @@ class DataOptions(Normalisation, MatrixOptions):
         return self.preprocessing.to_options() | super().to_options()
 
     @classmethod
-    def from_options(cls, options: Mapping[str, Any]) -> Self:
+    def from_options(cls, options: Mapping[str, object]) -> Self:
         steps = Preprocessing.from_options(options)
         return replace(super().from_options(options), preprocessing=steps)

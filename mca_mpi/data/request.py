@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mca_mpi.data.dataset import Demand, Description, Reserve
 from mca_mpi.data.limits import shape_text
@@ -17,7 +17,7 @@ from mca_mpi.parallel import Comm, together
 class Request:
     options: DataOptions
     comm: Comm
-    dtype: Any = np.float32
+    dtype: DTypeLike = np.float32
     threads: int = 1
     stored: Description | None = None
     """A model's, whose preprocessing replaces that of `options`."""
@@ -52,8 +52,8 @@ class Request:
         shape: tuple[int, int],
         split: bool,
         may_stay: bool,
-        dtype: Any = np.float32,
-    ) -> Any:
+        dtype: DTypeLike = np.float32,
+    ) -> np.ndarray | None:
         """Collective. Room for this rank's rows of the whole `shape`; None if they stay on disk.
 
         `split` says that they will be read as ON and OFF halves.

@@ -5,12 +5,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, Union
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mca_mpi.parallel import Comm, spans, together
 
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array, sparray, spmatrix
+
+CSR: TypeAlias = "csr_array"
+Block: TypeAlias = Union[np.ndarray, "csr_array"]
+RowSource: TypeAlias = Union[np.ndarray, "csr_array", "Rows"]
+"""A rank's rows, in any of the forms in which they are held."""
 Index = slice | np.ndarray
 BLOCK_VALUES = 1 << 20
 ALONE = Comm()
@@ -22,7 +30,7 @@ class Rows(ABC):
 
     shape: tuple[int, ...]
     """(n, D); n may be 0."""
-    dtype: Any = np.dtype(np.float32)
+    dtype: np.dtype = np.dtype(np.float32)
     on_disk = False
     """The same on all ranks. If so, reading may raise an InputError."""
     source: Any = None
@@ -69,7 +77,7 @@ class InMemory(Rows):
 class Compressed(Rows):
     """A float32 CSR array."""
 
-    def __init__(self, values: Any) -> None:
+    def __init__(self, values: CSR) -> None:
         self.values, self.shape = values, values.shape
 
     def read(self, index: Index, out: np.ndarray) -> np.ndarray:
@@ -89,7 +97,9 @@ class Subset(Rows):
 class Derived(Rows):
     """`make(block, index)` of the source's rows, each time that they are read."""
 
-    def __init__(self, source: Any, make: Callable[..., Any], width: int, dtype: Any) -> None:
+    def __init__(
+        self, source: RowSource, make: Callable[..., np.ndarray], width: int, dtype: DTypeLike
+    ) -> None:
         self.source, self.make, self.shape = source, make, (len(source), width)
         self.dtype, self.on_disk = np.dtype(dtype), is_on_disk(source)
 
@@ -137,11 +147,11 @@ class Ahead(Rows):
         return range(start, len(self), step)[: self._length]
 
 
-def is_sparse(rows: Any) -> bool:
+def is_sparse(rows: object) -> TypeGuard[CSR]:
     return hasattr(rows, "indptr")
 
 
-def canonical(matrix: Any, dtype: Any = None) -> Any:
+def canonical(matrix: "sparray | spmatrix", dtype: DTypeLike | None = None) -> CSR:
     """A sparse matrix as a CSR array with sorted, distinct places. The original is not changed."""
     from scipy import sparse
 
@@ -152,34 +162,35 @@ def canonical(matrix: Any, dtype: Any = None) -> Any:
     return rows
 
 
-def is_on_disk(rows: Any) -> bool:
+def is_on_disk(rows: RowSource) -> bool:
     return isinstance(rows, Rows) and rows.on_disk
 
 
-def as_rows(rows: Any) -> Rows:
-    """From an array, a CSR array or `Rows`."""
+def as_rows(rows: RowSource) -> Rows:
     if not isinstance(rows, Rows):
         return Compressed(rows) if is_sparse(rows) else InMemory(rows)
     return Ahead(rows) if rows.on_disk and not isinstance(rows, Ahead) else rows
 
 
-def subset(rows: Any, mask: np.ndarray) -> Any:
-    """Some of an array, a CSR array or `Rows`. Dense ones are not copied."""
+def subset(rows: RowSource, mask: np.ndarray) -> RowSource:
+    """The rows that `mask` selects. Dense ones are not copied."""
     return rows[mask] if is_sparse(rows) else Subset(rows, np.flatnonzero(mask))
 
 
-def dense(rows: Any) -> np.ndarray:
-    """An array, a CSR array or `Rows` as an array, which may share their memory."""
-    return rows.toarray() if is_sparse(rows) else rows[:] if isinstance(rows, Rows) else rows
+def dense(rows: RowSource) -> np.ndarray:
+    """The rows as an array, which may share their memory."""
+    if is_sparse(rows):
+        return rows.toarray()
+    return rows[:] if isinstance(rows, Rows) else rows
 
 
-def agreeing(rows: Any, comm: Comm) -> AbstractContextManager[None]:
+def agreeing(rows: RowSource, comm: Comm) -> AbstractContextManager[None]:
     """Collective. For local work on the rows: if their file fails one rank, all hear of it."""
     return together(comm) if is_on_disk(rows) else nullcontext()
 
 
-def blocks(rows: Any, comm: Comm = ALONE, step: int = 0) -> Iterator[tuple[slice, Any]]:
-    """All of an array, a CSR array or `Rows`, `step` or a few rows at a time. CSR stays so.
+def blocks(rows: RowSource, comm: Comm = ALONE, step: int = 0) -> Iterator[tuple[slice, Any]]:
+    """All the rows, `step` or a few at a time. CSR stays so.
 
     With `comm`, every rank must run the loop to its end, and its body must hold no collective.
     """
@@ -191,7 +202,7 @@ def blocks(rows: Any, comm: Comm = ALONE, step: int = 0) -> Iterator[tuple[slice
             yield part, source[part]
 
 
-def value_blocks(rows: Any, comm: Comm = ALONE) -> Iterator[np.ndarray]:
+def value_blocks(rows: RowSource, comm: Comm = ALONE) -> Iterator[np.ndarray]:
     """Like `blocks`, for work to which neither zeros nor places matter."""
     for _, block in blocks(rows.values if isinstance(rows, Compressed) else rows, comm):
         yield block.data if is_sparse(block) else block

@@ -6,13 +6,16 @@ It stands here and not in `store` because a patch set is also an input.
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 from mca_mpi import __version__
 from mca_mpi.data.dataset import Description, Layout
 from mca_mpi.data.options import DataOptions, Normalisation, Preprocessing
 from mca_mpi.errors import InputError
 from mca_mpi.options import Option, Options, flag
+
+if TYPE_CHECKING:
+    from h5py import File
 
 
 @dataclass(frozen=True)
@@ -34,13 +37,15 @@ class Format:
         return {option.name: option.since for option in self._declared()}
 
     def write_header(
-        self, file: Any, config: Mapping[str, Any], about: Description | None, **attributes: Any
+        self,
+        file: "File",
+        config: Mapping[str, object],
+        about: Description | None,
+        **attributes: object,
     ) -> None:
-        used = {
-            **config,
-            **((about and about.preprocessing) or {}),
-            **((about and about.normalisation) or {}),
-        }
+        used = dict(config)
+        if about is not None:
+            used |= (about.preprocessing or {}) | (about.normalisation or {})
         needed = [
             max(it.since, it.kind.since(used[it.name]))
             for it in self._declared()
@@ -56,7 +61,7 @@ class Format:
                 file.attrs["normalisation"] = json.dumps(about.normalisation)
             write_texts(file, "feature_names", about.feature_names)
 
-    def check_version(self, file: Any, path: object) -> None:
+    def check_version(self, file: "File", path: object) -> None:
         version = int(file.attrs["format_version"])
         if version > (newest := max(self.least_version, *self.versions().values())):
             raise InputError(
@@ -71,7 +76,7 @@ def refuse_unknown(stored: Iterable[str], known: Iterable[str], path: object) ->
         raise InputError(f"{path} was made with {unknown}, which this mca-mpi lacks: upgrade it")
 
 
-def write_texts(file: Any, name: str, texts: Sequence[str] | None) -> None:
+def write_texts(file: "File", name: str, texts: Sequence[str] | None) -> None:
     import h5py
 
     if texts:  # a file's name need not be valid UTF-8
@@ -79,11 +84,11 @@ def write_texts(file: Any, name: str, texts: Sequence[str] | None) -> None:
         file.create_dataset(name, data=encoded, dtype=h5py.string_dtype())
 
 
-def read_texts(file: Any, name: str) -> tuple[str, ...] | None:
+def read_texts(file: "File", name: str) -> tuple[str, ...] | None:
     return tuple(file[name].asstr()[()]) if name in file else None
 
 
-def read_description(file: Any, path: object) -> Description:
+def read_description(file: "File", path: object) -> Description:
     layout, steps = (json.loads(file.attrs[name]) for name in ("layout", "preprocessing"))
     refuse_unknown(steps or (), (option.name for option in Preprocessing.declared()), path)
     counts = json.loads(file.attrs.get("normalisation", "null"))

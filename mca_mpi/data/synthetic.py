@@ -1,7 +1,6 @@
 """Data with known causes: bars, and the paper's Gabor control."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -23,10 +22,26 @@ def gabor(
     ny: float,
     phase: float = 0.0,
 ) -> np.ndarray:
-    """A Gabor with an envelope of height 1 about `centre` (row, column).
+    """A Gabor function whose envelope has height 1.
 
-    The wave vector has `frequency` cycles a pixel, at `angle` from the column axis toward the row
-    axis. nx and ny are the frequency times the envelope's width along and across it.
+    Parameters
+    ----------
+    shape : (int, int)
+        The array's height and width.
+    centre : (float, float)
+        The envelope's row and column.
+    angle : float
+        Of the wave vector, in radians from the column axis toward the row axis.
+    frequency : float
+        In cycles a pixel.
+    nx, ny : float
+        The frequency times the envelope's σ along and across the wave vector.
+    phase : float
+        Of the cosine at the centre, in radians.
+
+    Returns
+    -------
+    ndarray of shape (height, width)
     """
     row, column = np.indices(shape) - np.reshape(centre, (2, 1, 1))
     along = frequency * (column * np.cos(angle) + row * np.sin(angle))
@@ -52,10 +67,8 @@ def _gabors(options: Gabors) -> tuple[np.ndarray, np.ndarray]:
     shapes *= np.exp(options.shape_spread * rng.standard_normal((count, 2)))
     margin = options.generator_margin
     centres = rng.uniform(margin, np.array(shape) - 1 - margin, (count, 2))
-    angles, phases = (
-        rng.uniform(0, np.pi, count),
-        rng.uniform(0, np.radians(options.wave_phases), count),
-    )
+    angles = rng.uniform(0, np.pi, count)
+    phases = rng.uniform(0, np.radians(options.wave_phases), count)
     frequency = options.wave_number / (2 * np.pi)
     signed = np.empty((count, shape[0] * shape[1]))
     for g, (nx, ny) in enumerate(shapes):
@@ -86,17 +99,17 @@ def _points(truth: Truth, indices: range, options: Bars) -> np.ndarray:
 
 
 def generate(
-    kind: str, given: Mapping[str, Any], comm: Comm, reserve: Reserve | None = None
+    kind: str, given: Mapping[str, object], comm: Comm, reserve: Reserve | None = None
 ) -> Dataset:
     """This rank's share of `bars` or `gabors` data, the same on any number of ranks."""
     options = GENERATORS[kind].from_options(given)
     n_total, count = options.patches, options.generators
     height, width = sides(options.patch_size)
     layout = Layout((height, width), on_off=kind == "gabors")
+    indices = comm.share(n_total)
     if reserve is not None:
         n_features = height * width * (2 if layout.on_off else 1)
-        reserve(Demand(n_total, n_features, 4 * n_features * len(comm.share(n_total))))
-    indices = comm.share(n_total)
+        reserve(Demand(n_total, n_features, 4 * n_features * len(indices)))
     with together(comm):
         unit_weights, shapes = (
             _gabors(options) if isinstance(options, Gabors) else (bars(options.patch_size), None)

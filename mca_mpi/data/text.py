@@ -7,12 +7,12 @@ import io
 import lzma
 import re
 from pathlib import Path
-from typing import Any, BinaryIO, TextIO
+from typing import BinaryIO, TextIO
 
 from mca_mpi.data.files import first_bytes
 from mca_mpi.errors import InputError
 
-_UNPACKERS: dict[bytes, Any] = {rb"\x1f\x8b": gzip, rb"\xfd7zXZ": lzma, rb"BZh.1AY&SY": bz2}
+_UNPACKERS = {rb"\x1f\x8b": gzip, rb"\xfd7zXZ": lzma, rb"BZh.1AY&SY": bz2}
 # The encodings that are tried, and the codec for each. Latin-1 stands for Windows-1252, whose five
 # unassigned bytes must not cost a table its numbers.
 _CODECS = {"utf_8": "utf-8", "latin_1": "cp1252"}

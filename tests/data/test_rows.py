@@ -163,13 +163,13 @@ def test_steps_are_the_same_on_disk(options, dtype, tmp_path):
     assert (data.description, data.warnings) == (plain.description, plain.warnings)
 
 
-def test_a_hole_far_into_a_file_is_found_before_the_work(tmp_path):
-    holed = X.copy()
-    holed[90, 4] = np.nan
-    np.save(path := tmp_path / "X.npy", holed)
+def test_a_missing_value_far_into_a_file_is_found_before_the_work(tmp_path):
+    values = X.copy()
+    values[90, 4] = np.nan
+    np.save(path := tmp_path / "X.npy", values)
     with pytest.raises(InputError, match="row 91, column 5"):
         on_file(path)
-    assert np.array_equal(dense(on_file(path, missing=True).rows), holed, equal_nan=True)
+    assert np.array_equal(dense(on_file(path, missing=True).rows), values, equal_nan=True)
 
 
 @pytest.mark.parametrize("gain", ["patch", "fixed"])

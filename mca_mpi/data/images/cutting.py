@@ -1,15 +1,23 @@
 """Which image and which place each patch comes from. A flat one is drawn again."""
 
+import threading
+import weakref
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import accumulate
 
 import numpy as np
 
+from mca_mpi.data.dataset import Origins
 from mca_mpi.data.draws import draw
+from mca_mpi.data.images.catalogue import Picture, decode, open_source
 from mca_mpi.data.options import Preprocessing
 from mca_mpi.data.preprocess import make_rows
+from mca_mpi.data.request import Request
+from mca_mpi.data.rows import Index, Rows
+from mca_mpi.errors import InputError
 from mca_mpi.parallel import spans
 
 _DRAWS_BEFORE_SURVEY = 8
@@ -87,12 +95,63 @@ def cut_patches(
         peaks = [make_rows(image, *np.divmod(block, across), steps)[1] for block in blocks]
         return places[np.concatenate(peaks) >= np.float64(least)]
 
-    flat, lively = np.arange(len(out.peaks)), np.zeros(0, int)
+    flat, textured = np.arange(len(out.peaks)), np.zeros(0, int)
     for attempt in range(_MAX_DRAWS):
-        if attempt == _DRAWS_BEFORE_SURVEY and not len(lively := survey()):
+        if attempt == _DRAWS_BEFORE_SURVEY and not len(textured := survey()):
             return False
         flat = cut(flat, draw(seed, first + flat, attempt, n_places))
         if not len(flat):
             return True
-    cut(flat, lively[draw(seed, first + flat, _MAX_DRAWS, len(lively))])
+    cut(flat, textured[draw(seed, first + flat, _MAX_DRAWS, len(textured))])
     return True
+
+
+class Recut(Rows):
+    """Patches that do not fit in memory: their places are kept, and each reading cuts them anew.
+
+    Read them in order: only the last image stays decoded. The steps' gain must be settled.
+    """
+
+    on_disk, seeks_rows = True, False
+
+    def __init__(
+        self,
+        pictures: list[Picture],
+        origins: Origins,
+        peaks: np.ndarray,
+        steps: Preprocessing,
+        request: Request,
+    ) -> None:
+        self._pictures, self._origins, self._peaks = pictures, origins, peaks
+        self._steps, self._request, self.shape = steps, request, (len(peaks), steps.n_features)
+        self._lock, self._files = threading.Lock(), ExitStack()
+        self._picture: Picture | None = None
+        weakref.finalize(self, self._files.close)
+
+    def read(self, index: Index, out: np.ndarray) -> np.ndarray:
+        images, peaks = self._origins.image[index], self._peaks[index]
+        corners = self._origins.position[index] - self._steps.margin
+
+        def cut(which: np.ndarray) -> bool:
+            tops, lefts = corners[which].T
+            out[which], found = make_rows(self._grey, tops, lefts - self._pages.filler, self._steps)
+            return np.array_equal(found, peaks[which])
+
+        with self._lock, ThreadPoolExecutor(self._request.threads) as pool:
+            for image in np.unique(images).tolist():
+                picture, mine = self._pictures[image], np.flatnonzero(images == image)
+                if picture is not self._picture:
+                    self._decode(picture)
+                is_whole = self._grey.shape == (picture.height, picture.width)
+                parts = (mine[part] for part in spans(len(mine), self.shape[1]))
+                if not (is_whole and all(pool.map(cut, parts))):
+                    raise InputError(f"{picture.name} changed while patches were cut from it")
+        return out
+
+    def _decode(self, picture: Picture) -> None:
+        last, self._picture = self._picture, None
+        if last is None or last.source is not picture.source:
+            self._files.close()
+            opened = open_source(picture.source, self._request.options)
+            self._pages = self._files.enter_context(opened)
+        self._grey, self._picture = decode(picture, self._pages, self._steps).values, picture

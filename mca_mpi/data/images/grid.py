@@ -8,10 +8,9 @@ import numpy as np
 from mca_mpi.data import preprocess
 from mca_mpi.data.dataset import Dataset, Demand, Origins
 from mca_mpi.data.files import counted, some
-from mca_mpi.data.images.catalogue import Picture, catalogue, open_source
+from mca_mpi.data.images.catalogue import Picture, catalogue, decode, open_source
 from mca_mpi.data.images.cutting import deviation
 from mca_mpi.data.images.load import find_images
-from mca_mpi.data.images.pixels import to_grey
 from mca_mpi.data.limits import MAX_ROWS, shape_text
 from mca_mpi.data.options import Preprocessing
 from mca_mpi.data.request import Request
@@ -46,9 +45,7 @@ class Grid:
         self._steps = steps = request.preprocessing()
         self.shape, self._stride = grid_shape(picture, steps, stride), stride
         with open_source(picture.source, request.options) as pages:
-            grey, self._filler = to_grey(pages.read(picture.page), picture.name), pages.filler
-        grey = grey[:, self._filler : self._filler + picture.width]
-        grey = preprocess.intensities(grey, steps, picture.name)
+            grey, self._filler = decode(picture, pages, steps).values, pages.filler
         self._least = steps.flat_threshold * deviation(grey)
         self._padded = np.pad(grey, steps.margin, "symmetric")
 

@@ -4,12 +4,13 @@ import glob
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 from mca_mpi.data.files import first_bytes, reading, split_name
 from mca_mpi.data.images import pixels as images
@@ -39,7 +40,7 @@ class Source:
     path: Path
     stack: bool = False
     array: str | None = None
-    values: Any = field(default=None, compare=False)
+    values: np.ndarray | None = field(default=None, compare=False)
     """The array, if it is in memory. `path` is then only its name in messages."""
 
 
@@ -50,7 +51,7 @@ class Listing:
     lists: list[Path] = field(default_factory=list)
     """The list files that were read."""
     n_excluded: int = 0
-    idle_patterns: list[str] = field(default_factory=list)
+    unmatched_patterns: list[str] = field(default_factory=list)
     """Those of `--exclude` that matched nothing."""
 
 
@@ -68,11 +69,12 @@ def demo_photographs() -> list[str]:
     return list(map(str, paths))
 
 
-def _lines(path: Path) -> list[tuple[int, str]]:
+def _lines(path: Path) -> Iterator[tuple[int, str]]:
     """A list file's entries, with their line numbers."""
     with reading(path), open_text(path) as stream:
-        lines = [(number, line.strip().strip('"')) for number, line in enumerate(stream, 1)]
-    return [(number, line) for number, line in lines if line and not line.startswith("#")]
+        for number, line in enumerate(stream, 1):
+            if (entry := line.strip().strip('"')) and not entry.startswith("#"):
+                yield number, entry
 
 
 def _locate(entry: str, list_file: Path) -> str | None:
@@ -90,9 +92,7 @@ def _is_list(path: Path) -> bool:
         return True
     if path.suffix.lower() not in (".txt", "") or containers.container_format(path):
         return False
-    with reading(path), open_text(path) as stream:
-        lines = (line.strip().strip('"') for line in stream)
-        first = next((line for line in lines if line and not line.startswith("#")), "")
+    _, first = next(_lines(path), (0, ""))
     if re.fullmatch(r"[^,;\t]+", first) and Path(first).suffix.lower() in images.SUFFIXES:
         return True
     return 0 < len(first) < 1000 and not first.isdigit() and _locate(first, path) is not None
@@ -136,9 +136,11 @@ class _Search:
         self.seen: set[tuple[str, str | None]] = set()
         self.used: dict[str, bool] = {}
         for pattern in exclude:
-            listed = _lines(Path(pattern[1:])) if pattern.startswith("@") else [(0, pattern)]
-            self.found.lists += [Path(pattern[1:])] * pattern.startswith("@")
-            self.used |= {line: False for _, line in listed}
+            if pattern.startswith("@"):
+                self.found.lists.append(path := Path(pattern[1:]))
+                self.used |= {line: False for _, line in _lines(path)}
+            else:
+                self.used[pattern] = False
 
     def _excluded(self, path: Path) -> bool:
         whole = _order(os.path.abspath(path))[0].lower()
@@ -222,5 +224,5 @@ def list_images(inputs: Sequence[str], exclude: Sequence[str], stacks: bool) -> 
             search.found.strays.append(Path(text).name)
         else:
             search.add(text)
-    search.found.idle_patterns = [pattern for pattern, used in search.used.items() if not used]
+    search.found.unmatched_patterns = [pattern for pattern, used in search.used.items() if not used]
     return search.found

@@ -12,13 +12,11 @@ from mca_mpi.data import preprocess
 from mca_mpi.data.copies import refuse_differing_copies
 from mca_mpi.data.dataset import Dataset, Origins
 from mca_mpi.data.files import counted, some
-from mca_mpi.data.images.catalogue import Picture, catalogue, open_source
-from mca_mpi.data.images.cutting import Patches, cut_patches, deal
+from mca_mpi.data.images.catalogue import Picture, catalogue, decode, open_source
+from mca_mpi.data.images.cutting import Patches, Recut, cut_patches, deal
 from mca_mpi.data.images.listing import Listing, Source, demo_photographs, list_images
-from mca_mpi.data.images.pixels import to_grey
-from mca_mpi.data.images.recut import Recut
 from mca_mpi.data.limits import check_matrix_size, shape_text
-from mca_mpi.data.matrices.containers import last_axis_doubt
+from mca_mpi.data.matrices.containers import last_axis_warnings
 from mca_mpi.data.options import Preprocessing
 from mca_mpi.data.preprocess.signs import split_signs
 from mca_mpi.data.request import Request
@@ -50,23 +48,19 @@ def _cut_shard(
             with open_source(source, options) as pages:
                 for index in indices:
                     picture, part = pictures[index], parts[index]
-                    channels = pages.read(picture.page)
-                    found.depths.add(channels.dtype.name)
-                    grey = to_grey(channels, picture.name)
-                    del channels
-                    grey = grey[:, pages.filler : pages.filler + picture.width]
-                    if steps.log_intensity and grey.max() <= steps.log_offset:
+                    grey, depth, is_dim = decode(picture, pages, steps)
+                    found.depths.add(depth)
+                    if is_dim:
                         found.dim.add(index)
-                    grey = preprocess.intensities(grey, steps, picture.name)
                     target = out[part.start - span.start : part.stop - span.start]
                     if cut_patches(grey, part.start, options.seed, steps, target, pool):
                         target.corners[:] += (steps.margin, steps.margin + pages.filler)
                     else:
                         found.flat.add(index)
     for other in comm.allgather(found):
-        found = _Findings(
-            found.flat | other.flat, found.dim | other.dim, found.depths | other.depths
-        )
+        found.flat |= other.flat
+        found.dim |= other.dim
+        found.depths |= other.depths
     return found
 
 
@@ -118,8 +112,8 @@ def _warnings(
     warnings = [
         f"{'each of ' * (len(names) > 1)}{some(names, 3)} {text}" for text, names in files.items()
     ]
-    if listing.idle_patterns:
-        warnings.append(f"--exclude matched nothing: {some(listing.idle_patterns)}")
+    if listing.unmatched_patterns:
+        warnings.append(f"--exclude matched nothing: {some(listing.unmatched_patterns)}")
     if found.dim:
         warnings.append(
             f"no value in {pictures[min(found.dim)].name} is above --log-offset "
@@ -177,16 +171,15 @@ def load_images(inputs: Sequence[str], request: Request) -> Dataset:
     origins = Origins(
         names, image.astype(np.int32), out.corners, preprocess.gains(out.peaks, steps)
     )
-    if rows is None:
-        rows = Recut(pictures, origins, out.peaks, (options, steps, request.threads))
+    signed = Recut(pictures, origins, out.peaks, steps, request) if rows is None else rows
     warnings = [f"left out, as they yield only flat patches: {some(flat)}"] if flat else []
     for first in (picture for picture in pictures if picture.source.stack and not picture.page):
         shape = (first.n_pages, first.height, first.width)
-        warnings += last_axis_doubt(first.source.path, shape, options.transpose)
+        warnings += last_axis_warnings(first.source.path, shape, options.transpose)
     n_used = int(np.count_nonzero(np.diff(bounds)))
     of_all = f"{n_used:,} of " if n_used < len(pictures) else ""
     return Dataset(
-        split_signs(rows) if split else rows,
+        split_signs(signed) if split else signed,
         span.start,
         n_total,
         preprocess.describe(replace(steps, on_off=split)),

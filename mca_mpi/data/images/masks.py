@@ -15,10 +15,10 @@ def _alpha(path: Path) -> np.ndarray | None:
     if path.suffix.lower() == ".npy":
         return None
     with open_image(path) as pages:
-        if len(pages.bands) != 1 or pages.bands[0] not in ("LA", "RGBA") or pages.doubt:
+        if len(pages.bands) != 1 or pages.bands[0] not in ("LA", "RGBA") or pages.channel_warning:
             return None
-        alpha = pages.stored(0)[..., -1] if pages.stored else None
-    return alpha if alpha is not None and alpha.min() < alpha.max() else None
+        alpha = pages.stored(0)[..., -1]
+    return alpha if alpha.min() < alpha.max() else None
 
 
 def _marked(levels: np.ndarray, is_jpeg: bool) -> np.ndarray:
@@ -37,7 +37,7 @@ def read_mask(path: Path, invert: bool) -> tuple[np.ndarray, str]:
         levels = np.nan_to_num(np.abs(frames.astype(float)), nan=1).max(axis=3)
         marked = _marked(levels, first_bytes(path).startswith(b"\xff\xd8"))
         return (~marked, "black") if invert else (marked, "not black")
-    # Strokes on an empty layer, or holes rubbed into a picture: either way, the smaller part.
+    # Strokes on an empty layer, or parts erased from a picture: either way, the smaller part.
     opaque = (alpha > (float(alpha.min()) + float(alpha.max())) / 2)[None]
     if 0.4 < opaque.mean() < 0.6:
         raise InputError(

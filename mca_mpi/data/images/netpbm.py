@@ -74,8 +74,6 @@ def open_pages(path: Path) -> Iterator[Pages]:
             header = None if header.is_plain else _header(file, header.start + header.size)
         if not headers:
             raise ValueError("no valid PGM or PPM header")
-        yield Pages(
-            [header.shape[:2] for header in headers],
-            lambda page: _values(file, headers[page]),
-            bands=["RGB" if header.shape[2] == 3 else "L" for header in headers],
-        )
+        shapes = [header.shape[:2] for header in headers]
+        bands = ["RGB" if header.shape[2] == 3 else "L" for header in headers]
+        yield Pages(shapes, bands, lambda page: _values(file, headers[page]))

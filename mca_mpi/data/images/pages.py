@@ -1,7 +1,7 @@
 """What an image format provides."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
@@ -13,32 +13,35 @@ class Pages:
 
     shapes: Sequence[tuple[int, int]]
     """Each page's height and width, upright."""
-    read: Callable[[int], np.ndarray]
-    """A page as (height, width, 1 or 3), upright."""
+    bands: Sequence[str]
+    """A letter for each stored channel of each page, as in "RGBA"."""
+    stored: Callable[[int], np.ndarray]
+    """A page with all those channels, upright."""
+    converted: Callable[[int], np.ndarray] | None = None
+    """A page as grey or RGB, where that takes more than leaving out alpha."""
     filler: int = 0
     """The columns on each side that are no part of the scene."""
-    bands: Sequence[str] = ()
-    """A letter for each stored channel of each page, as in "RGBA". Empty if all are grey."""
-    stored: Callable[[int], np.ndarray] | None = None
-    """A page with all those channels, where `read` leaves some out or converts them."""
-    doubt: str = ""
+    channel_warning: str = ""
     """Why its channels may be no colours. It completes a sentence that starts with the name."""
     note: str = ""
     """Likewise, what else the user should know of how it is read."""
 
+    def read(self, page: int) -> np.ndarray:
+        """A page as (height, width, 1 or 3), upright."""
+        pixels = np.atleast_3d((self.converted or self.stored)(page))
+        return pixels[..., : 3 if pixels.shape[2] >= 3 else 1]
+
     def as_frames(self) -> "Pages":
         """With each stored channel as a page of its own."""
-        if not self.bands:
-            return self
         frames = [(at, k) for at, bands in enumerate(self.bands) for k in range(len(bands))]
-        stored = lru_cache(1)(self.stored or self.read)
+        stored = lru_cache(1)(self.stored)
 
-        def read(index: int) -> np.ndarray:
+        def frame(index: int) -> np.ndarray:
             page, channel = frames[index]
-            return np.atleast_3d(stored(page))[..., channel : channel + 1]
+            return np.atleast_3d(stored(page))[..., channel]
 
         shapes = [self.shapes[page] for page, _ in frames]
-        return replace(self, shapes=shapes, read=read, bands=(), stored=None, doubt="")
+        return Pages(shapes, ["L"] * len(frames), frame, filler=self.filler, note=self.note)
 
 
 LUT_NOTE = "has a display LUT, which is ignored: the stored values are read"
@@ -73,9 +76,3 @@ def upright(pixels: np.ndarray, orientation: object) -> np.ndarray:
     if orientation in (3, 4, 7, 8):
         pixels = pixels[::-1]
     return pixels
-
-
-def without_alpha(pixels: np.ndarray) -> np.ndarray:
-    """Grey or RGB pixels, with or without alpha, as (height, width, 1 or 3)."""
-    pixels = np.atleast_3d(pixels)
-    return pixels[..., : 3 if pixels.shape[2] >= 3 else 1]

@@ -1,41 +1,29 @@
 """PNG, JPEG, BMP, GIF, WebP and JPEG 2000, through Pillow."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mca_mpi.data.files import first_bytes, quiet_logger
-from mca_mpi.data.images.pages import (
-    LUT_NOTE,
-    Pages,
-    is_display_lut,
-    upright,
-    upright_shape,
-    without_alpha,
-)
+from mca_mpi.data.images.pages import LUT_NOTE, Pages, is_display_lut, upright, upright_shape
 from mca_mpi.data.limits import MAX_PIXELS, check_image_size
 from mca_mpi.errors import InputError
 
-SUFFIXES: tuple[str, ...] = (
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".jpe",
-    ".jfif",
-    ".bmp",
-    ".gif",
-    ".webp",
-    ".pbm",
-)
-SUFFIXES += (".jp2", ".j2k")
+if TYPE_CHECKING:
+    from PIL import Image
+
+SUFFIXES = {".png", ".bmp", ".gif", ".webp", ".pbm"}
+SUFFIXES |= {".jpg", ".jpeg", ".jpe", ".jfif", ".jp2", ".j2k"}
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "WEBP", "JPEG2000", "PPM")
 _ORIENTATION = 0x0112
 
 
-def _orientation(image: Any) -> object:
+def _orientation(image: Image.Image) -> object:
     from PIL import Image
 
     try:
@@ -45,7 +33,7 @@ def _orientation(image: Any) -> object:
         return None
 
 
-def _display_lut(image: Any) -> np.ndarray | None:
+def _display_lut(image: Image.Image) -> np.ndarray | None:
     if image.mode != "P" or image.palette is None:
         return None
     from PIL import Image
@@ -56,7 +44,7 @@ def _display_lut(image: Any) -> np.ndarray | None:
     return palette if is_display_lut(palette) else None
 
 
-def _levels(image: Any, lut: np.ndarray, path: Path) -> np.ndarray:
+def _levels(image: Image.Image, lut: np.ndarray, path: Path) -> np.ndarray:
     """The values under a display LUT. Pillow hands a GIF's later frames over in colour."""
     if image.mode == "P":
         return np.asarray(image)
@@ -67,27 +55,21 @@ def _levels(image: Any, lut: np.ndarray, path: Path) -> np.ndarray:
     return first[np.searchsorted(colours, keys)].astype(np.uint8)
 
 
-def _pixels(image: Any, path: Path) -> np.ndarray:
+def _pixels(image: Image.Image, path: Path) -> np.ndarray:
     # Pillow keeps only the upper 8 bits of deep colour, and stretches grey JPEG 2000 to 8 or 16.
-    if image.format == "JPEG2000" and image.mode not in ("P", "PA", "CMYK"):
-        import imagecodecs
-
-        return imagecodecs.jpeg2k_decode(path.read_bytes())
-    if (
-        image.format == "PNG"
-        and image.mode in ("LA", "RGB", "RGBA")
-        and first_bytes(path)[24] == 16
-    ):
-        import imagecodecs
+    is_jpeg2000 = image.format == "JPEG2000" and image.mode not in ("P", "PA", "CMYK")
+    is_colour_png = image.format == "PNG" and image.mode in ("LA", "RGB", "RGBA")
+    if is_jpeg2000 or (is_colour_png and first_bytes(path)[24] == 16):
+        from imagecodecs import jpeg2k_decode, png_decode
 
         with quiet_logger("imagecodecs"):
-            return imagecodecs.png_decode(path.read_bytes())
+            return (jpeg2k_decode if is_jpeg2000 else png_decode)(path.read_bytes())
     if image.mode in ("L", "LA", "RGB", "RGBA", "F") or image.mode.startswith("I"):
         return np.asarray(image)
     return np.asarray(image.convert("L" if image.mode == "1" else "RGB"))
 
 
-def _bands(image: Any, path: Path) -> str:
+def _bands(image: Image.Image, path: Path) -> str:
     """Those of `_pixels`."""
     if image.format == "PNG" and first_bytes(path)[25] == 4:  # at 16 bits Pillow calls it RGBA
         return "LA"
@@ -129,10 +111,6 @@ def open_pages(path: Path) -> Iterator[Pages]:
             pixels = _pixels(image, path) if lut is None else _levels(image, lut, path)
             return upright(pixels, orientation)
 
-        yield Pages(
-            [upright_shape(image.height, image.width, orientation)] * n_frames,
-            lambda page: without_alpha(stored(page)),
-            bands=[_bands(image, path) if lut is None else "L"] * n_frames,
-            stored=stored,
-            note=note,
-        )
+        shape = upright_shape(image.height, image.width, orientation)
+        bands = _bands(image, path) if lut is None else "L"
+        yield Pages([shape] * n_frames, [bands] * n_frames, stored, note=note)

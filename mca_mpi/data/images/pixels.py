@@ -2,40 +2,51 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
 from mca_mpi.data.files import first_bytes, reading
-from mca_mpi.data.images import netpbm, pillow, tiff, vanhateren
+from mca_mpi.data.images import netpbm, pillow, tiff
 from mca_mpi.data.images.pages import Pages
 from mca_mpi.errors import InputError
 from mca_mpi.parallel import spans
 
-SUFFIXES = frozenset(vanhateren.SUFFIXES + tiff.SUFFIXES + netpbm.SUFFIXES + pillow.SUFFIXES)
+_VAN_HATEREN = (".iml", ".imc")
+SUFFIXES = frozenset([*_VAN_HATEREN, *tiff.SUFFIXES, *netpbm.SUFFIXES, *pillow.SUFFIXES])
 _RED, _BLUE = 0.2126, 0.0722  # Rec. 709 luma; green has the rest
 
 
-def _opener(path: Path) -> AbstractContextManager[Pages]:
-    """By content, since files are often misnamed. Only van Hateren's have no signature."""
-    head = first_bytes(path)
-    if path.suffix.lower() in vanhateren.SUFFIXES:
-        return vanhateren.open_pages(path)
-    if head.startswith(tiff.SIGNATURES):
-        return tiff.open_pages(path)
-    if head.startswith(netpbm.SIGNATURES):
-        return netpbm.open_pages(path)
-    return pillow.open_pages(path)
+@contextmanager
+def _open_van_hateren(path: Path) -> Iterator[Pages]:
+    """Big-endian 16-bit pixels with no header."""
+    height, width = shape = 1024, 1536
+    size, expected = path.stat().st_size, 2 * height * width
+    if size != expected:
+        raise InputError(
+            f"{path} has {size:,} bytes, but a van Hateren image has {expected:,} "
+            f"({height} × {width} pixels of 16 bits)"
+        )
+    yield Pages([shape], ["L"], lambda _: np.fromfile(path, ">u2").reshape(shape), filler=2)
 
 
 @contextmanager
 def open_image(path: str | Path) -> Iterator[Pages]:
     """A file's pages, with their sizes checked and their pixels not yet decoded."""
-    with reading(path), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # decoders warn of metadata that is not used here
-        with _opener(Path(path)) as pages:
-            yield pages
+    # By content, since files are often misnamed. Only van Hateren's have no signature.
+    head = first_bytes(path := Path(path))
+    if path.suffix.lower() in _VAN_HATEREN:
+        opener = _open_van_hateren
+    elif head.startswith(tiff.SIGNATURES):
+        opener = tiff.open_pages
+    elif head.startswith(netpbm.SIGNATURES):
+        opener = netpbm.open_pages
+    else:
+        opener = pillow.open_pages
+    # Decoders warn of metadata that is not used here.
+    with reading(path), warnings.catch_warnings(action="ignore"), opener(path) as pages:
+        yield pages
 
 
 def to_grey(channels: np.ndarray, name: object) -> np.ndarray:

@@ -5,7 +5,7 @@ import re
 import warnings
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from mca_mpi.data.images import tiff
 from mca_mpi.data.images.pixels import open_image
 from mca_mpi.data.matrices.containers import read_whole
 from mca_mpi.errors import InputError
+
+if TYPE_CHECKING:
+    from tifffile import TiffFile
 
 POSITIONS = "R"
 """The axis along which a file's several stacks of one shape lie."""
@@ -96,19 +99,19 @@ def _ome(text: str) -> dict[str, Any]:
     return kept | ({"Channel": {"Name": names}} if names and all(names) else {})
 
 
-def _calibration(file: Any) -> Calibration:
+def _calibration(file: "TiffFile") -> Calibration:
     page = file.pages.first
     resolution = page.resolution if "XResolution" in page.tags and all(page.resolution) else None
     plain = Calibration(resolution, int(page.resolutionunit))
-    if file.is_ome:
+    if file.ome_metadata:
         return replace(plain, flavour="ome", metadata=_ome(file.ome_metadata))
-    if file.is_imagej:
+    if file.imagej_metadata is not None:
         kept = {key: it for key, it in file.imagej_metadata.items() if key not in _IMAGEJ_SHAPE}
         return replace(plain, flavour="imagej", metadata=kept)
     sizes: list[float] = [0.0]
-    if file.is_lsm:
+    if file.lsm_metadata:
         sizes, unit = [1e6 * file.lsm_metadata[f"VoxelSize{axis}"] for axis in "XYZ"], "um"
-    elif file.is_stk and (about := file.stk_metadata).get("SpatialCalibration"):
+    elif (about := file.stk_metadata or {}).get("SpatialCalibration"):
         sizes = [about.get("XCalibration", 0), about.get("YCalibration", 0), about["ZDistance"][0]]
         unit = about.get("CalibrationUnits", "um")
     if not all(sizes[:2]):
@@ -137,8 +140,8 @@ def _as_series(stack: Stack, path: Path) -> Stack:
                 return whole
     if series.ndim < stack.values.ndim + (len(file.series) == 1):
         return stack
-    doubt = f"{path} is taken as {len(stack.values)} frames in a row: its axes are not kept"
-    return replace(stack, calibration=replace(stack.calibration, flavour=""), doubts=(doubt,))
+    warning = f"{path} is taken as {len(stack.values)} frames in a row: its axes are not kept"
+    return replace(stack, calibration=replace(stack.calibration, flavour=""), doubts=(warning,))
 
 
 def read_stack(path: Path) -> Stack:
@@ -146,7 +149,7 @@ def read_stack(path: Path) -> Stack:
     if path.suffix.lower() == ".npy":
         return array_stack(read_whole(path), path)
     with open_image(path) as pages:
-        pages = pages.as_frames() if pages.doubt and len(pages.bands[0]) > 3 else pages
+        pages = pages.as_frames() if pages.channel_warning and len(pages.bands[0]) > 3 else pages
         first = pages.read(0)
         values = np.empty((len(pages.shapes), *first.shape), first.dtype.newbyteorder("="))
         for number in range(len(values)):
@@ -159,8 +162,7 @@ def read_stack(path: Path) -> Stack:
     axes = "I" * (len(values) > 1) + "YX" + "S" * (first.shape[2] > 1)
     stack = Stack(values.reshape([values.shape["IYXS".index(axis)] for axis in axes]), axes)
     head = first_bytes(path)
-    with reading(path), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with reading(path), warnings.catch_warnings(action="ignore"):
         if head.startswith(tiff.SIGNATURES):
             return _as_series(stack, path)
         if not head.startswith((b"\x89PNG", b"\xff\xd8", b"BM")):

@@ -1,5 +1,7 @@
 """TIFF of any depth and any number of planes, through tifffile."""
 
+from __future__ import annotations
+
 import json
 import math
 from collections.abc import Iterator
@@ -7,7 +9,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -15,6 +17,9 @@ from mca_mpi.data.files import quiet_logger
 from mca_mpi.data.images.pages import LUT_NOTE, Pages, is_display_lut, upright, upright_shape
 from mca_mpi.data.limits import check_image_size
 from mca_mpi.errors import InputError
+
+if TYPE_CHECKING:
+    from tifffile import TiffFile, TiffPage
 
 SUFFIXES = (".tif", ".tiff", ".btf", ".stk", ".lsm")
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -26,7 +31,7 @@ _OF_MICROSCOPES = {"imagej", "stk", "ome", "lsm", "nih", "fluoview", "micromanag
 
 
 class _Plane(NamedTuple):
-    page: Any
+    page: TiffPage
     kind: int
     """What its samples mean."""
     repeat: int
@@ -36,20 +41,26 @@ class _Plane(NamedTuple):
     samples: slice
 
 
-def _kind(page: Any, of_microscope: bool) -> int:
+def _palette(page: TiffPage) -> np.ndarray:
+    if page.colormap is None:
+        raise ValueError("its palette is missing")
+    return page.colormap.T
+
+
+def _kind(page: TiffPage, of_microscope: bool) -> int:
     """The photometric tag, unless that says only how a program showed the values."""
     kind = page.photometric if _PHOTOMETRIC in page.tags else _BLACK_IS_ZERO
     if kind == _PALETTE:
-        shown = of_microscope or page.bitspersample > 8 or is_display_lut(page.colormap.T >> 8)
+        shown = of_microscope or page.bitspersample > 8 or is_display_lut(_palette(page) >> 8)
     else:  # ImageJ's inverting LUT, and the detectors of a Zeiss microscope
         shown = page.parent.is_imagej if kind == _WHITE_IS_ZERO else page.parent.is_lsm
     return _BLACK_IS_ZERO if shown else kind
 
 
-def _colours(pixels: np.ndarray, page: Any, kind: int, path: Path) -> np.ndarray:
+def _colours(pixels: np.ndarray, page: TiffPage, kind: int, path: Path) -> np.ndarray:
     """Samples (H, W, S) as grey or RGB."""
     if kind == _PALETTE:
-        palette = page.colormap.T
+        palette = _palette(page)
         if not (palette % 257).any() or not (palette % 256).any():  # 8-bit colours, stretched
             palette = (palette >> 8).astype(np.uint8)
         return palette[pixels[..., 0].astype(np.uint16)]
@@ -75,7 +86,7 @@ def _colours(pixels: np.ndarray, page: Any, kind: int, path: Path) -> np.ndarray
     )
 
 
-def _check(page: Any, kind: int, path: Path, file_size: int) -> None:
+def _check(page: TiffPage, kind: int, path: Path, file_size: int) -> None:
     check_image_size(path, page.imagelength * page.imagedepth, page.imagewidth)
     if page.dtype is None or page.dtype.kind not in "buif":
         raise InputError(f"{path} holds complex numbers or an unknown type: save real numbers")
@@ -86,7 +97,7 @@ def _check(page: Any, kind: int, path: Path, file_size: int) -> None:
         raise ValueError("its pixels reach beyond the end of the file")
 
 
-def _pages(file: Any) -> list[Any]:
+def _pages(file: TiffFile) -> list[TiffPage]:
     """Thumbnails, pyramid levels and masks are not images of their own."""
     pages = []
     for page in (page.aspage() for page in file.pages):
@@ -95,15 +106,15 @@ def _pages(file: Any) -> list[Any]:
     return [page for page in pages if not page.is_reduced and not page.is_mask] or pages
 
 
-def _repeats(file: Any, pages: list[Any], path: Path) -> dict[Any, int]:
+def _repeats(file: TiffFile, pages: list[TiffPage], path: Path) -> dict[TiffPage, int]:
     """How many images lie behind a page's header, where more than one do."""
     series = file.series if file.is_stk or file.is_imagej or file.is_shaped else ()
     sizes = {it.keyframe.offset: it.size for it in series if it.is_truncated}
     found = {}
     for page in pages:
         # tifffile's series pass over a second stack of this kind, which it writes itself.
-        if '"truncated": true' in (page.shaped_description or ""):
-            sizes[page.offset] = math.prod(json.loads(page.shaped_description)["shape"])
+        if '"truncated": true' in (description := page.shaped_description or ""):
+            sizes[page.offset] = math.prod(json.loads(description)["shape"])
         if (count := sizes.get(page.offset, 0) // max(page.size, 1)) > 1:
             if not page.is_final:
                 raise InputError(f"{path} is a compressed stack with one header: save it as pages")
@@ -113,7 +124,7 @@ def _repeats(file: Any, pages: list[Any], path: Path) -> dict[Any, int]:
     return found
 
 
-def _planes(page: Any, kind: int, repeats: int) -> Iterator[_Plane]:
+def _planes(page: TiffPage, kind: int, repeats: int) -> Iterator[_Plane]:
     """Grey samples are images of their own, unless the second is alpha."""
     count = page.samplesperpixel
     has_alpha = count == 2 and bool({1, 2} & set(page.extrasamples))
@@ -123,7 +134,7 @@ def _planes(page: Any, kind: int, repeats: int) -> Iterator[_Plane]:
         yield _Plane(page, kind, *place)
 
 
-def _doubt(plane: _Plane) -> str:
+def _channel_warning(plane: _Plane) -> str:
     """tifffile tags any three or four frames as colour, and then stores them one after another."""
     count, page = plane.samples.stop - plane.samples.start, plane.page
     unnamed = count > 4 or (count == 4 and not {1, 2} & set(page.extrasamples))
@@ -160,10 +171,10 @@ def open_pages(path: Path) -> Iterator[Pages]:
             raise ValueError(f"it holds {len(planes)} of its {promised} ImageJ images")
 
         @lru_cache(1)
-        def decoded(page: Any, repeat: int) -> np.ndarray:
+        def decoded(page: TiffPage, repeat: int) -> np.ndarray:
             if not repeat:
                 return page.asarray(squeeze=False, maxworkers=1)
-            dtype, start = file.byteorder + page.dtype.char, page.dataoffsets[0]
+            dtype, start = file.byteorder + np.dtype(page.dtype).char, page.dataoffsets[0]
             values = file.filehandle.read_array(dtype, page.size, start + repeat * page.nbytes)
             return values.reshape(page.shaped)
 
@@ -173,23 +184,17 @@ def open_pages(path: Path) -> Iterator[Pages]:
             pixels = np.moveaxis(layers, 0, 2).reshape(page.imagelength, page.imagewidth, -1)
             return upright(pixels[..., wanted], page.tags.valueof(_ORIENTATION))
 
-        def read(index: int) -> np.ndarray:
+        def converted(index: int) -> np.ndarray:
             return _colours(samples(index), *planes[index][:2], path)
 
         def stored(index: int) -> np.ndarray:
             as_shown = _bands(planes[index]) in ("L", "RGB")
-            return read(index) if as_shown else samples(index)
+            return converted(index) if as_shown else samples(index)
 
         shapes = [
             upright_shape(page.imagelength, page.imagewidth, page.tags.valueof(_ORIENTATION))
             for page, *_ in planes
         ]
-        has_lut = any(it.page.photometric == _PALETTE != it.kind for it in planes)
-        yield Pages(
-            shapes,
-            read,
-            bands=list(map(_bands, planes)),
-            stored=stored,
-            doubt=max(map(_doubt, planes)),
-            note=LUT_NOTE * has_lut,
-        )
+        note = LUT_NOTE * any(it.page.photometric == _PALETTE != it.kind for it in planes)
+        bands, warning = list(map(_bands, planes)), max(map(_channel_warning, planes))
+        yield Pages(shapes, bands, stored, converted, channel_warning=warning, note=note)

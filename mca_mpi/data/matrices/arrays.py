@@ -4,30 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from io import BufferedReader
 from itertools import product
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from mca_mpi.data.dataset import Notes
+from mca_mpi.data.rows import CSR
 from mca_mpi.parallel import spans
 
+if TYPE_CHECKING:
+    import h5py
+    from scipy.sparse import sparray
+
 TILE_VALUES = 1 << 20
-
-
-@dataclass(frozen=True)
-class Notes:
-    """What a file says of an array, beside its values."""
-
-    rows: tuple[str, ...] | None = None
-    columns: tuple[str, ...] | None = None
-    summary: str = ""
-    warnings: tuple[str, ...] = ()
-
-    def transposed(self) -> Notes:
-        summary = self.summary.replace("a cell a row", "a cell a column")
-        return replace(self, rows=self.columns, columns=self.rows, summary=summary)
+Stored: TypeAlias = "Stream | h5py.Dataset | np.ndarray"
 
 
 @dataclass(frozen=True)
@@ -85,25 +79,29 @@ def _tiles(box: list[range], chunks: tuple[int, ...]) -> Iterator[tuple[slice, .
 
 @dataclass(frozen=True)
 class Dense:
-    """`stored.transpose(axes)`, where `stored` is a `Stream`, an HDF5 dataset or an array."""
+    """`stored.transpose(axes)`, where `stored` is a `Stored`."""
 
     stored: Any
     axes: tuple[int, ...]
     missing: tuple[Any, ...] = ()
     """Stored values that stand for "no value". They are read as NaN."""
-    notes: Notes = Notes()
+    notes: Notes = field(default_factory=Notes)
 
     @classmethod
-    def of(cls, stored: Any, column_major: bool = False) -> Dense:
-        return cls(stored, tuple(range(len(stored.shape)))[:: -1 if column_major else 1])
+    def of(cls, stored: Stored, column_major: bool = False) -> Dense:
+        return cls(stored, tuple(range(len(stored.shape or ())))[:: -1 if column_major else 1])
 
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(self.stored.shape[axis] for axis in self.axes)
 
+    @property
+    def dtype(self) -> np.dtype:
+        return self.stored.dtype
+
     def transposed(self) -> Dense:
         """With the last axis first: height × width × N becomes N × height × width."""
-        return replace(self, axes=(self.axes[-1], *self.axes[:-1]), notes=self.notes.transposed())
+        return replace(self, axes=(self.axes[-1], *self.axes[:-1]), notes=self.notes.swapped())
 
     def fill(self, span: range, out: np.ndarray) -> None:
         """Read rows `span` into `out`, which has their shape."""
@@ -133,21 +131,24 @@ class Sparse:
     minor: Any
     compressed: bool
     by_column: bool
-    notes: Notes = Notes()
+    notes: Notes = field(default_factory=Notes)
     renumbered: np.ndarray | None = None
     """The new number of each minor index, or -1 where its values are left out."""
 
     @classmethod
-    def of(cls, matrix: Any) -> Sparse:
-        """From one of SciPy's."""
+    def of(cls, matrix: sparray) -> Sparse:
         rows = matrix.tocsr()
         return cls(rows.shape, rows.data, rows.indptr, rows.indices, True, False)
 
+    @property
+    def dtype(self) -> np.dtype:
+        return self.values.dtype
+
     def transposed(self) -> Sparse:
-        notes = self.notes.transposed()
+        notes = self.notes.swapped()
         return replace(self, shape=self.shape[::-1], by_column=not self.by_column, notes=notes)
 
-    def read(self, span: range, dtype: Any) -> Any:
+    def read(self, span: range, dtype: DTypeLike) -> CSR:
         """Rows `span` as a CSR array."""
         from scipy import sparse
 
@@ -186,22 +187,28 @@ class Sparse:
             out[part] = rows[part].toarray().reshape(-1, *out.shape[1:])
 
 
+Array = Dense | Sparse
+
+
 @dataclass(frozen=True)
 class Entry:
     """One named thing in a file, as its header describes it."""
 
     shape: tuple[int, ...]
-    open: Callable[[], Dense | Sparse] | None
+    array: Array | None
     instead: str = ""
-    """What it holds, if that is not real numbers; `open` is then None."""
+    """What it holds, if that is not real numbers; `array` is then None."""
     is_main: bool = False
     """Whether the format makes it the one to read, unless another is named."""
     alias: str = ""
+    on_open: tuple[Callable[[Array], Array], ...] = ()
+    """Checks and additions that are worth their time only for the array that is chosen."""
 
 
-def entry(shape: tuple[int, ...], dtype: np.dtype, open: Callable[[], Dense | Sparse]) -> Entry:
+def entry(array: Array) -> Entry:
+    shape, dtype = array.shape, array.dtype
     if dtype.kind in "buif":
-        return Entry(shape, open)
+        return Entry(shape, array)
     if dtype.hasobject:
         return Entry(shape, None, "pickled objects, which are never loaded as they can run code")
     kinds = {"c": "complex numbers", "S": "text", "U": "text", "V": "records with named fields"}

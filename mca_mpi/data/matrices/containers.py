@@ -9,7 +9,7 @@ import numpy as np
 from mca_mpi.data.files import first_bytes, reading, some
 from mca_mpi.data.limits import shape_text
 from mca_mpi.data.matrices import hdf5, market, matlab, npy
-from mca_mpi.data.matrices.arrays import Dense, Entry, Sparse
+from mca_mpi.data.matrices.arrays import Array, Dense, Entry
 from mca_mpi.data.tables.workbook import is_workbook
 from mca_mpi.data.text import unpacked
 from mca_mpi.errors import InputError
@@ -70,15 +70,14 @@ def _choose(path: Path, entries: dict[str, Entry], wanted: str | None) -> str:
     if wanted is not None:
         if list(entries) == [""]:
             raise InputError(f"{path} holds one array with no name: leave out ':{wanted}'")
-        for name in (wanted.strip("/"), wanted.strip("/").replace("/", ".")):
+        aliased = [name for name, found in entries.items() if found.alias == wanted]
+        for name in (wanted.strip("/"), wanted.strip("/").replace("/", "."), *aliased):
             if name in entries:
                 return name
-        for name in (name for name, found in entries.items() if found.alias == wanted):
-            return name
         raise InputError(f"{path} has no array named {wanted!r}. It holds: {contents}")
     if len(entries) == 1:
         return next(iter(entries))
-    arrays = [name for name, found in entries.items() if found.open and len(found.shape) >= 2]
+    arrays = [name for name, found in entries.items() if found.array and len(found.shape) >= 2]
     # In MATLAB even a scalar or a vector of labels has two dimensions.
     matrices = [name for name in arrays if sum(side > 1 for side in entries[name].shape) >= 2]
     candidates = [name for name in arrays if entries[name].is_main] or matrices or arrays
@@ -94,21 +93,23 @@ def _choose(path: Path, entries: dict[str, Entry], wanted: str | None) -> str:
 @contextmanager
 def open_array(
     path: Path, wanted: str | None, transpose: bool, least_axes: int = 2
-) -> Iterator[tuple[str, Dense | Sparse]]:
+) -> Iterator[tuple[str, Array]]:
     """The chosen array, and its name for messages. No value is read."""
     with ExitStack() as files:
         with reading(path):
             entries = _entries(path, wanted, files)
             chosen = _choose(path, entries, wanted)
             name, found = f"{path}:{chosen}" if chosen else str(path), entries[chosen]
-            if found.open is None:
+            if found.array is None:
                 raise InputError(f"{name} holds {found.instead}; real numbers are needed")
             if len(found.shape) < least_axes:
                 raise InputError(
                     f"{name} is not a matrix (its shape is {found.shape}): "
                     "save one data point a row, in two dimensions"
                 )
-            array = found.open()
+            array = found.array
+            for step in found.on_open:
+                array = step(array)
         yield name, array.transposed() if transpose else array
 
 
@@ -117,12 +118,12 @@ def read_whole(path: Path, wanted: str | None = None, least_axes: int = 2) -> np
     with open_array(path, wanted, False, least_axes) as (name, array), reading(name):
         if not isinstance(array, Dense):
             raise InputError(f"{name} is sparse, where a dense array is needed")
-        values = np.empty(array.shape, array.stored.dtype.type)
+        values = np.empty(array.shape, array.dtype.type)
         array.fill(range(len(values) if values.size else 0), values)
         return values
 
 
-def last_axis_doubt(name: object, shape: tuple[int, ...], transposed: bool) -> list[str]:
+def last_axis_warnings(name: object, shape: tuple[int, ...], transposed: bool) -> list[str]:
     """A warning if N × height × width looks like height × width × N, as MATLAB users store it."""
     if transposed or len(shape) != 3 or not shape[0] == shape[1] != shape[2]:
         return []

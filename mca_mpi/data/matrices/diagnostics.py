@@ -1,17 +1,16 @@
 """Signs that a few values or columns are not data. Each function gives a warning, or None.
 
-The rows are an array, a CSR array or `Rows`, and no verdict depends on how the ranks share them.
+No verdict depends on how the ranks share the rows.
 """
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from mca_mpi.data.dataset import Dataset
 from mca_mpi.data.files import printable, some
-from mca_mpi.data.rows import agreeing, blocks, dense, is_sparse
+from mca_mpi.data.rows import Block, RowSource, agreeing, blocks, dense, is_sparse
 from mca_mpi.parallel import Comm
 
 _NEARLY_ALL = 0.95
@@ -44,19 +43,18 @@ def dominant_columns(variances: np.ndarray, names: Sequence[str] | None, remedy:
     return None
 
 
-def _peaks(rows: Any, comm: Comm) -> np.ndarray:
+def _peaks(rows: RowSource, comm: Comm) -> np.ndarray:
     """Collective. Each row's largest magnitude."""
     return np.concatenate([np.zeros(0), *(_block_peaks(it) for _, it in blocks(rows, comm))])
 
 
-def _block_peaks(rows: Any) -> np.ndarray:
+def _block_peaks(rows: Block) -> np.ndarray:
     if is_sparse(rows):
         peaks, filled = np.zeros(rows.shape[0]), np.diff(rows.indptr) > 0
         peaks[filled] = np.fmax.reduceat(np.abs(rows.data), rows.indptr[:-1][filled])
         return np.fmax(peaks, 0)
-    return np.fmax(
-        np.fmax.reduce(rows, 1, initial=0), -np.fmin.reduce(rows, 1, initial=0).astype(float)
-    )
+    highest, lowest = np.fmax.reduce(rows, 1, initial=0), np.fmin.reduce(rows, 1, initial=0)
+    return np.fmax(highest, -lowest.astype(float))
 
 
 def outlier(data: Dataset, comm: Comm) -> str | None:

@@ -1,22 +1,29 @@
 """HDF5 files, which include MATLAB's v7.3, NetCDF-4, AnnData and Cell Ranger's."""
 
+from __future__ import annotations
+
 import math
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from mca_mpi.data.dataset import Notes
 from mca_mpi.data.limits import shape_text
-from mca_mpi.data.matrices.arrays import Dense, Entry, Notes, Sparse, entry
+from mca_mpi.data.matrices.arrays import Array, Dense, Entry, Sparse, entry
 from mca_mpi.data.matrices.single_cell import cell_ranger_entries, with_anndata_names
 from mca_mpi.errors import InputError
+
+if TYPE_CHECKING:
+    import h5py
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 
 
-def open_file(path: Path) -> Any:
+def open_file(path: Path) -> h5py.File:
     import h5py
 
     try:
@@ -27,11 +34,11 @@ def open_file(path: Path) -> Any:
         return h5py.File(path, "r")  # this process has it open already, with a lock
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     return value.decode() if isinstance(value, bytes) else str(value)
 
 
-def files_behind(dataset: Any) -> list[Path]:
+def files_behind(dataset: h5py.Dataset) -> list[Path]:
     """The file that has the dataset, which may be a link's, and then any that hold its values."""
     own = Path(dataset.file.filename).absolute()
     names = [name for name, _, _ in dataset.external or ()]
@@ -40,7 +47,7 @@ def files_behind(dataset: Any) -> list[Path]:
     return [own, *filter(Path.exists, places)]
 
 
-def _check_stored(dataset: Any, name: str) -> None:
+def _check_stored(dataset: h5py.Dataset, name: str) -> None:
     """HDF5 reads absent values as zeros, without a word."""
     if dataset.is_virtual:
         folder = Path(dataset.file.filename).parent
@@ -60,7 +67,7 @@ def _check_stored(dataset: Any, name: str) -> None:
             )
 
 
-def _unwritten(dataset: Any, name: str, row_axis: int = 0) -> tuple[str, ...]:
+def _unwritten(dataset: h5py.Dataset, name: str, row_axis: int = 0) -> tuple[str, ...]:
     """A warning, and no error: a program may leave out chunks of zeros on purpose."""
     if dataset.is_virtual:
         n_written = sum(source.vspace.get_select_npoints() for source in dataset.virtual_sources())
@@ -89,23 +96,24 @@ def _unwritten(dataset: Any, name: str, row_axis: int = 0) -> tuple[str, ...]:
     )
 
 
-def _checked(found: Entry, path: Path) -> Entry:
-    """A sparse matrix leaves nothing out on purpose."""
-    plain = found.open
-
-    def open_sparse() -> Any:
-        matrix: Any = plain and plain()
-        for vector in (matrix.values, matrix.major, matrix.minor):
+def _checked(path: Path, array: Array) -> Array:
+    """With a dense array's marks of missing values, and a warning of those never written."""
+    if isinstance(array, Sparse):
+        for vector in (array.values, array.major, array.minor):
             if hasattr(vector, "id"):
                 _check_stored(vector, name := f"{path}:{vector.name[1:]}")
-                if _unwritten(vector, name):
+                if _unwritten(vector, name):  # a sparse matrix leaves nothing out on purpose
                     raise InputError(f"{name} was written only in part")
-        return matrix
+        return array
+    dataset = array.stored
+    _check_stored(dataset, name := f"{path}:{dataset.name[1:]}")
+    notes = Notes(warnings=_unwritten(dataset, name, array.axes[0]))
+    marks = [dataset.attrs.get(name, []) for name in ("_FillValue", "missing_value")]
+    missing = tuple(value for mark in marks for value in np.ravel(mark))
+    return replace(array, missing=missing, notes=notes)
 
-    return replace(found, open=plain and open_sparse)
 
-
-def _dataset(dataset: Any, path: Path, matlab: bool) -> Entry:
+def _dataset(dataset: h5py.Dataset, matlab: bool) -> Entry:
     shape = (dataset.shape or ())[:: -1 if matlab else 1]
     if "MATLAB_empty" in dataset.attrs:
         return Entry((0, 0), None, "an empty array")
@@ -115,18 +123,10 @@ def _dataset(dataset: Any, path: Path, matlab: bool) -> Entry:
         return Entry(shape, None, "a MATLAB object, such as a table")
     if dataset.dtype.names == ("real", "imag"):
         return Entry(shape, None, "complex numbers")
-
-    def open_dense() -> Dense:
-        _check_stored(dataset, name := f"{path}:{dataset.name[1:]}")
-        notes = Notes(warnings=_unwritten(dataset, name, -matlab))
-        marks = [dataset.attrs.get(name, []) for name in ("_FillValue", "missing_value")]
-        missing = tuple(value for mark in marks for value in np.ravel(mark))
-        return Dense(dataset, Dense.of(dataset, matlab).axes, missing, notes)
-
-    return entry(shape, dataset.dtype, open_dense)
+    return entry(Dense.of(dataset, matlab))
 
 
-def _sparse(group: Any) -> dict[str, Entry]:
+def _sparse(group: h5py.Group) -> dict[str, Entry]:
     """The matrix that a group is, or its parts by name; nothing for any other group."""
     layout = _text(group.attrs.get("encoding-type", group.attrs.get("h5sparse_format")))
     if "MATLAB_sparse" in group.attrs:
@@ -139,7 +139,7 @@ def _sparse(group: Any) -> dict[str, Entry]:
         matrix = Sparse(tuple(map(int, sides)), *vectors, True, layout[2] == "c")
     else:
         return cell_ranger_entries(group)
-    return {"": entry(matrix.shape, matrix.values.dtype, lambda: matrix)}
+    return {"": entry(matrix)}
 
 
 def list_hdf5(path: Path, files: ExitStack, matlab: bool) -> dict[str, Entry]:
@@ -148,17 +148,19 @@ def list_hdf5(path: Path, files: ExitStack, matlab: bool) -> dict[str, Entry]:
 
     entries: dict[str, Entry] = {}
 
-    def visit(group: Any, prefix: str, above: tuple[Any, ...]) -> None:
+    def visit(group: h5py.Group, prefix: str, above: tuple[h5py.Group, ...]) -> None:
         for name in group:
             item = group.get(name)  # None for a broken link
             if isinstance(item, h5py.Dataset):
-                entries[prefix + name] = _dataset(item, path, matlab)
+                entries[prefix + name] = _dataset(item, matlab)
             elif isinstance(item, h5py.Group) and item not in above and name[0] != "#":
                 for part, found in (parts := _sparse(item)).items():
-                    entries[f"{prefix}{name}/{part}".rstrip("/")] = _checked(found, path)
+                    entries[f"{prefix}{name}/{part}".rstrip("/")] = found
                 if not parts:
                     visit(item, prefix + name + ("." if matlab else "/"), (*above, item))
 
     file = files.enter_context(open_file(path))
     visit(file, "", (file,))
-    return with_anndata_names(file, entries)
+    checks = (partial(_checked, path),)
+    checked = {name: replace(found, on_open=checks) for name, found in entries.items()}
+    return with_anndata_names(file, checked)

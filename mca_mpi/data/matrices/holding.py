@@ -1,8 +1,7 @@
 """A rank's rows of an open matrix, in the form that takes least room: or left in the file."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mca_mpi.data.dataset import Demand
 from mca_mpi.data.limits import check_matrix_size
@@ -11,13 +10,13 @@ from mca_mpi.data.matrices.matrix import Matrix
 from mca_mpi.data.matrices.on_disk import OnDisk
 from mca_mpi.data.preprocess.signs import Split, fold_signs, split_signs
 from mca_mpi.data.request import Request
-from mca_mpi.data.rows import BLOCK_VALUES
+from mca_mpi.data.rows import BLOCK_VALUES, RowSource
 from mca_mpi.parallel import spans, together
 
 _BYTES_A_STORED_VALUE = 32  # at the peak of reading it
 
 
-def left_on_disk(matrix: Matrix, request: Request, dtype: Any) -> OnDisk:
+def left_on_disk(matrix: Matrix, request: Request, dtype: DTypeLike) -> OnDisk:
     """Collective."""
     with together(request.comm):
         rows = OnDisk(matrix, request.comm.share(matrix.shape[0]), dtype)
@@ -25,7 +24,7 @@ def left_on_disk(matrix: Matrix, request: Request, dtype: Any) -> OnDisk:
     return rows
 
 
-def _sparse(matrix: Matrix, array: Sparse, request: Request, split: bool) -> Any:
+def _sparse(matrix: Matrix, array: Sparse, request: Request, split: bool) -> RowSource:
     comm, n_stored = request.comm, array.values.shape[0]
     check_matrix_size(matrix.name, matrix.shape, n_stored)
     span = comm.share(matrix.shape[0])
@@ -38,14 +37,15 @@ def _sparse(matrix: Matrix, array: Sparse, request: Request, split: bool) -> Any
         return split_signs(rows) if split else rows
 
 
-def held_rows(matrix: Matrix, request: Request, split: bool) -> Any:
+def held_rows(matrix: Matrix, request: Request, split: bool) -> RowSource:
     """Collective. With `split`, as ON and OFF halves."""
     if isinstance(matrix.array, Sparse) and request.compact:
         return _sparse(matrix, matrix.array, request, split)
     check_matrix_size(matrix.name, matrix.shape)
-    dtype = np.float32 if np.can_cast(matrix.dtype, np.float32) else request.dtype
+    dtype = np.float32 if np.can_cast(matrix.array.dtype, np.float32) else request.dtype
     shape, may_stay = (matrix.shape[0], matrix.n_columns), matrix.origin is not None
-    if (rows := request.allocate(matrix.name, shape, split, may_stay, dtype)) is None:
+    rows: RowSource | None = request.allocate(matrix.name, shape, split, may_stay, dtype)
+    if not isinstance(rows, np.ndarray):
         rows = left_on_disk(matrix, request, dtype)
     else:
         with together(request.comm):
@@ -53,10 +53,10 @@ def held_rows(matrix: Matrix, request: Request, split: bool) -> Any:
     return split_signs(rows) if split else rows
 
 
-def held_halves(matrix: Matrix, request: Request) -> Any:
+def held_halves(matrix: Matrix, request: Request) -> RowSource:
     """Collective. Rows that are stored as ON and OFF, held signed if that loses nothing."""
     check_matrix_size(matrix.name, matrix.shape)
-    if matrix.dtype != np.float32 or matrix.n_columns % 2:
+    if matrix.array.dtype != np.float32 or matrix.n_columns % 2:
         return held_rows(matrix, request, False)
     comm, shape = request.comm, (matrix.shape[0], matrix.n_columns // 2)
     if (signed := request.allocate(matrix.name, shape, True, True)) is None:

@@ -2,33 +2,41 @@
 
 import math
 import shlex
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from mca_mpi.data import preprocess
 from mca_mpi.data.copies import refuse_differing_copies
-from mca_mpi.data.dataset import Dataset, Description, Layout, guessed_square
+from mca_mpi.data.dataset import Dataset, Description, Layout, guessed_square, precision_of
 from mca_mpi.data.files import split_name
 from mca_mpi.data.fingerprint import fingerprint
 from mca_mpi.data.limits import check_matrix_size, shape_text
 from mca_mpi.data.matrices import diagnostics, market, patch_file
 from mca_mpi.data.matrices.arrays import Dense
-from mca_mpi.data.matrices.containers import last_axis_doubt
+from mca_mpi.data.matrices.containers import last_axis_warnings
 from mca_mpi.data.matrices.holding import held_halves, held_rows, left_on_disk
 from mca_mpi.data.matrices.matrix import Matrix, open_matrix
 from mca_mpi.data.options import MatrixOptions, Normalisation, Preprocessing, size_of
 from mca_mpi.data.preprocess.counts import normalise
 from mca_mpi.data.preprocess.signs import split_description, split_signs
 from mca_mpi.data.request import Request
-from mca_mpi.data.rows import BLOCK_VALUES, Derived, is_on_disk, value_blocks
+from mca_mpi.data.rows import BLOCK_VALUES, Derived, Rows, RowSource, value_blocks
 from mca_mpi.errors import InputError
 from mca_mpi.options import flag
 from mca_mpi.parallel import on_root, spans, together
 
 _FOR_TABLES = ("header", "row_names", "skip_rows", "ignore_columns")
+
+
+class _Loaded(NamedTuple):
+    rows: RowSource
+    description: Description
+    note: str
+    """What was done to them, for the summary."""
 
 
 def _picture_shape(matrix: Matrix, asked: str | None) -> tuple[int, int] | None:
@@ -70,11 +78,11 @@ def _raw_shape(matrix: Matrix, steps: Preprocessing) -> tuple[int, int]:
     )
 
 
-def _preprocessed(matrix: Matrix, request: Request) -> tuple[Any, Description, str]:
+def _preprocessed(matrix: Matrix, request: Request) -> _Loaded:
     comm, steps = request.comm, request.preprocessing()
     if request.missing:
         raise InputError(
-            "--missing is not built for --preprocess, whose filters would spread holes"
+            "--missing is not built for --preprocess, whose filters would spread missing values"
         )
     check_matrix_size(matrix.name, matrix.shape)
     shape = _raw_shape(matrix, steps)
@@ -82,7 +90,7 @@ def _preprocessed(matrix: Matrix, request: Request) -> tuple[Any, Description, s
     split, steps = steps.on_off, replace(steps, on_off=False)
     whole = matrix.shape[0], steps.n_features
     rows = request.allocate(matrix.name, whole, split, matrix.origin is not None)
-    source = left_on_disk(matrix, request, np.float32) if rows is None else None
+    source: RowSource = left_on_disk(matrix, request, np.float32) if rows is None else rows
     preprocess.compile_kernel(comm)
 
     def made(raw: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -99,10 +107,12 @@ def _preprocessed(matrix: Matrix, request: Request) -> tuple[Any, Description, s
                 rows[part] = block
     steps = preprocess.settle_gain(rows, peaks, steps, comm)
     if rows is None:
-        rows = Derived(source, lambda raw, _: made(raw)[0], steps.n_features, np.float32)
-    rows, about = split_signs(rows) if split else rows, replace(steps, on_off=split)
-    note = f"; preprocessed to {shape_text(steps.shape)} pixels"
-    return rows, preprocess.describe(about), note + ", with mirrored edges" * bool(pad)
+        source = Derived(source, lambda raw, _: made(raw)[0], steps.n_features, np.float32)
+    about = preprocess.describe(replace(steps, on_off=split))
+    note = f"; preprocessed to {shape_text(steps.shape)} pixels" + ", with mirrored edges" * bool(
+        pad
+    )
+    return _Loaded(split_signs(source) if split else source, about, note)
 
 
 def _check_against_model(name: str, found: Description, stored: Description) -> list[str]:
@@ -117,7 +127,7 @@ def _check_against_model(name: str, found: Description, stored: Description) -> 
     return [f"{name} was made with {flag(key)} {a}, the model with {b}" for key, a, b in changes]
 
 
-def _unused_steps(request: Request, made: dict[str, Any] | None) -> list[str]:
+def _unused_steps(request: Request, made: Mapping[str, object] | None) -> list[str]:
     changes = Preprocessing.differences(request.options.preprocessing.to_options(), {})
     unused = [
         flag(key)
@@ -130,30 +140,26 @@ def _unused_steps(request: Request, made: dict[str, Any] | None) -> list[str]:
     return [f"the rows are used as they are, without {', '.join(unused)}{hint}"]
 
 
-def _plain(
-    matrix: Matrix, request: Request, made: Description | None
-) -> tuple[Any, Description, str]:
+def _plain(matrix: Matrix, request: Request, made: Description | None) -> _Loaded:
     """The rows unchanged, or only split. `made` is a patch set's own description."""
     options, stored = request.options, request.stored
     description, note = made, "; a patch set"
     if description is None:
         shape = _picture_shape(matrix, options.shape)
         description = Description(Layout(shape), None, matrix.feature_names)
-        note = (
-            f"; drawn as {shape_text(shape)} pictures" if shape and len(matrix.shape) == 2 else ""
-        )
+        is_flat = len(matrix.shape) == 2
+        note = f"; drawn as {shape_text(shape)} pictures" if shape and is_flat else ""
     split = options.on_off
     if split is None and stored is not None:
         split = stored.layout.on_off and stored.preprocessing is None
     if description.layout.on_off:
-        return held_halves(matrix, request), description, note
-    if not split:
-        return held_rows(matrix, request, False), description, note
-    rows = held_rows(matrix, request, True)
-    return rows, split_description(description), note + "; split into ON and OFF"
+        return _Loaded(held_halves(matrix, request), description, note)
+    if split:
+        description, note = split_description(description), note + "; split into ON and OFF"
+    return _Loaded(held_rows(matrix, request, bool(split)), description, note)
 
 
-def _flags(steps: dict[str, Any] | None) -> str:
+def _flags(steps: Mapping[str, object] | None) -> str:
     words = (flag(key) + (f" {it}" if it is not True else "") for key, it in (steps or {}).items())
     return " ".join(words) or "no normalisation"
 
@@ -173,14 +179,9 @@ def _normalised(data: Dataset, name: str, request: Request) -> Dataset:
         return data
     if data.description.preprocessing:
         raise InputError(f"{name} holds patches of images, but {_flags(settled)} is for counts")
-    rows, steps, warnings = normalise(
-        data.rows,
-        Normalisation.from_options(settled),
-        name,
-        request.comm,
-        data.start,
-        request.dtype,
-    )
+    steps = Normalisation.from_options(settled)
+    comm, dtype = request.comm, request.dtype
+    rows, steps, warnings = normalise(data.rows, steps, name, comm, data.start, dtype)
     return replace(
         data,
         rows=rows,
@@ -190,25 +191,21 @@ def _normalised(data: Dataset, name: str, request: Request) -> Dataset:
     )
 
 
-def _doubts(matrix: Matrix, data: Dataset, request: Request) -> list[str]:
+def _data_warnings(matrix: Matrix, data: Dataset, request: Request) -> list[str]:
     """Collective. About rows and columns that may be no data."""
-    options, comm, found = request.options, request.comm, list(matrix.doubts)
-    if not matrix.handles:
+    options, comm, found = request.options, request.comm, list(matrix.column_warnings)
+    if not matrix.column_ids:
         changed = MatrixOptions.differences(options.to_options(), {})
-        if idle := [flag(key) for key, *_ in changed if key in _FOR_TABLES]:
-            found.append(f"{matrix.name} is no table, and is read without {', '.join(idle)}")
+        if unused := [flag(key) for key, *_ in changed if key in _FOR_TABLES]:
+            found.append(f"{matrix.name} is no table, and is read without {', '.join(unused)}")
         if not matrix.warnings and isinstance(matrix.array, Dense):
             found += filter(None, [diagnostics.unfilled_end(data, matrix.name, comm)])
-    if not (
-        options.shape
-        or request.stored
-        or len(matrix.shape) > 2
-        or matrix.n_columns != data.rows.shape[1]
-    ) and (extra := diagnostics.extra_column(data, comm)):
+    is_settled = options.shape or request.stored or matrix.shape[1:] != data.rows.shape[1:]
+    if not is_settled and (extra := diagnostics.extra_column(data, comm)):
         (column, side), names = extra, matrix.feature_names
         how = "remove it"
-        if matrix.handles and not matrix.transposed:
-            how = f"give --ignore-columns {shlex.quote(matrix.handles[column])}"
+        if matrix.column_ids and not matrix.transposed:
+            how = f"give --ignore-columns {shlex.quote(matrix.column_ids[column])}"
         found.append(
             f"{matrix.name}: without {diagnostics.labelled('column', column, names)}, the rows are "
             f"pictures of {side} × {side}. If it is a label, {how}"
@@ -220,7 +217,7 @@ def _doubts(matrix: Matrix, data: Dataset, request: Request) -> list[str]:
 
 def _locate(text: str) -> tuple[Path, str | None]:
     path, wanted = split_name(text)
-    return (path.is_dir() and market.matrix_in(path)) or path, wanted
+    return market.matrix_in(path) or path, wanted
 
 
 def load_rows(text: str, request: Request) -> Dataset:
@@ -228,22 +225,22 @@ def load_rows(text: str, request: Request) -> Dataset:
     comm, options = request.comm, request.options
     path, wanted = on_root(comm, lambda: _locate(text))
     refuse_differing_copies([path], comm)
-    made = digest = row_names = None
+    header = patch_file.Header()
     if wanted is None and not options.transpose:
-        made, digest, row_names = on_root(comm, lambda: patch_file.read_header(path))
-    with open_matrix(
-        path, patch_file.ROWS if made else wanted, options, comm, request.missing
-    ) as matrix:
-        precision = matrix.precision
+        header = on_root(comm, lambda: patch_file.read_header(path))
+    if made := header.description:
+        wanted = patch_file.ROWS
+    with open_matrix(path, wanted, options, comm, request.missing) as matrix:
+        precision = precision_of(matrix.array.dtype)
         start, warnings = comm.share(matrix.shape[0]).start, list(matrix.warnings)
-        warnings += last_axis_doubt(matrix.name, matrix.shape, options.transpose)
+        warnings += last_axis_warnings(matrix.name, matrix.shape, options.transpose)
         if options.preprocess and not (made and made.preprocessing):
             rows, description, note = _preprocessed(matrix, request)
         else:
             rows, description, note = _plain(matrix, request, made)
             warnings += _unused_steps(request, description.preprocessing)
     comparable = description == made and rows.dtype == np.float32
-    if comparable and fingerprint(rows, start, comm) != digest:
+    if comparable and fingerprint(rows, start, comm) != header.fingerprint:
         raise InputError(
             f"{path} is damaged or was edited: its patches do not match its fingerprint. "
             f"To use them as a plain matrix, name {path}:{patch_file.ROWS}"
@@ -251,13 +248,13 @@ def load_rows(text: str, request: Request) -> Dataset:
     if request.stored is not None:
         warnings += _check_against_model(matrix.name, description, request.stored)
     if request.missing:
-        n_holes = sum(np.isnan(values).sum() for values in value_blocks(rows, comm))
-        share = sum(comm.allgather(n_holes)) / matrix.shape[0] / rows.shape[1]
+        n_missing = sum(np.isnan(values).sum() for values in value_blocks(rows, comm))
+        share = sum(comm.allgather(n_missing)) / matrix.shape[0] / rows.shape[1]
         note += f"; {share:.1%} of the values are missing"
     with together(comm):
         mine = slice(start, start + rows.shape[0])
         origins = patch_file.read_origins(path, mine) if made else None
-    if is_on_disk(rows):
+    if isinstance(rows, Rows) and rows.on_disk:
         note += "; left on disk, and read in blocks"
         if request.strided and not rows.seeks_rows:
             warnings.append(
@@ -270,10 +267,10 @@ def load_rows(text: str, request: Request) -> Dataset:
         start,
         matrix.shape[0],
         description,
-        row_names[mine] if row_names else matrix.row_names,
+        header.row_names[mine] if header.row_names else matrix.row_names,
         summary=f"{path if made else matrix.name}: {matrix.summary}{note}",
         origins=origins,
         precision=precision,
     )
-    warnings += [] if made else _doubts(matrix, data, request)
+    warnings += [] if made else _data_warnings(matrix, data, request)
     return _normalised(replace(data, warnings=tuple(warnings)), matrix.name, request)

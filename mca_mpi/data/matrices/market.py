@@ -6,9 +6,10 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from mca_mpi.data.dataset import Notes
 from mca_mpi.data.files import reading, some
 from mca_mpi.data.limits import check_matrix_size, shape_text
-from mca_mpi.data.matrices.arrays import Dense, Entry, Notes, Sparse, entry
+from mca_mpi.data.matrices.arrays import Dense, Entry, Sparse, entry
 from mca_mpi.data.matrices.single_cell import by_feature_type
 from mca_mpi.data.text import open_text, unpacked
 from mca_mpi.errors import InputError
@@ -20,6 +21,8 @@ _NAME = re.compile(r"(?!\.)(.*)matrix\.mtx(?:\.gz|\.bz2|\.xz)?", re.IGNORECASE)
 
 def matrix_in(folder: Path) -> Path | None:
     """The counts in a folder of Cell Ranger's. GEO puts each sample's name before its files'."""
+    if not folder.is_dir():
+        return None
     with reading(folder):
         found = sorted(path for path in folder.iterdir() if _NAME.fullmatch(path.name))
     found = [path for path in found if any(name_files(path))]
@@ -66,7 +69,7 @@ def list_market(path: Path) -> dict[str, Entry]:
     check_matrix_size(path, shape, n_stored)
     values = mmread(io.BytesIO(content))
     if not hasattr(values, "tocsr"):
-        return {"": entry(values.shape, values.dtype, lambda: Dense.of(values))}
+        return {"": entry(Dense.of(values))}
     cells_file, features_file = name_files(path)
     if cells_file and features_file:
         cells, features = [row[0] for row in _records(cells_file)], _records(features_file)
@@ -81,7 +84,5 @@ def list_market(path: Path) -> dict[str, Entry]:
         absent = "features.tsv" if cells_file else "barcodes.tsv"
         raise InputError(f"{path} has {(cells_file or features_file)} beside it, but no {absent}")
     if b"%metadata_json" in content[:200]:  # Cell Ranger's, without its names
-        counts = replace(Sparse.of(values.T), notes=Notes(summary="; a cell a row"))
-    else:
-        counts = Sparse.of(values)
-    return {"": entry(counts.shape, values.dtype, lambda: counts)}
+        return {"": entry(replace(Sparse.of(values.T), notes=Notes(summary="; a cell a row")))}
+    return {"": entry(Sparse.of(values))}

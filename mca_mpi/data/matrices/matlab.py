@@ -4,30 +4,27 @@ import re
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 
 from mca_mpi.data.matrices.arrays import Dense, Entry, Sparse, entry
 
 
-def _entries(name: str, value: Any) -> Iterator[tuple[str, Entry]]:
+def _entries(name: str, value: object) -> Iterator[tuple[str, Entry]]:
     if hasattr(value, "tocsc"):
         csc = value.tocsc()
-        matrix = Sparse(csc.shape, csc.data, csc.indptr, csc.indices, True, True)
-        yield name, entry(csc.shape, csc.dtype, lambda: matrix)
+        yield name, entry(Sparse(csc.shape, csc.data, csc.indptr, csc.indices, True, True))
     elif type(value) is not np.ndarray:
-        yield name, Entry(np.shape(value), None, "a MATLAB object, such as a table")
+        yield name, Entry(getattr(value, "shape", ()), None, "a MATLAB object, such as a table")
     elif value.dtype.names and value.size == 1:
         for field in value.dtype.names:
             yield from _entries(f"{name}.{field}", value[field].item())
     elif value.dtype.hasobject:
-        yield (
-            name,
-            Entry(value.shape, None, "a struct array" if value.dtype.names else "a cell array"),
-        )
+        kind = "a struct array" if value.dtype.names else "a cell array"
+        yield name, Entry(value.shape, None, kind)
     else:
-        yield name, entry(value.shape, value.dtype, lambda: Dense.of(value))
+        yield name, entry(Dense.of(value))
 
 
 def _variables(file: BinaryIO) -> Iterator[tuple[str, Entry]]:

@@ -5,18 +5,20 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from mca_mpi.data.dataset import precision_of
+from mca_mpi.data.dataset import Notes
 from mca_mpi.data.files import counted, reading, stamp
 from mca_mpi.data.limits import shape_text
-from mca_mpi.data.matrices.arrays import TILE_VALUES, Dense, Notes, Sparse
+from mca_mpi.data.matrices.arrays import TILE_VALUES, Array, Dense, Sparse
 from mca_mpi.data.matrices.containers import container_format, open_array
 from mca_mpi.data.options import MatrixOptions
+from mca_mpi.data.rows import CSR
 from mca_mpi.data.tables.cells import MISSING_HINT
-from mca_mpi.data.tables.read import read_lines, read_table
+from mca_mpi.data.tables.read import read_table
 from mca_mpi.data.tables.workbook import read_sheet
 from mca_mpi.errors import InputError
 from mca_mpi.parallel import Comm, on_root, spans, together
@@ -24,33 +26,22 @@ from mca_mpi.parallel import Comm, on_root, spans, together
 _READ_WHOLE = (None, "matlab", "mtx", "xlsx")  # they have no index to seek by
 
 
+class Origin(NamedTuple):
+    path: Path
+    array: str | None
+    stamp: tuple[int, ...] | None
+
+
 @dataclass(frozen=True)
-class Matrix:
+class Matrix(Notes):
     name: str
     shape: tuple[int, ...]
-    array: Dense | Sparse
+    array: Array
     transposed: bool
-    summary: str
-    feature_names: tuple[str, ...] | None = None
-    row_names: tuple[str, ...] | None = None
-    warnings: tuple[str, ...] = ()
-    doubts: tuple[str, ...] = ()
-    """Warnings that matter only to a caller who takes every column for data."""
-    handles: tuple[str, ...] = ()
-    """Of a table: what `--ignore-columns` calls each of its columns of data."""
     first: int = 0
     """The row at which `array` starts: one that was dealt out holds only this rank's rows."""
-    origin: tuple[Path, str | None, Any] | None = None
-    """If its rows can be read again later: the file, the array's name, and the file's `stamp`."""
-
-    @property
-    def precision(self) -> float:
-        """The relative rounding of the values, as they are stored."""
-        return precision_of(self.dtype)
-
-    @property
-    def dtype(self) -> np.dtype:
-        return (self.array.stored if isinstance(self.array, Dense) else self.array.values).dtype
+    origin: Origin | None = None
+    """Where its rows can be read again later, if they can."""
 
     @property
     def n_columns(self) -> int:
@@ -64,31 +55,30 @@ class Matrix:
         for part in spans(len(out), self.n_columns):
             if not (fine := ~np.isinf(out[part]) if missing else np.isfinite(out[part])).all():
                 row, column = divmod(int(fine.argmin()), self.n_columns)
-                hint = MISSING_HINT * (missing is False)
-                raise self._not_finite(span[part][row], column, out[part][row, column], hint)
+                raise self._not_finite(span[part][row], column, out[part][row, column], missing)
 
-    def read_sparse(self, span: range, dtype: Any, missing: bool | None = None) -> Any:
+    def read_sparse(self, span: range, dtype: DTypeLike, missing: bool | None) -> CSR:
         assert isinstance(self.array, Sparse)
         with reading(self.name):
             rows = self.array.read(range(span.start - self.first, span.stop - self.first), dtype)
         for at in np.flatnonzero(np.isinf(rows.data) if missing else ~np.isfinite(rows.data))[:1]:
             row = int(np.searchsorted(rows.indptr, at, "right")) - 1
-            hint = MISSING_HINT * (missing is False)
-            raise self._not_finite(span[row], int(rows.indices[at]), rows.data[at], hint)
+            raise self._not_finite(span[row], int(rows.indices[at]), rows.data[at], missing)
         return rows
 
-    def _not_finite(self, row: int, column: int, value: np.floating, hint: str = "") -> InputError:
+    def _not_finite(
+        self, row: int, column: int, value: np.floating, missing: bool | None
+    ) -> InputError:
         if len(self.shape) > 2:
             pixel = ", ".join(str(at + 1) for at in np.unravel_index(column, self.shape[1:]))
             place = f"data point {row + 1}, pixel ({pixel})"
         else:
             row, column = (column, row) if self.transposed else (row, column)
             place = f"row {row + 1}, column {column + 1}"
-        what = (
-            f"missing (NaN){hint}"
-            if np.isnan(value)
-            else f"infinite, or too large for {value.dtype}"
-        )
+        if np.isnan(value):
+            what = "missing (NaN)" + MISSING_HINT * (missing is False)
+        else:
+            what = f"infinite, or too large for {value.dtype}"
         return InputError(f"{self.name}: the value at {place} (counting from 1) is {what}")
 
 
@@ -96,33 +86,29 @@ def _read_whole(
     path: Path, wanted: str | None, options: MatrixOptions, missing: bool | None
 ) -> Matrix:
     """A table, a workbook, or a MATLAB or Matrix Market file."""
-    name, kind = str(path), container_format(path)
+    kind, turned = container_format(path), options.transpose
     if kind == "xlsx":
-        with reading(path):
-            sheet, lines, options = read_sheet(path, wanted, options)
-        values, labels = read_lines(lines, name := f"{path}:{sheet}", options, missing)
+        table = read_sheet(path, wanted, options, missing)
     elif kind:
-        with open_array(path, wanted, options.transpose) as (name, array):
-            return _of_array(name, array, options.transpose)
+        with open_array(path, wanted, turned) as (name, array):
+            return _of_array(name, array, turned)
     elif wanted is not None:
         raise InputError(f"{path} is a table, with no named arrays: leave out ':{wanted}'")
     else:
-        values, labels = read_table(path, options, missing)
-    turned, summary = options.transpose, labels.summary + "; transposed" * options.transpose
-    features, rows = (labels.columns, labels.rows)[:: -1 if turned else 1]
-    array = Dense.of(values, column_major=turned)
-    said = labels.warnings, labels.doubts, labels.handles
-    return Matrix(name, array.shape, array, turned, summary, features, rows, *said)
+        table = read_table(path, options, missing)
+    array, notes = Dense.of(table.values, column_major=turned), table.notes
+    if turned:
+        notes = replace(notes.swapped(), summary=f"{notes.summary}; transposed")
+    return Matrix(table.name, array.shape, array, turned, **vars(notes))
 
 
-def _of_array(name: str, array: Dense | Sparse, transposed: bool) -> Matrix:
+def _of_array(name: str, array: Array, transposed: bool) -> Matrix:
     shape = array.shape
     each = f" of {shape_text(shape[1:])} values" if len(shape) > 2 else ""
     summary = counted(shape[0], "row") + (each or f", {counted(shape[1], 'column')}")
     summary += ", sparse" * isinstance(array, Sparse) + ", transposed" * transposed
-    notes, bare = array.notes, replace(array, notes=Notes())
-    summary += notes.summary
-    return Matrix(name, shape, bare, transposed, summary, notes.columns, notes.rows, notes.warnings)
+    notes = replace(array.notes, summary=summary + array.notes.summary)
+    return Matrix(name, shape, replace(array, notes=Notes()), transposed, **vars(notes))
 
 
 def _with_own_names(matrix: Matrix, comm: Comm) -> Matrix:
@@ -140,9 +126,9 @@ def _dealt_out(read: Callable[[], Matrix], comm: Comm) -> Matrix:
         matrix = read()
         if isinstance(array := matrix.array, Dense):
             whole.append(array)
-            return replace(matrix, array=Dense.of(np.empty(0, array.stored.dtype.type)))
+            return replace(matrix, array=Dense.of(np.empty(0, array.dtype.type)))
         with reading(matrix.name):
-            whole.append(array.read(range(matrix.shape[0]), array.values.dtype.type))
+            whole.append(array.read(range(matrix.shape[0]), array.dtype.type))
         return replace(matrix, array=Sparse.of(whole[0][:0]))
 
     matrix = on_root(comm, outline)
@@ -151,7 +137,7 @@ def _dealt_out(read: Callable[[], Matrix], comm: Comm) -> Matrix:
     if isinstance(matrix.array, Sparse):
         rows = comm.scatter([whole[0][theirs.start : theirs.stop] for theirs in shares])
         return replace(matrix, array=Sparse.of(rows), first=span.start)
-    dtype = matrix.array.stored.dtype
+    dtype = matrix.array.dtype
     mine = np.empty((len(span), *row), dtype)
     for part in spans(n if matrix.n_columns else 0, matrix.n_columns, TILE_VALUES):
         blocks = []
@@ -175,7 +161,7 @@ def open_matrix(
     with ExitStack() as files:
         with together(comm):
             with reading(path):
-                origin = path.absolute(), wanted, stamp(path)
+                origin = Origin(path.absolute(), wanted, stamp(path))
             name, array = files.enter_context(open_array(path, wanted, options.transpose))
         if len(set(comm.allgather(array.shape))) > 1:
             raise InputError(f"the ranks see different files under the name {path}")

@@ -4,17 +4,17 @@ import math
 import zipfile
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
+from mca_mpi.data.files import refuse_by_kind
 from mca_mpi.data.limits import shape_text
 from mca_mpi.data.matrices.arrays import Dense, Entry, Sparse, Stream, entry
-from mca_mpi.data.tables.unsupported import refuse_by_kind
 from mca_mpi.errors import InputError
 
 
-def _array(file: Any, size: int, name: object) -> Entry:
+def _array(file: IO[bytes], size: int, name: object) -> Entry:
     old = np.lib.format.read_magic(file) == (1, 0)
     header = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
     shape, column_major, dtype = header(file)
@@ -27,7 +27,7 @@ def _array(file: Any, size: int, name: object) -> Entry:
             f"{name} is truncated: its header claims {shape_text(shape)} values, or {needed:,} "
             f"bytes, and it has {size:,}"
         )
-    return entry(shape, dtype, lambda: Dense.of(stream, column_major))
+    return entry(Dense.of(stream, column_major))
 
 
 def list_npy(path: Path, files: ExitStack) -> dict[str, Entry]:
@@ -54,21 +54,14 @@ def list_npz(path: Path, files: ExitStack) -> dict[str, Entry]:
 def _sparse(path: Path, entries: dict[str, Entry]) -> Entry:
     with np.load(path, allow_pickle=False) as archive:
         layout, shape = archive["format"].astype(str).item(), tuple(archive["shape"].tolist())
-    if entries["data"].open is None:
+    if entries["data"].array is None:
         return Entry(shape, None, entries["data"].instead)
+    stored = {name: it.array.stored for name, it in entries.items() if isinstance(it.array, Dense)}
+    if layout in ("csr", "csc"):
+        vectors = stored["data"], stored["indptr"], stored["indices"]
+        return entry(Sparse(shape, *vectors, compressed=True, by_column=layout == "csc"))
+    if layout == "coo" and "row" in entries:
+        return entry(Sparse(shape, stored["data"], stored["row"], stored["col"], False, False))
+    from scipy import sparse
 
-    def vector(name: str) -> Any:
-        found: Any = entries[name]
-        return found.open().stored
-
-    def open_sparse() -> Sparse:
-        if layout in ("csr", "csc"):
-            vectors = vector("data"), vector("indptr"), vector("indices")
-            return Sparse(shape, *vectors, compressed=True, by_column=layout == "csc")
-        if layout == "coo" and "row" in entries:
-            return Sparse(shape, vector("data"), vector("row"), vector("col"), False, False)
-        from scipy import sparse
-
-        return Sparse.of(sparse.load_npz(path))
-
-    return Entry(shape, open_sparse)
+    return entry(Sparse.of(sparse.load_npz(path)))

@@ -12,9 +12,10 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from io import BufferedReader
 from itertools import pairwise
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from mca_mpi.data.files import reading, stamp
 from mca_mpi.data.matrices.arrays import Dense, Stream
@@ -28,23 +29,29 @@ WINDOW_VALUES = 1 << 23
 _FEW_RUNS = 16
 
 
-def _bands(array: Dense) -> tuple[np.ndarray, int] | None:
-    """Where each band of whole rows starts in the file, and its height, if they lie so."""
+class _Bands(NamedTuple):
+    """Runs of whole rows that lie in the file as they are."""
+
+    offsets: np.ndarray
+    height: int
+
+
+def _bands(array: Dense) -> _Bands | None:
     stored, height = array.stored, array.shape[0]
     if array.missing or array.axes != tuple(range(len(array.axes))):
         return None
     if isinstance(stored, Stream):
         is_plain = isinstance(stored.file, BufferedReader)
-        return (np.array([stored.offset]), height) if is_plain else None
+        return _Bands(np.array([stored.offset]), height) if is_plain else None
     if not stored.chunks:
         offset = stored.id.get_offset()
-        return None if offset is None else (np.array([offset]), height)
+        return None if offset is None else _Bands(np.array([offset]), height)
     if stored.chunks[1:] != stored.shape[1:] or stored.id.get_create_plist().get_nfilters():
         return None
-    chunks: list[Any] = []
+    chunks: list[tuple[int, int]] = []
     stored.id.chunk_iter(lambda chunk: chunks.append((chunk.chunk_offset[0], chunk.byte_offset)))
     is_whole = len(chunks) == -(-height // stored.chunks[0])
-    return (np.array(sorted(chunks))[:, 1], stored.chunks[0]) if is_whole else None
+    return _Bands(np.array(sorted(chunks))[:, 1], stored.chunks[0]) if is_whole else None
 
 
 class OnDisk(Rows):
@@ -52,7 +59,7 @@ class OnDisk(Rows):
 
     on_disk = True
 
-    def __init__(self, matrix: Matrix, span: range, dtype: Any) -> None:
+    def __init__(self, matrix: Matrix, span: range, dtype: DTypeLike) -> None:
         assert matrix.origin
         (path, wanted, before), files = matrix.origin, ExitStack()
         weakref.finalize(self, files.close)
@@ -66,7 +73,7 @@ class OnDisk(Rows):
             holders = [path] if isinstance(array.stored, Stream) else files_behind(array.stored)
             self._stamps = {it: stamp(it) for it in holders} | self._stamps
             self._file = files.enter_context(holders[0].open("rb"))
-            self._stored, self._bands = array.stored.dtype, _bands(array)
+            self._stored, self._bands = array.dtype, _bands(array)
             chunks = array.stored.chunks
             self._height = self._window_height(chunks[array.axes[0]] if chunks else 1)
 

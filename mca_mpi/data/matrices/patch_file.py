@@ -1,6 +1,7 @@
 """Recognising a patch set, and reading what it says of its rows. `store.points` writes it."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from mca_mpi.data.dataset import Description, Origins
 from mca_mpi.data.files import reading
@@ -12,18 +13,22 @@ PATCHES = Format("patches")
 ROWS = "patches"
 
 
-def read_header(path: Path) -> tuple[Description | None, str | None, tuple[str, ...] | None]:
-    """Its description, and its rows' fingerprint and names; None if it is something else."""
+class Header(NamedTuple):
+    """Empty if the file is no patch set."""
+
+    description: Description | None = None
+    fingerprint: str = ""
+    row_names: tuple[str, ...] | None = None
+
+
+def read_header(path: Path) -> Header:
     if container_format(path) == "hdf5":
         with reading(path), open_file(path) as file:
             if str(file.attrs.get("kind")) == PATCHES.kind and "package_version" in file.attrs:
                 PATCHES.check_version(file, path)
-                return (
-                    read_description(file, path),
-                    str(file.attrs["fingerprint"]),
-                    read_texts(file, "row_names"),
-                )
-    return None, None, None
+                about, digest = read_description(file, path), str(file.attrs["fingerprint"])
+                return Header(about, digest, read_texts(file, "row_names"))
+    return Header()
 
 
 def read_origins(path: Path, rows: slice) -> Origins | None:

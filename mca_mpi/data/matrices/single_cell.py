@@ -1,18 +1,25 @@
 """Single-cell counts in HDF5: AnnData's names, and Cell Ranger's matrices."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from mca_mpi.data.dataset import Notes
 from mca_mpi.data.files import counted, some
-from mca_mpi.data.matrices.arrays import Dense, Entry, Notes, Sparse, entry
+from mca_mpi.data.matrices.arrays import Array, Entry, Sparse, entry
+
+if TYPE_CHECKING:
+    import h5py
 
 GENES = "Gene Expression"
 
 
-def texts(stored: Any) -> tuple[str, ...]:
+def texts(stored: h5py.Dataset | np.ndarray) -> tuple[str, ...]:
     values = stored[()].tolist()
     return tuple(it.decode(errors="replace") if isinstance(it, bytes) else str(it) for it in values)
 
@@ -33,15 +40,15 @@ def by_feature_type(
         others = sorted({*types.tolist()} - {kind})
         left = f"; left out {counted(len(types) - len(kept), 'feature')} ({some(others)})"
         names = tuple(features[at][:2][-1] for at in kept.tolist())
-        notes = Notes(tuple(cells), names, "; a cell a row" + left * bool(others))
+        summary = "; a cell a row" + left * bool(others)
+        notes = Notes(row_names=tuple(cells), feature_names=names, summary=summary)
         columns = np.where(types == kind, np.cumsum(types == kind) - 1, -1) if others else None
         part = replace(counts, shape=(len(cells), len(kept)), renumbered=columns, notes=notes)
-        made = entry(part.shape, part.values.dtype, lambda part=part: part)  # type: ignore[misc]
-        found[kind] = replace(made, is_main=kind == GENES, alias=kind)
-    return found if len(found) > 1 else {"": made}
+        found[kind] = replace(entry(part), is_main=kind == GENES, alias=kind)
+    return found if len(found) > 1 else {"": entry(part)}
 
 
-def cell_ranger_entries(group: Any) -> dict[str, Entry]:
+def cell_ranger_entries(group: h5py.Group) -> dict[str, Entry]:
     """Nothing, unless the group is such a matrix. It is stored by cell, with cells as columns."""
     if not {"barcodes", "data", "indices", "indptr", "shape"} <= group.keys():
         return {}
@@ -52,7 +59,7 @@ def cell_ranger_entries(group: Any) -> dict[str, Entry]:
     return by_feature_type(counts, texts(group["barcodes"]), list(zip(*columns, strict=True)))
 
 
-def _index(frame: Any) -> tuple[str, ...]:
+def _index(frame: h5py.Group | h5py.Dataset) -> tuple[str, ...]:
     if not hasattr(frame, "keys"):  # before anndata 0.7, an array of records
         return texts(frame[frame.dtype.names[0]])
     index = frame[frame.attrs["_index"]]
@@ -63,7 +70,7 @@ def _index(frame: Any) -> tuple[str, ...]:
     return texts(index["values"])
 
 
-def with_anndata_names(file: Any, entries: dict[str, Entry]) -> dict[str, Entry]:
+def with_anndata_names(file: h5py.File, entries: dict[str, Entry]) -> dict[str, Entry]:
     """`X` becomes the main array, and a layer or `raw` can be chosen by its short name."""
     if not all(name in file for name in ("obs", "var")) or not any(
         "_index" in file[name].attrs or getattr(file[name], "dtype", np.dtype(int)).names
@@ -73,21 +80,20 @@ def with_anndata_names(file: Any, entries: dict[str, Entry]) -> dict[str, Entry]
     genes = {name: "var" for name in entries if name == "X" or name.startswith("layers/")}
     genes |= {name: name[:4] + "var" for name in ("raw/X", "raw.X") if name in entries}
 
-    def named(name: str) -> Entry:
-        plain: Any = entries[name].open
+    def add_names(name: str, array: Array) -> Array:
+        cells = _index(file["obs"])
+        columns = _index(file[genes[name]]) if name in genes else None
+        if len(cells) != array.shape[0] or (columns and len(columns) != array.shape[1]):
+            raise ValueError(f"its names do not fit the shape of {name}")
+        others = some([other for other in genes if other != name])
+        summary = "; a cell a row" + f"; the file also holds {others}" * bool(others)
+        notes = replace(array.notes, row_names=cells, feature_names=columns, summary=summary)
+        return replace(array, notes=notes)
 
-        def open_named() -> Dense | Sparse:
-            array, cells = plain(), _index(file["obs"])
-            columns = _index(file[genes[name]]) if name in genes else None
-            if len(cells) != array.shape[0] or (columns and len(columns) != array.shape[1]):
-                raise ValueError(f"its names do not fit the shape of {name}")
-            others = some([other for other in genes if other != name])
-            summary = "; a cell a row" + f"; the file also holds {others}" * bool(others)
-            return replace(array, notes=Notes(cells, columns, summary, array.notes.warnings))
-
-        short = "raw" if name.startswith("raw") else name.partition("/")[2]
-        return replace(entries[name], open=open_named, is_main=name == "X", alias=short)
-
-    by_cell = [name for name in entries if name in genes or name.startswith("obsm/")]
-    matrices = [name for name in by_cell if entries[name].open and len(entries[name].shape) == 2]
-    return entries | {name: named(name) for name in matrices}
+    named = {}
+    for name, found in entries.items():
+        if (name in genes or name.startswith("obsm/")) and found.array and len(found.shape) == 2:
+            short = "raw" if name.startswith("raw") else name.partition("/")[2]
+            found = replace(found, is_main=name == "X", alias=short)
+            named[name] = replace(found, on_open=(*found.on_open, partial(add_names, name)))
+    return entries | named

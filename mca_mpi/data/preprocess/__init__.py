@@ -102,9 +102,19 @@ def describe(steps: Preprocessing) -> Description:
 
 
 def preprocess_patches(raw: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
-    """Windows (n, height, width), each a patch with its margin all round, as float32 rows (n, D).
+    """Turn windows of grey values into rows of data. A flat one is kept.
 
-    A "fixed" gain is found from these windows; a stored one is a number, and is used as it is.
+    Parameters
+    ----------
+    raw : ndarray of shape (n, height, width)
+        Each is a patch with `preprocessing.margin` more pixels all round.
+    preprocessing : Preprocessing
+        A "fixed" gain is found from these windows; a stored one is a number, and is used as it is.
+
+    Returns
+    -------
+    ndarray of shape (n, preprocessing.n_features)
+        In float32.
     """
     rows, peaks = rows_of_windows(np.asarray(raw), preprocessing, "a patch")
     settle_gain(rows, peaks, preprocessing, Comm())

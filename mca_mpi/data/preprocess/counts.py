@@ -1,17 +1,26 @@
 """Library-size normalisation and log1p. Both leave zeros alone, so a sparse matrix stays sparse."""
 
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from mca_mpi.data.options import Normalisation
-from mca_mpi.data.rows import Derived, Rows, blocks, is_sparse
+from mca_mpi.data.rows import CSR, Block, Derived, Rows, RowSource, blocks, is_sparse
 from mca_mpi.errors import InputError
 from mca_mpi.parallel import Comm, together
 
 
-def _stored(block: Any) -> tuple[np.ndarray, np.ndarray]:
+class Normalised(NamedTuple):
+    rows: RowSource
+    steps: Normalisation
+    """With the total that "median" found."""
+    warnings: list[str]
+
+
+def _stored(block: Block) -> tuple[np.ndarray, np.ndarray]:
     """The values of an array or a CSR array, flat, and the row of each."""
     n, width = block.shape
     if is_sparse(block):
@@ -25,26 +34,32 @@ def _apply(steps: Normalisation, values: np.ndarray, totals: np.ndarray) -> np.n
     return np.log1p(exact) if steps.log1p else exact
 
 
-def _applied(rows: Any, steps: Normalisation, totals: np.ndarray, dtype: Any) -> Any:
-    if not is_sparse(rows) and (isinstance(rows, Rows) or rows.dtype != dtype):
-        return Derived(
-            rows, lambda it, at: _apply(steps, it, totals[at, None]), rows.shape[1], dtype
-        )
-    for part, block in blocks(rows):
-        if is_sparse(rows):
+def _applied(
+    rows: RowSource, steps: Normalisation, totals: np.ndarray, dtype: DTypeLike
+) -> RowSource:
+    if is_sparse(rows):
+        for part, block in blocks(rows):
             values, row = _stored(block)
-            rows.data[rows.indptr[part.start] :][: len(values)] = _apply(
-                steps, values, totals[part][row]
-            )
-        else:
+            first = rows.indptr[part.start]
+            rows.data[first : first + len(values)] = _apply(steps, values, totals[part][row])
+    elif isinstance(rows, Rows) or rows.dtype != dtype:
+        width = rows.shape[1]
+        return Derived(rows, lambda it, at: _apply(steps, it, totals[at, None]), width, dtype)
+    else:
+        for part, block in blocks(rows):
             block[:] = _apply(steps, block, totals[part, None])
     return rows
 
 
 def normalise(
-    rows: Any, steps: Normalisation, name: str, comm: Comm, start: int = 0, dtype: Any = None
-) -> tuple[Any, Normalisation, list[str]]:
-    """Collective. The rows as `dtype`, the steps as applied, and warnings.
+    rows: RowSource,
+    steps: Normalisation,
+    name: str,
+    comm: Comm,
+    start: int = 0,
+    dtype: DTypeLike | None = None,
+) -> Normalised:
+    """Collective. The rows come back as `dtype`.
 
     A CSR array, or an array of that type, is changed in place. Others are changed as they are read.
     """
@@ -72,16 +87,30 @@ def normalise(
         sizes = np.concatenate(comm.allgather(totals[totals > 0]))
         steps = replace(steps, library_size=float(np.median(sizes)) if len(sizes) else 1.0)
     totals[totals == 0] = 1
-    return _applied(rows, steps, totals, dtype or rows.dtype), steps, warnings
+    return Normalised(_applied(rows, steps, totals, dtype or rows.dtype), steps, warnings)
 
 
-def normalise_counts(counts: Any, stored: dict[str, Any] | None) -> Any:
-    """A copy of dense or sparse counts (n, D), after the `normalisation` that a result stores."""
+def normalise_counts(counts: "ArrayLike | CSR", stored: Mapping[str, object] | None) -> Block:
+    """Apply the normalisation that a result stores to new counts.
+
+    Parameters
+    ----------
+    counts : array-like or sparse matrix of shape (n, D)
+        They are not changed.
+    stored : dict or None
+        A `Description.normalisation`, such as `{"library_size": 1e4, "log1p": True}`.
+
+    Returns
+    -------
+    ndarray or CSR matrix of shape (n, D)
+        In float32 if the counts are, and otherwise in float64.
+    """
     dtype = np.float32 if getattr(counts, "dtype", None) == np.float32 else np.float64
-    sparse = hasattr(counts, "tocsr")
-    rows: Any = counts.tocsr().astype(dtype) if sparse else np.array(counts, dtype, order="C")
-    if sparse:
+    if hasattr(counts, "tocsr"):
+        rows = counts.tocsr().astype(dtype)
         rows.sum_duplicates()
+    else:
+        rows = np.array(counts, dtype, order="C")
     if stored:
         normalise(rows, Normalisation.from_options(stored), "X", Comm())
     return rows

@@ -3,8 +3,9 @@
 Every loop runs over one patch, without fast-math, so a patch's bits depend on nothing else.
 """
 
+from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -64,7 +65,9 @@ def _blur(source: np.ndarray, taps: np.ndarray, stride: int, out: np.ndarray) ->
 
 
 @kernel
-def make_patches(image: np.ndarray, corners: Any, steps: Steps, rows: Any, peaks: Any) -> None:
+def make_patches(
+    image: np.ndarray, corners: np.ndarray, steps: Steps, rows: np.ndarray, peaks: np.ndarray
+) -> None:
     """Fill `rows` (n, area or 2·area), and `peaks` (n,) with each largest magnitude unscaled."""
     height, width, n_clamped, taps, subtract_mean, target_peak, gain = steps
     tops, lefts = corners[0], corners[1]
@@ -128,7 +131,7 @@ def make_patches(image: np.ndarray, corners: Any, steps: Steps, rows: Any, peaks
 
 
 @cache
-def splitter(dtype: str) -> Any:
+def splitter(dtype: str) -> Callable[..., None]:
     """The kernel that writes the ON and OFF halves of `signed[which]`. NaN stays, in both."""
 
     def split(signed: np.ndarray, which: np.ndarray, out: np.ndarray) -> None:

@@ -1,11 +1,9 @@
 """Data with negative values, which a maximum of non-negative weights cannot produce."""
 
-from typing import Any
-
 import numpy as np
 
 from mca_mpi.data.dataset import Dataset, Description, Layout
-from mca_mpi.data.rows import Index, Rows, is_on_disk, is_sparse, value_blocks
+from mca_mpi.data.rows import Index, Rows, RowSource, is_on_disk, is_sparse, value_blocks
 from mca_mpi.parallel import Comm
 
 # Data that is symmetric about zero has half. Bars of height 10 have 3% at noise 2, 22% at noise 8.
@@ -30,7 +28,7 @@ class Split(Rows):
         return out
 
 
-def split_signs(rows: Any) -> Any:
+def split_signs(rows: RowSource) -> RowSource:
     """The positive parts, and beside them the negative parts. A CSR array stays one."""
     if not is_sparse(rows):
         return Split(rows)
@@ -66,7 +64,7 @@ def signed_data_warning(dataset: Dataset, comm: Comm) -> str | None:
         for side, clip in enumerate((np.fmin, np.fmax)):
             half = clip(values, 0).ravel("K")
             squares[side] += np.einsum("i,i", half, half, dtype=np.float64)
-    negative, positive = comm.allreduce(squares)  # fmin and fmax make a hole 0
+    negative, positive = comm.allreduce(squares)  # fmin and fmax make a missing value 0
     total = negative + positive
     if not negative > _NEGATIVE_SHARE * total:
         return None

@@ -11,22 +11,16 @@ import numpy as np
 from mca_mpi.data.files import counted
 from mca_mpi.data.tables.cells import (
     MISSING_HINT,
+    TableError,
     decimal_mark,
     fault,
-    is_hole,
+    is_missing,
     is_number,
     is_text,
     numbers,
 )
 from mca_mpi.data.tables.plan import Plan
-from mca_mpi.data.tables.records import (
-    Line,
-    Record,
-    TableError,
-    is_comment,
-    is_numbered,
-    trimmed,
-)
+from mca_mpi.data.tables.records import Line, Record, is_comment, is_numbered, trimmed
 
 _BATCH_CELLS = 1 << 16
 
@@ -70,8 +64,8 @@ class Body:
 
     def _passed_over(self, record: Record) -> bool:
         filled = list(filter(None, record.cells))
-        unnamed_holes = self.missing and self.plan.row_names is None
-        if not filled and unnamed_holes and len(record.cells) > self.plan.numeric[-1]:
+        may_be_data = self.missing and self.plan.row_names is None
+        if not filled and may_be_data and len(record.cells) > self.plan.numeric[-1]:
             self.pending.append(record)
         elif not filled:
             self.skipped["blank row"] += 1
@@ -108,18 +102,18 @@ class Body:
         """Turn the cells that have come since the last call into values."""
         cells = self._cells
         if self.missing:
-            holes = set(filter(is_hole, set(cells)))
-            cells = ["" if cell in holes else cell for cell in cells]
+            absent = set(filter(is_missing, set(cells)))
+            cells = ["" if cell in absent else cell for cell in cells]
         if self.mark is None and re.search("[.,]", "".join(cells)):  # the first one decides
             at = next(at for at, cell in enumerate(cells) if "." in cell or "," in cell)
             try:
                 self.mark = decimal_mark([cells[at]], self.delimiter)
-            except ValueError as error:
+            except TableError as error:
                 raise self._bad_cell(at, str(error)) from None
         values = numbers(cells, self.mark or ".")
         for at in np.flatnonzero(~np.isfinite(values)).tolist():
             if cells[at] or not self.missing:
-                hint = MISSING_HINT * (self.missing is False and is_hole(cells[at]))
+                hint = MISSING_HINT * (self.missing is False and is_missing(cells[at]))
                 raise self._bad_cell(at, fault(cells[at], self.mark or ".") + hint)
         if self.missing:
             empty = np.isnan(values).reshape(-1, len(self.plan.numeric)).all(axis=1)

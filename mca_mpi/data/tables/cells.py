@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 
 SPREADSHEET_ERROR = r"#(?:N/A|NV|NA\b|[A-ZÄÖÜ/0¡]+[!?]|#{3,}\s*[,;\t]\s*[-\d#])"
-_MISSING = re.compile(
+_NOT_FINITE = re.compile(
     r"[-+]?(?:nan|inf|infinity|∞|1\.#\w+)|na|n/a|n\.a\.|<na>|null|none|missing|[-–—.?]|--|"
     r"#n/a|#nv|#na|#\S+[!?]|#{3,}",
     re.IGNORECASE,
@@ -34,14 +34,18 @@ _INTEGER = re.compile(r"[-+]?\d{1,18}")
 _UNCLEAR = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")
 
 
-def is_missing(cell: str) -> bool:
+class TableError(ValueError):
+    """What is wrong, and where in the file. The reader adds the file's name."""
+
+
+def is_not_finite(cell: str) -> bool:
     """Whether a cell spells out a missing or infinite value."""
-    return bool(_MISSING.fullmatch(cell))
+    return bool(_NOT_FINITE.fullmatch(cell))
 
 
-def is_hole(cell: str) -> bool:
+def is_missing(cell: str) -> bool:
     """Whether a cell is empty, or spells out a missing value."""
-    return not cell or (is_missing(cell) and not _INFINITE.search(cell))
+    return not cell or (is_not_finite(cell) and not _INFINITE.search(cell))
 
 
 def is_number(cell: str) -> bool:
@@ -52,7 +56,7 @@ def is_number(cell: str) -> bool:
 
 
 def is_text(cell: str) -> bool:
-    return bool(cell) and not is_number(cell) and not is_missing(cell)
+    return bool(cell) and not is_number(cell) and not is_not_finite(cell)
 
 
 def is_integer(cell: str) -> bool:
@@ -84,7 +88,7 @@ def numbers(cells: list[str], mark: str) -> np.ndarray:
 
 def fault(cell: str, mark: str) -> str:
     """Why `numbers` could not read a cell."""
-    if not cell or is_missing(cell):
+    if not cell or is_not_finite(cell):
         return f"{cell!r} is a missing or infinite value" if cell else "the value is missing"
     if is_number(cell) and ".,".strip(mark) in cell:
         name = "point" if mark == "." else "comma"
@@ -93,7 +97,7 @@ def fault(cell: str, mark: str) -> str:
 
 
 def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:
-    """The mark that these cells use; None if they use none. ValueError if it could be either."""
+    """The mark that these cells use; None if they use none. TableError if it could be either."""
     votes, unclear, small, large = {".": 0, ",": 0}, "", False, False
     for cell in filter(is_number, cells):
         marks = re.findall("[.,]", cell)
@@ -114,6 +118,6 @@ def decimal_mark(cells: Iterable[str], delimiter: str) -> str | None:
     usual = (mark == ",") == (delimiter == ";")
     if usual or large or (mark == "." and not small):
         return mark
-    raise ValueError(
+    raise TableError(
         f"{unclear!r} may have decimals or thousands: give --decimal point or --decimal comma"
     )

@@ -72,7 +72,7 @@ def _pattern(values: np.ndarray, column: int) -> str | None:
     return "never repeats a whole number" if apart or alone or is_permutation else None
 
 
-def suspects(values: np.ndarray, headings: list[str]) -> dict[int, str]:
+def likely_identifiers(values: np.ndarray, headings: list[str]) -> dict[int, str]:
     """The columns of (N, D) that may be identifiers or coordinates, and why."""
     width = values.shape[1]
     if width < 2:

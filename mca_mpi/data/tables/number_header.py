@@ -6,9 +6,9 @@ from itertools import pairwise
 import numpy as np
 
 from mca_mpi.data.files import some
-from mca_mpi.data.tables.cells import is_integer, is_number, is_text, numbers
+from mca_mpi.data.tables.cells import TableError, is_integer, is_number, is_text, numbers
 from mca_mpi.data.tables.identifiers import names_rows
-from mca_mpi.data.tables.records import Record, TableError, cell_at
+from mca_mpi.data.tables.records import Record, cell_at
 
 
 def _counts(cells: list[str]) -> bool:
@@ -56,7 +56,7 @@ def _are_rounder(names: list[str], cells: list[str]) -> bool:
 
 
 def numbers_are_header(rows: list[Record], numeric: list[int], warnings: list[str]) -> bool:
-    """TableError, or for a slighter doubt a warning, where it could be either."""
+    """TableError, or on weaker evidence a warning, where it could be either."""
     if len(rows) < 2:
         return False
     first, rest = rows[0], rows[1:]
@@ -84,11 +84,11 @@ def numbers_are_header(rows: list[Record], numeric: list[int], warnings: list[st
         return True
     if in_order and far and not is_number(corner):
         return True
-    doubt = f"line {first.line} ({some(names, 3)}) may be column names or data"
+    unclear = f"line {first.line} ({some(names, 3)}) may be column names or data"
     if (likely and (years or len(names) > 3)) or (in_order and far):
-        raise TableError(f"{doubt}: give --header or --no-header")
+        raise TableError(f"{unclear}: give --header or --no-header")
     odd_corner = not _has_digit(corner) and all(map(_has_digit, below))
     signs = headed, in_order, far, ordered and odd_corner, _are_rounder(names, cells)
     if any(signs) or (even and (whole or len(names) > 3)):
-        warnings.append(f"{doubt}, and is read as data: give --header if it is not")
+        warnings.append(f"{unclear}, and is read as data: give --header if it is not")
     return False

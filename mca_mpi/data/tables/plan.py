@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from mca_mpi.data.files import some
 from mca_mpi.data.options import MatrixOptions
-from mca_mpi.data.tables.cells import is_missing, is_number, is_text
+from mca_mpi.data.tables.cells import TableError, is_not_finite, is_number, is_text
 from mca_mpi.data.tables.identifiers import genome_columns, is_remark, names_rows
 from mca_mpi.data.tables.number_header import could_be_index, numbers_are_header
-from mca_mpi.data.tables.records import Record, TableError, cell_at, usual_width
+from mca_mpi.data.tables.records import Record, cell_at, usual_width
 
 _DASHES = re.compile(r"[-–—:]*")
 _WITH_UNIT = re.compile(r"[-+−]?\d+(?:[.,]\d+\s?|\s)([^\d\s_.,]\S{0,5})")
@@ -26,14 +26,14 @@ class Plan:
     blank: list[int]
     row_names: int | None
     ignored: list[int]
-    n_titles: int
-    warnings: list[str]
+    n_titles: int = 0
+    warnings: list[str] = field(default_factory=list)
 
     def label(self, column: int) -> str:
         name = self.header.cells[column] if self.header and column < self.width else ""
         return f"column {column + 1}" + (f" ({name})" if name else "")
 
-    def handle(self, column: int) -> str:
+    def column_id(self, column: int) -> str:
         """What `--ignore-columns` calls it. A number would be taken for a heading first."""
         name = self.header.cells[column] if self.header else ""
         return name if name.isprintable() and name and "," not in name else str(column + 1)
@@ -72,7 +72,7 @@ def _find_header(
     def is_title(record: Record) -> bool:
         """Not even a damaged row of data."""
         filled = [cell for cell in record.cells if cell]
-        valued = count(record, is_number) + count(record, is_missing)
+        valued = count(record, is_number) + count(record, is_not_finite)
         return not valued or (is_text(filled[0]) and len(filled) <= 2 < len(numeric))
 
     complete = (at for at, row in enumerate(records) if count(row, is_number) == len(numeric))
@@ -152,16 +152,17 @@ def _has_one_unit(cells: list[str]) -> bool:
     return len(units) == 1 and None not in units
 
 
-def _roles(
-    body: list[Record], width: int, names: list[str], options: MatrixOptions, annotation: range
-) -> tuple[list[int], list[int], int | None, list[int]]:
-    """The numeric columns, the blank ones, that of the row names, and the ignored ones."""
+def _plan_columns(
+    body: list[Record], width: int, header: Record | None, options: MatrixOptions, annotation: range
+) -> Plan:
+    """Which columns are numeric, blank or ignored, and which holds the row names."""
+    names = header.cells if header else []
     data = [row for row in body if any(map(is_number, row.cells))] or body
     cells = [[cell_at(row, column) for row in data] for column in range(width)]
     unwanted = _asked_to_ignore(options.ignore_columns, names, width) | {*annotation}
     unwanted |= genome_columns(names) - ({0} if any(map(is_text, cells[0])) else set())
     remarks = (column for column, name in enumerate(names) if column and is_remark(name))
-    unwanted |= {c for c in remarks if all(not cell or is_missing(cell) for cell in cells[c])}
+    unwanted |= {c for c in remarks if all(not cell or is_not_finite(cell) for cell in cells[c])}
     blank = [c for c in range(width) if c not in unwanted and not any(cells[c])]
     columns = [c for c in range(width) if c not in unwanted and any(cells[c])]
     row_names = None
@@ -179,7 +180,7 @@ def _roles(
             f"line {body[0].line} does not start a table of numbers "
             "(see --delimiter, --skip-rows and --ignore-columns)"
         )
-    return numeric, blank, row_names, sorted(unwanted | texts)
+    return Plan(body[0].line, width, header, numeric, blank, row_names, sorted(unwanted | texts))
 
 
 def make_plan(
@@ -209,12 +210,12 @@ def make_plan(
     if header is not None:
         header = _aligned(header, width, body)
         width = len(header.cells)
-    names = header.cells if header else []
-    numeric, blank, row_names, ignored = _roles(body, width, names, options, annotation)
+    plan = _plan_columns(body, width, header, options, annotation)
+    numeric, blank = plan.numeric, plan.blank
     for column in range(width) if not options.ignore_columns else ():
         if column not in numeric and _has_one_unit([cell_at(row, column) for row in body[:20]]):
             warnings.append(f"column {column + 1} is no data, as its numbers carry a unit")
-    if missing:  # a column with no value so far is one of holes, unless it only pads the table
-        inner = [c for c in blank if (names[c] if names else numeric[0] < c < numeric[-1])]
+    if missing:  # a column with no value so far is all missing, unless it only pads the table
+        inner = [c for c in blank if (header.cells[c] if header else numeric[0] < c < numeric[-1])]
         numeric, blank = sorted(numeric + inner), [c for c in blank if c not in inner]
-    return Plan(body[0].line, width, header, numeric, blank, row_names, ignored, n_titles, warnings)
+    return replace(plan, numeric=numeric, blank=blank, n_titles=n_titles, warnings=warnings)

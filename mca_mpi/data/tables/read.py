@@ -1,39 +1,26 @@
 """Reading a table in one pass."""
 
-import csv
 import re
 import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from mca_mpi.data.files import counted, reading, some
+from mca_mpi.data.dataset import Notes
+from mca_mpi.data.files import counted, reading, refuse_by_kind, some
 from mca_mpi.data.limits import shape_text
 from mca_mpi.data.options import DELIMITERS, MatrixOptions
 from mca_mpi.data.tables import records
 from mca_mpi.data.tables.body import Body
-from mca_mpi.data.tables.cells import (
-    decimal_mark,
-    is_hole,
-    is_number,
-)
-from mca_mpi.data.tables.gct import without_annotation
-from mca_mpi.data.tables.identifiers import suspects
+from mca_mpi.data.tables.cells import TableError, decimal_mark, is_missing, is_number
+from mca_mpi.data.tables.identifiers import likely_identifiers
 from mca_mpi.data.tables.plan import Plan, make_plan
-from mca_mpi.data.tables.records import (
-    Line,
-    Record,
-    TableError,
-    is_comment,
-    is_numbered,
-    split,
-    trimmed,
-)
-from mca_mpi.data.tables.unsupported import refuse_by_kind
+from mca_mpi.data.tables.records import Line, Record, is_comment, is_numbered, split, trimmed
 from mca_mpi.data.text import open_text
 from mca_mpi.errors import InputError
 
@@ -41,17 +28,23 @@ _SAMPLE_LINES = 300
 _SAMPLE_CHARACTERS = 200_000
 _LEAST_SAMPLE_LINES = 8
 _TOTALS = re.compile(r"(grand )?totals?:?|sum|mean|average", re.IGNORECASE)
+_GCT_VERSION = re.compile(r'\s*"?#1\.[23]\W*')
 
 
-@dataclass(frozen=True)
-class Labels:
-    columns: tuple[str, ...] | None
-    rows: tuple[str, ...] | None
-    summary: str
-    warnings: tuple[str, ...]
-    doubts: tuple[str, ...]
-    """Warnings that matter only to a caller who takes every column for data."""
-    handles: tuple[str, ...]
+class Table(NamedTuple):
+    name: str
+    values: np.ndarray
+    """(N, D) in float64: finite, or NaN where missing values are allowed."""
+    notes: Notes
+
+
+class _Top(NamedTuple):
+    """A table's first lines, and what a GCT file says of it above them."""
+
+    lines: list[Line]
+    annotation: range = range(0)
+    """The columns that are no data."""
+    shape: tuple[int, int] | None = None
 
 
 def _sample(lines: Iterator[Line]) -> list[Line]:
@@ -66,12 +59,26 @@ def _sample(lines: Iterator[Line]) -> list[Line]:
     return sample
 
 
+def _top(rest: Iterator[Line]) -> _Top:
+    """GCT 1.2 and 1.3 say in two lines which rows and columns are annotation."""
+    sample = _sample(rest)
+    filled = [line for line in sample if re.search(r"\w", line.text)]
+    versions = [at for at, line in enumerate(filled[:10]) if _GCT_VERSION.fullmatch(line.text)]
+    lines = filled[versions[0] + 1 :] if versions else []
+    sizes = re.findall(r"\w+", lines[0].text) if len(lines) > 2 else []
+    if len(sizes) not in (2, 4) or not all(map(str.isdecimal, sizes)):
+        return _Top(sample)
+    n_rows, n_columns, beside, above = map(int, sizes if len(sizes) == 4 else [*sizes, "1", "0"])
+    lines += islice(rest, above)
+    return _Top([lines[1], *lines[2 + above :]], range(1, 1 + beside), (n_rows, n_columns))
+
+
 def _records(lines: Iterable[Line], delimiter: str) -> list[Record]:
     found = (Record(line, trimmed(cells)) for line, cells in split(lines, delimiter))
     return [record for record in found if record.cells]
 
 
-def _with_last_holes(lines: list[Line], delimiter: str) -> list[Record]:
+def _padded_records(lines: list[Line], delimiter: str) -> list[Record]:
     """As `_records`, but the empty cells that end a row of data count toward its length."""
     raw = dict(split(lines, delimiter))
     rows = _records(lines, delimiter)
@@ -79,15 +86,14 @@ def _with_last_holes(lines: list[Line], delimiter: str) -> list[Record]:
     full = [row for row in rows if len(raw[row.line]) == usual]
     width = max((len(row.cells) for row in full), default=0)
     for row in full:
-        if any(is_number(cell) or (cell and is_hole(cell)) for cell in row.cells):
+        if any(is_number(cell) or (cell and is_missing(cell)) for cell in row.cells):
             row.cells.extend([""] * (width - len(row.cells)))
     return rows
 
 
-def _start(
-    sample: list[Line], options: MatrixOptions, missing: bool | None, annotation: range
-) -> Body:
+def _start(top: _Top, options: MatrixOptions, missing: bool | None) -> Body:
     """Settle the table's form from its first lines."""
+    sample = top.lines
     plain = [line for line in sample if not is_comment(line.text)]
     # Among rows that start with a number, `#1,2.5` was commented out. Otherwise #1 is a name.
     numbered = not any(re.match(r"[-+\d.]+[,;\t|]", line.text) for line in plain)
@@ -107,35 +113,32 @@ def _start(
         if number < plain[-1].number and is_comment(text)
         for record in _records([Line(number, text.lstrip("#% "))], delimiter)
     ]
-    rows = (_with_last_holes if missing else _records)(plain, delimiter)
-    plan = make_plan(rows, comments, options, bool(missing), annotation)
+    rows = (_padded_records if missing else _records)(plain, delimiter)
+    plan = make_plan(rows, comments, options, bool(missing), top.annotation)
     cells = (
         row.cells[column]
         for row in rows
         for column in plan.numeric
         if row.line >= plan.first_line and column < len(row.cells)
     )
-    try:
-        mark = options.decimal or decimal_mark(cells, delimiter)
-    except ValueError as error:
-        raise TableError(str(error)) from None
+    mark = options.decimal or decimal_mark(cells, delimiter)
     return Body(plan, delimiter, mark, numbered and plan.row_names == 0, missing)
 
 
-def _doubts(plan: Plan, values: np.ndarray, options: MatrixOptions) -> Iterator[str]:
+def _column_warnings(plan: Plan, values: np.ndarray, options: MatrixOptions) -> Iterator[str]:
     headings = [plan.header.cells[column] for column in plan.numeric] if plan.header else []
-    found = {plan.numeric[at]: why for at, why in suspects(values, headings).items()}
+    found = {plan.numeric[at]: why for at, why in likely_identifiers(values, headings).items()}
     if options.row_names is False:
         found.pop(0, None)
     if found:
         reasons = "; ".join(f"{plan.label(column)} {why}" for column, why in found.items())
-        remedy = f"--ignore-columns {shlex.quote(','.join(map(plan.handle, found)))}"
+        remedy = f"--ignore-columns {shlex.quote(','.join(map(plan.column_id, found)))}"
         remedy = "--row-names, or else --no-row-names" if list(found) == [0] else remedy
         kinds = "an identifier, a label or a coordinate"
         yield f"{reasons}. That is read as data: if it is {kinds}, give {remedy}"
 
 
-def _labels(body: Body, values: np.ndarray, path: object, options: MatrixOptions) -> Labels:
+def _notes(body: Body, values: np.ndarray, path: object, options: MatrixOptions) -> Notes:
     plan, warnings, n_rows = body.plan, list(body.plan.warnings), len(values)
     names = {sign: name for name, sign in DELIMITERS.items()}
     parts = [
@@ -163,54 +166,51 @@ def _labels(body: Body, values: np.ndarray, path: object, options: MatrixOptions
     columns = plan.header and tuple(
         plan.header.cells[column] or f"column {column + 1}" for column in plan.numeric
     )
-    return Labels(
-        columns or None,
-        tuple(body.names) or None,
-        " ".join("; ".join(parts).split()),
-        tuple(f"{path}: {warning}" for warning in warnings),
-        tuple(f"{path}: {doubt}" for doubt in _doubts(plan, values, options)),
-        tuple(map(plan.handle, plan.numeric)),
+    return Notes(
+        row_names=tuple(body.names) or None,
+        feature_names=columns or None,
+        summary=" ".join("; ".join(parts).split()),
+        warnings=tuple(f"{path}: {it}" for it in warnings),
+        column_warnings=tuple(f"{path}: {it}" for it in _column_warnings(plan, values, options)),
+        column_ids=tuple(map(plan.column_id, plan.numeric)),
     )
 
 
 def read_lines(
-    texts: Iterable[str], name: object, options: MatrixOptions, missing: bool | None = None
-) -> tuple[np.ndarray, Labels]:
-    """The numbers (N, D) as float64, finite but for holes if `missing`; and what else it says."""
+    texts: Iterable[str], name: str, options: MatrixOptions, missing: bool | None
+) -> Table:
     try:
         lines = islice(map(Line._make, enumerate(texts, 1)), options.skip_rows, None)
-        sample, annotation, promised = without_annotation(_sample(lines), lines)
-        if promised is not None:
+        top = _top(lines)
+        if top.shape is not None:
             options = replace(options, header=True, row_names=True)
-        body = _start(sample, options, missing, annotation)
-        rest = split(body.without_comments(chain(sample, lines)), body.delimiter, True)
+        body = _start(top, options, missing)
+        rest = split(body.without_comments(chain(top.lines, lines)), body.delimiter, True)
         try:
             for record in rest:
                 body.add(record)
         finally:  # a bad cell comes before a fault further down
             body.parse()
-    except (TableError, csv.Error) as error:
+    except TableError as error:
         raise InputError(f"{name}: {error}") from None
     except UnicodeError as error:
         raise InputError(f"{name} is not in the encoding it was read with: {error}") from None
     if not body.values:
         raise InputError(f"{name}: it holds no data")
     values = np.frombuffer(body.values).reshape(-1, len(body.plan.numeric))
-    if promised is not None and promised != values.shape and not options.ignore_columns:
-        shapes = map(shape_text, (values.shape, promised))
-        body.plan.warnings.append("it has {} values, but its top says {}".format(*shapes))
-    return values, _labels(body, values, name, options)
+    if top.shape and top.shape != values.shape and not options.ignore_columns:
+        found, stated = shape_text(values.shape), shape_text(top.shape)
+        body.plan.warnings.append(f"it has {found} values, but its top says {stated}")
+    return Table(name, values, _notes(body, values, name, options))
 
 
-def read_table(
-    path: Path, options: MatrixOptions, missing: bool | None = None
-) -> tuple[np.ndarray, Labels]:
+def read_table(path: Path, options: MatrixOptions, missing: bool | None) -> Table:
     """`read_lines` of a text file."""
     misnamed = False
     try:
         with reading(path), open_text(path, options.encoding) as stream:
             misnamed = path.suffix.lower() == ".xls"
-            return read_lines(stream, path, options, missing)
+            return read_lines(stream, str(path), options, missing)
     except InputError:
         if not misnamed:
             refuse_by_kind(path)

@@ -9,16 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mca_mpi.data.tables.cells import SPREADSHEET_ERROR, is_number, is_text, numbers
+from mca_mpi.data.tables.cells import SPREADSHEET_ERROR, TableError, is_number, is_text, numbers
 
 _GEO_METADATA = r'"?(?i:!(?:series|sample|platform|dataset|subset|database)_|\^[a-z]+ = )'
 # "#N/A" in the first column is a missing value, and no comment.
 _COMMENT = re.compile(rf'\s*(?:(?!{SPREADSHEET_ERROR})#|"# |%[ %]|// |{_GEO_METADATA})')
 _LATE_COMMENT = re.compile(r'(?<=\d)\s+# [^"]*$')
-
-
-class TableError(ValueError):
-    """What is wrong, and where in the file. The reader adds the file's name."""
 
 
 class Line(NamedTuple):
@@ -61,7 +57,7 @@ def split(lines: Iterable[Line], delimiter: str, strict: bool = False) -> Iterat
             yield Record(begun[0], cells)
             begun.clear()
     except csv.Error as error:
-        raise csv.Error(f"line {begun[0]}: a quote is not closed properly ({error})") from None
+        raise TableError(f"line {begun[0]}: a quote is not closed properly ({error})") from None
 
 
 def trimmed(cells: list[str]) -> list[str]:
@@ -82,7 +78,7 @@ def _fit(lines: list[Line], delimiter: str) -> tuple[int, int]:
     """How many characters this delimiter turns into numbers, and how many cells into text."""
     try:
         rows = [trimmed(record.cells) for record in split(lines, delimiter)]
-    except csv.Error:
+    except TableError:
         return 0, 0
     rows = [cells for cells in rows if any(map(is_number, cells))]
     if usual_width(rows) < 2:

@@ -5,11 +5,11 @@ import zipfile
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from mca_mpi.data.files import reading, some
 from mca_mpi.data.options import MatrixOptions
 from mca_mpi.data.tables.cells import is_number
+from mca_mpi.data.tables.read import Table, read_lines
 from mca_mpi.errors import InputError
 
 
@@ -19,12 +19,7 @@ def is_workbook(path: Path) -> bool:
         return "xl/workbook.xml" in archive.namelist()
 
 
-def _rows(sheet: Any) -> list[tuple[Any, ...]]:
-    sheet.reset_dimensions()  # some programs state too small a size, which would cut the table
-    return list(sheet.iter_rows(values_only=True))
-
-
-def _text(value: Any, mark: str) -> str:
+def _text(value: object, mark: str) -> str:
     if isinstance(value, float):
         return repr(value).replace(".", mark)
     text = "" if value is None else " ".join(str(value).split())
@@ -32,12 +27,13 @@ def _text(value: Any, mark: str) -> str:
 
 
 def read_sheet(
-    path: Path, wanted: str | None, options: MatrixOptions
-) -> tuple[str, list[str], MatrixOptions]:
-    """The sheet's name, a line a row, and how to read those. A formula gives its stored value."""
+    path: Path, wanted: str | None, options: MatrixOptions, missing: bool | None
+) -> Table:
+    """A formula gives its stored value."""
     from openpyxl import load_workbook
 
     with (
+        reading(path),
         path.open("rb") as stream,
         warnings.catch_warnings(action="ignore"),  # of styles and extensions
         closing(load_workbook(stream, read_only=True, data_only=True)) as book,
@@ -45,7 +41,10 @@ def read_sheet(
         titles = [sheet.title for sheet in book.worksheets]
         if wanted is not None and wanted not in titles:
             raise InputError(f"{path} has no sheet named {wanted!r}. It holds: {some(titles, 20)}")
-        sheets = {title: _rows(book[title]) for title in ([wanted] if wanted else titles)}
+        sheets = {}
+        for title in [wanted] if wanted else titles:
+            book[title].reset_dimensions()  # some programs state too small a size, which cuts it
+            sheets[title] = list(book[title].values)
     found = [
         title
         for title, rows in sheets.items()
@@ -63,4 +62,5 @@ def read_sheet(
     mark, width = options.decimal or ("." if typed else None), max(map(len, rows))
     padded = ([*row, *[None] * (width - len(row))] for row in rows)
     lines = ["\t".join(_text(value, mark or ".") for value in row) + "\n" for row in padded]
-    return found[0], lines, replace(options, delimiter="\t", decimal=mark)
+    options = replace(options, delimiter="\t", decimal=mark)
+    return read_lines(lines, f"{path}:{found[0]}", options, missing)

@@ -188,7 +188,7 @@ def test_the_summary_is_one_line(table):
     )
 
 
-def test_doubts_become_warnings(table):
+def test_unclear_rows_get_warnings(table):
     assert "'Total'" in table(named("", ["x", "y", "Total"])).warnings[0]
     assert "line 2, below the header" in table("a,b,c\nx,y,y\n" + PLAIN).warnings[0]
     assert "--row-names" in table("".join(f"{n},0.5\n" for n in range(12))).warnings[0]

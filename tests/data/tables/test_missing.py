@@ -25,13 +25,13 @@ def read(path, missing=True, **options):
     st.sampled_from([0.1, 0.4, 0.7]),
     st.integers(0, 99),
 )
-def test_as_pandas_saves_them(tmp_path_factory, signs, hole, labels, share, seed):
-    rng, path = np.random.default_rng(seed), tmp_path_factory.mktemp("holes") / "t.csv"
+def test_as_pandas_saves_them(tmp_path_factory, signs, spelling, labels, share, seed):
+    rng, path = np.random.default_rng(seed), tmp_path_factory.mktemp("missing") / "t.csv"
     values = np.where(rng.random((40, 6)) < share, NAN, rng.normal(0, 9, (40, 6)).round(2))
     values[np.isnan(values).all(axis=1), 2] = 1.5
     frame = pd.DataFrame(values, [f"s{n}" for n in range(40)], list("abcdef"))
     frame.to_csv(
-        path, sep=signs[0], decimal=signs[1], na_rep=hole, header=labels[0], index=labels[1]
+        path, sep=signs[0], decimal=signs[1], na_rep=spelling, header=labels[0], index=labels[1]
     )
     assert np.array_equal(read(path).rows, np.float32(values), equal_nan=True)
 
@@ -48,7 +48,7 @@ def test_as_pandas_saves_them(tmp_path_factory, signs, hole, labels, share, seed
         ("a,b\n1,\n,\n2,6\n", [[1, NAN], [NAN, NAN], [2, 6]]),
     ],
 )
-def test_whole_columns_and_rows_of_holes_keep_their_places(tmp_path, text, rows):
+def test_whole_columns_and_rows_that_are_missing_keep_their_places(tmp_path, text, rows):
     (tmp_path / "t.csv").write_text(text)
     found = read(tmp_path / "t.csv")
     assert np.array_equal(found.rows, np.float32(rows), equal_nan=True)
@@ -56,7 +56,7 @@ def test_whole_columns_and_rows_of_holes_keep_their_places(tmp_path, text, rows)
 
 
 @pytest.mark.parametrize("cell", ["inf", "-Infinity", "1e999", "oops"])
-def test_what_is_no_hole_stays_an_error(tmp_path, cell):
+def test_what_is_not_missing_stays_an_error(tmp_path, cell):
     (tmp_path / "t.csv").write_text(f"a,b\n1,2\n,3\n4,{cell}\n5,6\n")
     with pytest.raises(InputError, match="line 4, column 2") as error:
         read(tmp_path / "t.csv")
