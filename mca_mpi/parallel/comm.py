@@ -8,13 +8,13 @@ import time
 from array import array as plain_array
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar
 
 from mca_mpi.parallel import segments
 
 if TYPE_CHECKING:
     import numpy as np
+    from mpi4py import MPI
 
 T = TypeVar("T")
 
@@ -23,9 +23,15 @@ MAX_MESSAGE_BYTES = 1 << 30
 
 
 class Comm:
-    """The collectives that the package uses, over an mpi4py communicator or one lone process."""
+    """The collectives that the package uses, over an mpi4py communicator or one lone process.
 
-    def __init__(self, mpi: Any = None) -> None:
+    Parameters
+    ----------
+    mpi : mpi4py.MPI.Intracomm or Comm, optional
+        The ranks that work together. Without it, this process works alone and MPI is not loaded.
+    """
+
+    def __init__(self, mpi: MPI.Intracomm | Comm | None = None) -> None:
         self.mpi: Any = mpi.mpi if isinstance(mpi, Comm) else mpi
         self.rank: int = 0 if self.mpi is None else self.mpi.Get_rank()
         self.size: int = 1 if self.mpi is None else self.mpi.Get_size()
@@ -83,43 +89,25 @@ class Comm:
         if self.size == 1:
             return [value]
         mine = pickle.dumps(value, 5)
-        if sum(sizes := self._sizes(mine)) > MAX_MESSAGE_BYTES:
-            return self._objects().allgather(value)  # which costs a message for each pair of ranks
-        joined = bytearray(sum(sizes))
-        self.mpi.Allgatherv(mine, (joined, sizes))
-        return _unpickled(joined, sizes)
+        return list(map(pickle.loads, self._carrier(len(mine)).allgather(mine)))
 
     def any(self, flag: bool) -> bool:
         """Whether the flag is set on some rank."""
-        if self.size == 1:
-            return flag
-        from mpi4py import MPI
-
-        flags = plain_array("i", [flag])
-        self.mpi.Allreduce(MPI.IN_PLACE, flags, op=MPI.MAX)
-        return bool(flags[0])
+        return flag if self.size == 1 else self._total(int(flag)) > 0
 
     def gather(self, value: T) -> list[T]:
         """Every rank's Python object on rank 0, and an empty list elsewhere."""
         if self.size == 1:
             return [value]
         mine = pickle.dumps(value, 5)
-        if sum(sizes := self._sizes(mine)) > MAX_MESSAGE_BYTES:
-            return self._objects().gather(value) or []
-        joined = bytearray(sum(sizes) * self.is_root)
-        self.mpi.Gatherv(mine, (joined, sizes) if self.is_root else None)
-        return _unpickled(joined, sizes) if self.is_root else []
+        return list(map(pickle.loads, self._carrier(len(mine)).gather(mine) or []))
 
     def scatter(self, values: Sequence[T]) -> T:
         """This rank's entry of rank 0's list of Python objects. The other lists are ignored."""
         if self.size == 1:
             return values[0]
         parts = [pickle.dumps(value, 5) for value in values] if self.is_root else []
-        if sum(sizes := self.broadcast(list(map(len, parts)))) > MAX_MESSAGE_BYTES:
-            return self._objects().scatter(values if self.is_root else None)
-        mine = bytearray(sizes[self.rank])
-        self.mpi.Scatterv((b"".join(parts), sizes) if self.is_root else None, mine)
-        return pickle.loads(mine)
+        return pickle.loads(self._carrier(sum(map(len, parts))).scatter(parts or None))
 
     def sum_before(self, count: int) -> int:
         """The sum of `count` over the lower ranks: an exclusive scan."""
@@ -170,20 +158,19 @@ class Comm:
             self.mpi.Abort(code)
         raise SystemExit(code)
 
-    def _sizes(self, mine: bytes) -> list[int]:
-        sizes = plain_array("q", [0] * self.size)
-        self.mpi.Allgather(plain_array("q", [len(mine)]), sizes)
-        return list(sizes)
+    def _total(self, count: int) -> int:
+        total = plain_array("q", [0])
+        self.mpi.Allreduce(plain_array("q", [count]), total)
+        return total[0]
 
-    def _objects(self) -> Any:
+    def _carrier(self, n_bytes: int) -> MPI.Intracomm:
+        """For so many bytes from this rank. That for large ones sends a message for each pair."""
+        return self._objects() if self._total(n_bytes) > MAX_MESSAGE_BYTES else self.mpi
+
+    def _objects(self) -> MPI.Intracomm:
         from mpi4py.util import pkl5  # carries pickles above 2 GiB
 
         return pkl5.Intracomm(self.mpi)
-
-
-def _unpickled(joined: bytearray, sizes: list[int]) -> list[Any]:
-    view = memoryview(joined)
-    return [pickle.loads(view[a:b]) for a, b in pairwise(accumulate(sizes, initial=0))]
 
 
 def _pieces(array: np.ndarray) -> list[np.ndarray]:

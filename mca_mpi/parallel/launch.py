@@ -31,7 +31,8 @@ class LaunchError(RuntimeError):
     """The launcher and the MPI library do not work together."""
 
 
-def _first_integer(names: tuple[str, ...]) -> int | None:
+def first_integer(*names: str) -> int | None:
+    """The value of the first of these environment variables that holds one."""
     values = (os.environ.get(name, "") for name in names)
     return next((int(value) for value in values if value.isdigit()), None)
 
@@ -39,7 +40,7 @@ def _first_integer(names: tuple[str, ...]) -> int | None:
 def _mpirun_size() -> int | None:
     """An mpirun's own count, which stands above that of a SLURM step around it."""
     is_hydra = "MPI_LOCALNRANKS" in os.environ  # the mpirun of MPICH and of those derived from it
-    return _first_integer(_MPIRUN_SIZES + ("PMI_SIZE",) * is_hydra)
+    return first_integer(*_MPIRUN_SIZES, *["PMI_SIZE"] * is_hydra)
 
 
 def _typed_into_a_step() -> bool:
@@ -66,7 +67,7 @@ def _is_alone() -> bool:
 def _stated_size() -> int | None:
     if _is_alone():
         return None
-    return _mpirun_size() or max(_first_integer((name,)) or 0 for name in _STEP_SIZES) or None
+    return _mpirun_size() or max(first_integer(name) or 0 for name in _STEP_SIZES) or None
 
 
 def launched_size() -> int:
@@ -78,11 +79,11 @@ def launched_rank() -> int:
     """Which of them this is, known even where MPI does not start."""
     if not under_launcher() or _stated_size() == 1:
         return 0
-    return _first_integer((*_RANK_VARIABLES, "SLURM_PROCID")) or 0
+    return first_integer(*_RANK_VARIABLES, "SLURM_PROCID") or 0
 
 
 def under_launcher() -> bool:
-    return not _is_alone() and (launched_size() > 1 or _first_integer(_RANK_VARIABLES) is not None)
+    return not _is_alone() and (launched_size() > 1 or first_integer(*_RANK_VARIABLES) is not None)
 
 
 def by_srun() -> bool:
@@ -100,9 +101,9 @@ def world() -> Comm:
         return Comm()
     # Waiting ranks must not starve the working ones. The launcher's cores count, since a rank may
     # be bound to one of them.
-    if (_first_integer(("MPI_LOCALNRANKS",)) or 1) > usable_cores(os.getppid()):
+    if (first_integer("MPI_LOCALNRANKS") or 1) > usable_cores(os.getppid()):
         os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")
-    segments.remove_forerunner()
+    segments.remove_stale()
     try:
         # At mpi4py's own thread level, `multiple`. Below it MPICH turns to collectives that spin on
         # shared memory, which on a busy machine are very slow, and have hung.
@@ -155,8 +156,8 @@ def limit_library_threads() -> None:
         os.environ[name] = os.environ.get(name) or "1"
 
 
-def launcher_process() -> Any:
-    """The `psutil.Process` of the mpirun above this rank, if it is on this host."""
+def launcher_process() -> psutil.Process | None:
+    """The mpirun above this rank, if it is on this host."""
     with suppress(psutil.Error):
         for parent in psutil.Process().parents():
             if parent.name().startswith(("mpirun", "mpiexec", "prterun", "orterun")):

@@ -1,11 +1,12 @@
 """How much more memory the ranks of this host may take."""
 
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
+
+from mca_mpi.parallel.launch import first_integer
 
 _CGROUP_FILES = {"": ("", "memory.max"), "memory": ("memory", "memory.limit_in_bytes")}
 
@@ -27,13 +28,8 @@ def cgroup_limits(
 
 def slurm_limit() -> int | None:
     """The job's memory on this node, which SLURM may enforce without a control group."""
-
-    def number(name: str) -> int:
-        value = os.environ.get(name, "")
-        return int(value) if value.isdigit() else 0
-
-    by_cpu = number("SLURM_MEM_PER_CPU") * number("SLURM_CPUS_ON_NODE")
-    return ((number("SLURM_MEM_PER_NODE") or by_cpu) << 20) or None
+    by_cpu = (first_integer("SLURM_MEM_PER_CPU") or 0) * (first_integer("SLURM_CPUS_ON_NODE") or 0)
+    return ((first_integer("SLURM_MEM_PER_NODE") or by_cpu) << 20) or None
 
 
 def own_bytes() -> int:

@@ -40,7 +40,7 @@ def _fnv(text: str) -> int:
     return reduce(lambda it, byte: (it ^ byte) * 0x01000193 % 2**32, text.encode(), 0x811C9DC5)
 
 
-def remove_forerunner() -> None:
+def remove_stale() -> None:
     """Before MPI starts: remove the file of this same SLURM step, killed inside its MPI_Init.
 
     MPICH 5 names the file by a hash of the step's number, which a requeued job has again. It takes

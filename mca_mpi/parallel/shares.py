@@ -9,7 +9,6 @@ array over the network, and not one array a host.
 import socket
 from collections import Counter
 from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -25,7 +24,7 @@ def _key() -> int:
     """Communicators that are kept under it are freed with their parent."""
     from mpi4py import MPI
 
-    def free(_: Any, key: int, parts: Any) -> None:
+    def free(_: MPI.Comm, key: int, parts: tuple[MPI.Comm, ...]) -> None:
         for part in parts:
             part.Free()
 
@@ -58,12 +57,12 @@ class Shares:
         self.mine = slice(span.start, span.stop)
 
     def summed(self, array: np.ndarray) -> np.ndarray:
-        """Rows `mine` of the sum over all ranks. `array` is spoilt."""
+        """Rows `mine` of the sum over all ranks. `array` is overwritten."""
         return self._far.allreduce(self._near.reduce_scatter(array, self._sizes(array)))
 
     def join(self, array: np.ndarray) -> None:
         """Fill in the rows that are not `mine`."""
         self._near.allgather_array(array, self._sizes(array))
 
-    def _sizes(self, array: np.ndarray) -> Any:
+    def _sizes(self, array: np.ndarray) -> list[int]:
         return (self._counts * array[0].size).tolist()

@@ -5,12 +5,15 @@ sum needs more than 53 bits of it. Exact sums can be taken in any order, Allredu
 """
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from mca_mpi.parallel.comm import Comm
 from mca_mpi.parallel.threads import spans
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 _EXPONENTS = 2100  # np.frexp gives -1073 to 1024
 N_DIGITS = 3 * _EXPONENTS
@@ -25,7 +28,9 @@ def grid_offset(n_terms: int, bound: float) -> float:
     return math.ldexp(1.5, math.frexp(4.0 * max(n_terms, 16) * bound)[1])
 
 
-def column_sums(rows: np.ndarray, n_total: int, bound: float, about: Any = None) -> np.ndarray:
+def column_sums(
+    rows: np.ndarray, n_total: int, bound: float, about: np.ndarray | None = None
+) -> np.ndarray:
     """Column sums of rows (n, D), or the sums of squares `about` a centre (D,), on the grid.
 
     `bound` limits the magnitude of all `n_total` terms, on every rank. NaN counts as absent.
@@ -43,7 +48,9 @@ def column_sums(rows: np.ndarray, n_total: int, bound: float, about: Any = None)
     return total
 
 
-def sparse_column_sums(rows: Any, n_total: int, bound: float, about: Any = None) -> np.ndarray:
+def sparse_column_sums(
+    rows: "csr_array", n_total: int, bound: float, about: np.ndarray | None = None
+) -> np.ndarray:
     """The bits of `column_sums`, for a CSR array without NaN."""
     offset, (n, width) = grid_offset(n_total, bound), rows.shape
     terms, each_zero = rows.data.astype(np.float64), np.zeros(width)
