@@ -3,10 +3,11 @@
 import shutil
 import sys
 from contextlib import suppress
-from typing import Any, TextIO
+from typing import TextIO
 
 from mca_mpi.parallel.launch import writes_to_terminal
-from mca_mpi.workflows.call import Listener, Progress
+from mca_mpi.workflows.bar import ProgressBar
+from mca_mpi.workflows.call import Progress
 
 
 def write(stream: TextIO, text: str) -> None:
@@ -21,9 +22,8 @@ def complain(text: str) -> None:
     write(sys.stderr, f"mca-mpi: {text}")
 
 
-class Console(Listener):
+class Console(ProgressBar):
     style: str | None = None
-    _bar: Any = None
 
     def say(self, text: str) -> None:
         self.close()
@@ -37,17 +37,6 @@ class Console(Listener):
         self.style = self.style or ("bar" if writes_to_terminal() else "lines")
         if self.style == "lines":
             return self.say(str(progress))
+        columns, lines = shutil.get_terminal_size((120, 24))
         with suppress(OSError, UnicodeError):
-            if self._bar is None:
-                from tqdm import tqdm
-
-                columns, lines = shutil.get_terminal_size((120, 24))
-                shape = {"bar_format": "{bar:14} {n}/{total}  {desc}", "ncols": columns - 1}
-                self._bar = tqdm(total=progress.total, file=sys.stdout, nrows=lines, **shape)
-            self._bar.n = progress.done
-            self._bar.set_description_str(progress.summary)
-
-    def close(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
-            self._bar = None
+            self._show(progress, file=sys.stdout, ncols=columns - 1, nrows=lines)

@@ -42,7 +42,7 @@ def add_flags(parser: Parser, groups: Groups) -> None:
             group.add_argument(*flags, default=argparse.SUPPRESS, help=text, **how)
 
 
-def _value(option: Option, given: Any) -> Any:
+def _value(option: Option, given: object) -> Any:
     """From what argparse or TOML has made of it."""
     if option.kind is SWITCH:
         return option.checked(given)
@@ -52,7 +52,7 @@ def _value(option: Option, given: Any) -> Any:
     return option.checked(",".join(texts), from_text=True)
 
 
-def values(groups: Groups, given: dict[str, Any]) -> dict[str, Any]:
+def values(groups: Groups, given: dict[str, object]) -> dict[str, Any]:
     declared = by_name(groups)
     return {name: _value(declared[name], given[name]) for name in given if name in declared}
 

@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from mca_mpi import __version__
 from mca_mpi.cli.commands import COMMANDS, SUMMARIES, Command
@@ -19,17 +19,21 @@ from mca_mpi.parallel import Comm, launch, on_root, ulimit
 from mca_mpi.parallel.silence import DEFAULT_SECONDS, watch_ranks
 from mca_mpi.workflows.resources import make_room_for_libraries
 
-Request = tuple[Command, list[Any], dict[str, Any]]
-"""A command, its arguments and its options."""
 _AGREEMENT_SECONDS = 10.0
-_PATIENCE = replace(
+_SILENCE = replace(
     DURATION,
     wanted="0, or a time of at least a second, such as 90 or 15m",
     accepts=lambda value: DURATION.accepts(value) and not 0 < DURATION.normal(value) < 1,
 )
 _TIMEOUT = Option(
-    "rank_timeout", DEFAULT_SECONDS, _PATIENCE, "exit 75 if a rank is silent so long; 0 is never"
+    "rank_timeout", DEFAULT_SECONDS, _SILENCE, "exit 75 if a rank is silent so long; 0 is never"
 )
+
+
+class Invocation(NamedTuple):
+    command: Command
+    arguments: list[Any]
+    options: dict[str, Any]
 
 
 def _options(command: Command) -> Groups:
@@ -39,13 +43,13 @@ def _options(command: Command) -> Groups:
 def parser_of(name: str) -> Parser:
     # No abbreviations: a later flag would make a script's abbreviation ambiguous.
     parser = Parser(f"mca-mpi {name}", description=SUMMARIES[name], allow_abbrev=False)
-    for argument, count, text in COMMANDS[name].arguments:
-        parser.add_argument(argument, nargs=count, help=text, default=[])
+    for argument in COMMANDS[name].arguments:
+        parser.add_argument(argument.name, nargs=argument.nargs, help=argument.help, default=[])
     add_flags(parser, _options(COMMANDS[name]))
     return parser
 
 
-def _parse(words: list[str]) -> Request | InputError:
+def _parse(words: list[str]) -> Invocation | InputError:
     """`--help` and `--version` exit here, before MPI starts. An error has to wait for the ranks."""
     name = "bench pca" if words[:2] == ["bench", "pca"] else "".join(words[:1])
     try:
@@ -59,13 +63,13 @@ def _parse(words: list[str]) -> Request | InputError:
             parser.error("the command must come first")
         command = COMMANDS[name]
         given = vars(parser_of(name).parse_intermixed_args(words[len(name.split()) :]))
-        arguments = [given[argument] for argument, _, _ in command.arguments]
-        return command, arguments, values(_options(command), given)
+        arguments = [given[argument.name] for argument in command.arguments]
+        return Invocation(command, arguments, values(_options(command), given))
     except InputError as error:
         return error
 
 
-def _execute(request: Request | InputError, comm: Comm) -> int:
+def _execute(request: Invocation | InputError, comm: Comm) -> int:
     if isinstance(request, InputError):
         raise request
     command, arguments, options = request
@@ -81,7 +85,19 @@ def _execute(request: Request | InputError, comm: Comm) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run one command and return its exit code."""
+    """Run one command, on all ranks if a launcher started this process.
+
+    Parameters
+    ----------
+    argv : sequence of str, optional
+        The words after `mca-mpi`; by default this process's own.
+
+    Returns
+    -------
+    int
+        The exit code: 0 for success, 1 for a failure, 2 for bad input or options, and 75 for work
+        that stopped early and can be resumed.
+    """
     request = _parse(list(sys.argv[1:] if argv is None else argv))
     if launch.under_launcher():
         launch.limit_library_threads()
@@ -93,22 +109,22 @@ def main(argv: Sequence[str] | None = None) -> int:
         else:
             time.sleep(2)  # a launcher may end rank 0, unheard, as soon as any copy exits
         return 2
-    farewell = comm.duplicate()
+    for_errors = comm.duplicate()
     try:
         return _execute(request, comm)
     except InputError as error:
-        return _fail(farewell, str(error), 2)
+        return _fail(for_errors, str(error), 2)
     except StorageError as error:
-        return _fail(farewell, str(error), 1)
+        return _fail(for_errors, str(error), 1)
     except MemoryError as error:
         details = ", ".join([str(error), *getattr(error, "__notes__", ())])
-        return _fail(farewell, f"out of memory: {details}", 1)
+        return _fail(for_errors, f"out of memory: {details}", 1)
     except KeyboardInterrupt:
-        return _fail(farewell, "interrupted", 1)
+        return _fail(for_errors, "interrupted", 1)
     except Exception as error:
         # Without room, a library fails to load or a thread to start, each in words of its own.
         if (limit := ulimit.tightest()) and limit.room < ulimit.SPARE_BYTES:
-            return _fail(farewell, f"out of memory under {limit.name}: {error!r}", 1)
+            return _fail(for_errors, f"out of memory under {limit.name}: {error!r}", 1)
         complain(f"rank {comm.rank} failed on {socket.gethostname()}:\n{traceback.format_exc()}")
         _abort(comm, 1)
 

@@ -19,7 +19,7 @@ class Checkpoints:
         self.previous = folder / "model.previous.h5"
         self.damaged = folder / "model.damaged.h5"
         self._latest_becomes: Path | None = None
-        self._continued = False
+        """Where `save` keeps the present model.h5. None if that is another run's."""
 
     def load(self, warn: Callable[[str], None]) -> Model | None:
         """The newest whole checkpoint, or None if there never was one."""
@@ -35,10 +35,7 @@ class Checkpoints:
             if path == self.previous:
                 problem = problems[0] if problems else f"{self.latest} is missing"
                 warn(f"{problem}; falling back to {path}, of iteration {len(model.state.history)}")
-            self._latest_becomes = self.damaged
-            if path == self.latest:
-                self._latest_becomes = self.previous
-            self._continued = True
+            self._latest_becomes = self.previous if path == self.latest else self.damaged
             return model
         if problems:
             raise InputError(
@@ -53,9 +50,9 @@ class Checkpoints:
         with writing(self.latest), ExitStack() as afterwards:
             afterwards.callback(aside.unlink, missing_ok=True)
             aside.unlink(missing_ok=True)
-            if not self._continued:
+            if not self._latest_becomes:
                 self.previous.unlink(missing_ok=True)  # of a run that is being overwritten
-            if self._latest_becomes and self.latest.exists():
+            elif self.latest.exists():
                 try:
                     os.link(self.latest, aside)
                 except OSError:
@@ -63,4 +60,4 @@ class Checkpoints:
             write_model(self.latest, model)
             if self._latest_becomes and aside.exists():
                 os.replace(aside, self._latest_becomes)
-        self._latest_becomes, self._continued = self.previous, True
+        self._latest_becomes = self.previous

@@ -40,7 +40,7 @@ class FolderLock:
         self._me["started"] = psutil.Process().create_time()
         self._descriptor: int | None = None
         self._released = threading.Event()
-        self._heart = threading.Thread(target=self._beat, daemon=True)
+        self._heartbeat = threading.Thread(target=self._beat, daemon=True)
 
     def acquire(self) -> None:
         """Make the folder if need be, and take it. InputError if it is unwritable or in use."""
@@ -61,7 +61,7 @@ class FolderLock:
             self.release()
             raise
         remove_partials(self.folder, self._record.name.__eq__)
-        self._heart.start()
+        self._heartbeat.start()
 
     def check(self) -> None:
         """Raise if another run took the folder while this one was suspended."""
@@ -70,8 +70,8 @@ class FolderLock:
 
     def release(self) -> None:
         self._released.set()
-        if self._heart.is_alive():
-            self._heart.join()
+        if self._heartbeat.is_alive():
+            self._heartbeat.join()
             if not self._is_taken():
                 for path in (self._record, self._file):
                     with suppress(OSError):

@@ -50,7 +50,11 @@ def tiles_of(fields: np.ndarray, own_scale: bool = True) -> np.ndarray:
 
 def coloured(values: np.ndarray) -> Image.Image:
     """A picture within [-1, 1]. NaN is the background."""
-    return _painted(np.nan_to_num(np.rint(127 * (values + 1)), nan=255).astype(np.uint8))
+    return _painted(_colour_numbers(values))
+
+
+def _colour_numbers(values: np.ndarray) -> np.ndarray:
+    return np.nan_to_num(np.rint(127 * (values + 1)), nan=255).astype(np.uint8)
 
 
 def _painted(canvas: np.ndarray) -> Image.Image:
@@ -86,9 +90,7 @@ def mosaic(
     canvas[full_rows * down + _GAP * (full_rows > 0) :, rest * across + _GAP :] = 127  # no tile
     for index, tile in enumerate(tiles):
         top, left = index // columns * down, index % columns * across
-        pixels = (
-            np.rint(127 * (tile + 1)).astype(np.uint8).repeat(zoom, axis=0).repeat(zoom, axis=1)
-        )
+        pixels = _colour_numbers(tile).repeat(zoom, axis=0).repeat(zoom, axis=1)
         canvas[top + strip + _GAP : top + down, left + _GAP : left + across] = pixels
     if halves:
         canvas = np.insert(canvas, [columns // 2 * across] * (across // 4), 255, axis=1)
@@ -110,7 +112,19 @@ def write_fields(
     layout: Layout,
     order: Sequence[int] | np.ndarray | None = None,
 ) -> None:
-    """Write the rows of `weights` (H, D) as a PNG mosaic, row by row in the given order."""
+    """Write fields as one PNG mosaic: red is positive, blue negative, and each has its own scale.
+
+    Parameters
+    ----------
+    path : str or Path
+        The file, which is replaced if it is there.
+    weights : ndarray of shape (H, D)
+        A field a row.
+    layout : Layout
+        How each is drawn.
+    order : sequence of int, optional
+        The fields to draw, row by row; by default all.
+    """
     chosen = weights if order is None else weights[np.asarray(order, np.intp)]
     content = io.BytesIO()
     mosaic(layout.recombine(chosen)).save(content, "PNG")

@@ -54,7 +54,19 @@ def pca_path(path: str | Path) -> Path:
 
 
 def read_pca(path: str | Path) -> PcaResult:
-    """Read a pca.h5, or the folder that holds one."""
+    """Read the result of `mca-mpi pca`.
+
+    Parameters
+    ----------
+    path : str or Path
+        A pca.h5, or the folder that holds one.
+
+    Returns
+    -------
+    PcaResult
+        The `components`, the run's options as `config`, the data's `description` and
+        `fingerprint`, and the `path` of variance by cardinality if one was traced.
+    """
     path = pca_path(path)
     with reading_hdf5(path, PCA) as file:
         found = {field: file[name][()] for name, field in _DATASETS.items()}

@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 import h5py
 import numpy as np
@@ -20,6 +20,9 @@ import numpy as np
 from mca_mpi.errors import InputError
 from mca_mpi.parallel import Comm, spans, together
 from mca_mpi.store.files import LAYOUT, replacing, writing
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer, WriteableBuffer
 
 _PIECE_BYTES = 1 << 23
 """What rank 0 takes from all ranks together at a time."""
@@ -46,12 +49,12 @@ class _Layout(io.RawIOBase):
         self.position = offset + (0, self.position, self.size)[whence]
         return self.position
 
-    def write(self, content: Any) -> int:
-        self.writes.append((self.position, bytes(content)))
+    def write(self, buffer: "ReadableBuffer") -> int:
+        self.writes.append((self.position, content := bytes(buffer)))
         self.size = max(self.size, self.seek(len(content), os.SEEK_CUR))
         return len(content)
 
-    def readinto(self, buffer: Any) -> int:
+    def readinto(self, buffer: "WriteableBuffer") -> int:
         view, start = memoryview(buffer).cast("B"), self.position
         view[:] = bytes(len(view))
         for at, content in self.writes:

@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -40,8 +39,20 @@ class Finding:
         return f"{line}\n{'':<19}remedy: {self.remedy}" if self.remedy else line
 
 
-def check_installation(**options: Any) -> list[Finding]:
-    """`mca-mpi doctor`. The installation is sound unless a finding is `fatal`."""
+def check_installation(**options: object) -> list[Finding]:
+    """Check MPI, threads, memory and the kernel cache, as `mca-mpi doctor` does.
+
+    Parameters
+    ----------
+    **options
+        The command's flags as keywords, and `comm` and `listener`.
+
+    Returns
+    -------
+    list of Finding
+        Each has a `topic`, a `text`, and a `remedy` if it is a problem. The installation is sound
+        unless one is `fatal`.
+    """
     call, findings = Call(DOCTOR, options), []
     comm, threads = call.comm, call.hardware.threads
     for finding in chain(_mpi(comm), _hosts(threads, comm), _kernels(comm), _collectives(comm)):
@@ -116,9 +127,8 @@ def _hosts(n_threads: int, comm: Comm) -> Iterator[Finding]:
 def _kernels(comm: Comm) -> Iterator[Finding]:
     records = comm.allgather(target.platform_record())
     name, lanes = target.vector_instructions()
-    text = (
-        f"{name}, {lanes} lanes, {'with' if target.has_fma() else 'no'} FMA, on {records[0]['cpu']}"
-    )
+    fma = "with" if target.has_fma() else "no"
+    text = f"{name}, {lanes} lanes, {fma} FMA, on {records[0]['cpu']}"
     remedy = None if target.has_fma() else "unset NUMBA_CPU_NAME, or use a newer CPU, for speed"
     if changes := max(platform_changes(records[0], record) for record in records):
         text += f"; the ranks differ ({changes})"

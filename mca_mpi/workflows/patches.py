@@ -2,7 +2,6 @@
 
 import os
 from pathlib import Path
-from typing import Any
 
 from mca_mpi.data.dataset import Demand
 from mca_mpi.data.load import load
@@ -18,8 +17,21 @@ _ORIGIN_BYTES = 64  # a patch's image, position, gain and peak, with the copies 
 
 
 @exclusive
-def store_patches(inputs: Names = (), **options: Any) -> Path:
-    """`mca-mpi patches`. Returns the patch set's file."""
+def store_patches(inputs: Names = (), **options: object) -> Path:
+    """Cut and preprocess patches, and store them for reuse, as `mca-mpi patches` does.
+
+    Parameters
+    ----------
+    inputs : path or sequence of paths
+        Images, folders, list files, or one matrix; by default the demo photographs.
+    **options
+        The command's flags as keywords, and `comm` and `listener`.
+
+    Returns
+    -------
+    Path
+        The patch set's file.
+    """
     call = Call(PATCHES, options, inputs)
     data, comm = DataOptions.from_options(PRESETS[call["preset"]] | call.given), call.comm
     target = claim_file(call, Path(os.path.expanduser(call["out"])))
