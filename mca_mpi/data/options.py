@@ -23,11 +23,12 @@ def _sign(name: object) -> str:
 
 def sides(size: Size) -> tuple[int, int]:
     """The height and width of a patch size: one side, "32x15" or (32, 15)."""
+    if not isinstance(size, Sequence):
+        return size, size
     if isinstance(size, str):
         both = _SIDES.fullmatch(size)
         return (int(both[1]), int(both[2])) if both else (int(size), int(size))
-    pair: Sequence[int] = size if isinstance(size, Sequence) else (size, size)
-    height, width = pair
+    height, width = size
     return height, width
 
 

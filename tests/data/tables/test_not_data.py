@@ -101,7 +101,7 @@ def test_headers_of_numbers(table):
 
 
 @given(st.integers(0, 2**32), st.integers(20, 60), st.integers(10, 16), st.booleans())
-def test_plain_measurements_raise_no_doubt(tmp_path_factory, seed, n_rows, width, are_counts):
+def test_plain_measurements_get_no_warning(tmp_path_factory, seed, n_rows, width, are_counts):
     rng, path = np.random.default_rng(seed), tmp_path_factory.getbasetemp() / "plain.csv"
     values = rng.normal(50, 5, (n_rows, width)).round(0 if are_counts else 4)
     np.savetxt(path, values[values[:, 0].argsort()], "%.10g", ",")  # sorted by one of them
