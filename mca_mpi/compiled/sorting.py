@@ -1,12 +1,20 @@
 """Functions that work across the registers of one vector: sorts and subset sums."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
+from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
-from mca_mpi.compiled.vector import INT32, LANES, Vector, address, pack, shuffle, unpack
+from mca_mpi.compiled.intrinsics import (
+    INT32,
+    LANES,
+    Array,
+    Registers,
+    Vector,
+    choose,
+    intrinsic,
+    shuffle,
+)
 
 
 def sorting_network(n: int) -> Iterator[tuple[int, int]]:
@@ -23,30 +31,21 @@ def sorting_network(n: int) -> Iterator[tuple[int, int]]:
         bit //= 2
 
 
-def _across(emit: Callable[[Any, list[Any]], list[Any]]) -> Any:
-    """A function of one int32 vector, from `emit(builder, registers)`."""
-
-    def definition(typing: Any, vector: Any) -> Any:
-        def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            return pack(builder, emit(builder, unpack(builder, args[0])))
-
-        return (vector(vector), lower) if vector.dtype == types.int32 else None
-
-    return intrinsic(definition)
+_across = intrinsic(lambda vector: vector.dtype == types.int32 and vector(vector))
 
 
 @_across
-def sort_descending(builder: Any, items: list[Any]) -> list[Any]:
+def sort_descending(builder: ir.IRBuilder, items: Registers) -> Registers:
     """Sort each lane."""
     for i, j in sorting_network(len(items)):
         a, b = items[i], items[j]
-        items[i] = builder.select(builder.icmp_signed(">", a, b), a, b)
-        items[j] = builder.select(builder.icmp_signed("<", a, b), a, b)
+        items[i] = choose(">")(builder, a, b)
+        items[j] = choose("<")(builder, a, b)
     return items
 
 
 @_across
-def numbered(builder: Any, items: list[Any]) -> list[Any]:
+def numbered(builder: ir.IRBuilder, items: Registers) -> Registers:
     """Replace the low four bits of each value by the number of its register."""
     kind = items[0].type
     cleared = (builder.and_(item, kind([-16] * LANES)) for item in items)
@@ -54,7 +53,7 @@ def numbered(builder: Any, items: list[Any]) -> list[Any]:
 
 
 @_across
-def subset_sums(builder: Any, items: list[Any]) -> list[Any]:
+def subset_sums(builder: ir.IRBuilder, items: Registers) -> Registers:
     """Each place gets the sum over the places whose index is a subset of its own index's bits."""
     zero = items[0].type(None)
     for bit in (1 << i for i in range((LANES - 1).bit_length())):
@@ -65,34 +64,23 @@ def subset_sums(builder: Any, items: list[Any]) -> list[Any]:
     return items
 
 
-@intrinsic(prefer_literal=True)
-def load_rows(typing: Any, array: Any, starts: Any, offset: Any, count: Any) -> Any:
-    """Register i from the flat offset `starts[i] + offset`, for int64 `starts`."""
-    if not isinstance(count, types.IntegerLiteral):
-        return None
-    result = Vector(array.dtype, count.literal_value)
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        table = context.make_array(starts)(context, builder, args[1]).data
-        registers = []
-        for i in range(result.count):
-            where = builder.add(builder.load(builder.gep(table, [INT32(i)])), args[2])
-            place = address(context, builder, array, args[0], where, result.register)
-            registers.append(builder.load(place, align=4))
-        return pack(builder, registers)
-
-    return result(array, starts, types.intp, count), lower
+@intrinsic(lambda a, starts, _, n: Vector(a.dtype, n.literal_value)(a, starts, types.intp, n))
+def load_rows(
+    builder: ir.IRBuilder, array: Array, starts: Array, offset: ir.Value, count: int
+) -> Registers:
+    """Register i from the offset `starts[i] + offset`, for int64 `starts`."""
+    registers = []
+    for i in range(count):
+        start = builder.load(builder.gep(starts.data, [INT32(i)]))
+        registers += array.load(builder, builder.add(start, offset), LANES, 1)
+    return registers
 
 
-@intrinsic
-def store_rows(typing: Any, array: Any, offset: Any, stride: Any, vector: Any) -> Any:
-    """Write register i at the flat offset `offset + i * stride`."""
-
-    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        where = args[1]
-        for register in unpack(builder, args[3]):
-            place = address(context, builder, array, args[0], where, vector.register)
-            builder.store(register, place, align=4)
-            where = builder.add(where, args[2])
-
-    return types.void(array, types.intp, types.intp, vector), lower
+@intrinsic(lambda array, offset, stride, vector: types.void(array, types.intp, types.intp, vector))
+def store_rows(
+    builder: ir.IRBuilder, array: Array, offset: ir.Value, stride: ir.Value, vector: Registers
+) -> None:
+    """Write register i at `offset + i * stride`."""
+    for register in vector:
+        array.store(builder, offset, [register])
+        offset = builder.add(offset, stride)

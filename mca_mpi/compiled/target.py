@@ -32,9 +32,8 @@ def vector_instructions() -> tuple[str, int]:
     ):
         if feature in cpu_features():
             return name, lanes
-    return {"x86_64": "SSE2", "aarch64": "NEON", "arm64": "NEON"}.get(
-        platform.machine(), "generic"
-    ), 4
+    baselines = {"x86_64": "SSE2", "aarch64": "NEON", "arm64": "NEON"}
+    return baselines.get(platform.machine(), "generic"), 4
 
 
 def has_fma() -> bool:
