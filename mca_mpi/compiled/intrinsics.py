@@ -2,10 +2,11 @@
 
 import inspect
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial, wraps
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
+import numpy as np
 from llvmlite import binding, ir
 from numba import extending, types
 from numba.core import cgutils
@@ -43,6 +44,13 @@ class Vector(types.Type):
     def lanes(self) -> int:
         return LANES
 
+    if TYPE_CHECKING:  # the operators exist only in kernels
+
+        def __add__(self, other: "Vector | float | np.number") -> Self: ...
+
+        __sub__ = __mul__ = __truediv__ = __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __add__
+        __and__ = __or__ = __xor__ = __lshift__ = __rshift__ = __add__
+
 
 @extending.register_model(Vector)
 class VectorModel(extending.models.PrimitiveModel):
@@ -56,8 +64,9 @@ class Array(NamedTuple):
     data: ir.Value
     dtype: types.Number
 
-    def load(self, builder: ir.IRBuilder, offset: ir.Value, lanes: int, count: int) -> Registers:
-        register = ir.VectorType(_ELEMENTS[self.dtype], lanes)
+    def load(
+        self, builder: ir.IRBuilder, offset: ir.Value, register: ir.Type, count: int = 1
+    ) -> Registers:
         places = self._places(builder, offset, register, count)
         return [builder.load(place, align=self._alignment) for place in places]
 
@@ -72,10 +81,10 @@ class Array(NamedTuple):
 
     def _places(
         self, builder: ir.IRBuilder, offset: ir.Value, register: ir.Type, count: int
-    ) -> list[ir.Value]:
+    ) -> Iterator[ir.Value]:
         element = builder.gep(self.data, [offset], inbounds=True)
         start = builder.bitcast(element, register.as_pointer())
-        return [builder.gep(start, [INT32(i)]) for i in range(count)]
+        return (builder.gep(start, [INT32(i)]) for i in range(count))
 
 
 def _lower(

@@ -90,20 +90,20 @@ def fill(builder: ir.IRBuilder, number: ir.Value) -> Registers:
 
 @intrinsic(lambda array, _: Line(array.dtype)(array, types.intp))
 def load(builder: ir.IRBuilder, array: Array, offset: ir.Value) -> Registers:
-    return array.load(builder, offset, Line(array.dtype).lanes, 1)
+    return array.load(builder, offset, Line(array.dtype).register)
 
 
 @intrinsic(lambda array, _: array.dtype == types.int16 and _INTS(array, types.intp))
 def load_widened(builder: ir.IRBuilder, array: Array, offset: ir.Value) -> Registers:
     """16 values of an int16 array, as a line of int32."""
-    return [builder.sext(shorts, _INTS.register) for shorts in array.load(builder, offset, INTS, 1)]
+    (shorts,) = array.load(builder, offset, ir.VectorType(ir.IntType(16), INTS))
+    return [builder.sext(shorts, _INTS.register)]
 
 
 @intrinsic(lambda array, _: types.void(array, types.intp))
 def transpose(builder: ir.IRBuilder, array: Array, offset: ir.Value) -> None:
     """Transpose the 16 lines from `offset` on, as a square of 32-bit values, in place."""
-    lines = array.load(builder, offset, Line(array.dtype).lanes, INTS)
-    rows = [builder.bitcast(line, _INTS.register) for line in lines]
+    rows = array.load(builder, offset, _INTS.register, INTS)
     for step in (8, 4, 2, 1):  # swap the off-diagonal blocks of each size
         for i in (i for i in range(INTS) if not i & step):
             rows[i], rows[i + step] = intrinsics.swap_blocks(builder, rows[i], rows[i + step], step)

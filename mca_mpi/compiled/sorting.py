@@ -72,7 +72,7 @@ def load_rows(
     registers = []
     for i in range(count):
         start = builder.load(builder.gep(starts.data, [INT32(i)]))
-        registers += array.load(builder, builder.add(start, offset), LANES, 1)
+        registers += array.load(builder, builder.add(start, offset), Vector(array.dtype).register)
     return registers
 
 

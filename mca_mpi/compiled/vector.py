@@ -46,7 +46,7 @@ def aligned_zeros(shape: int | tuple[int, ...], dtype: npt.DTypeLike = np.float3
 @intrinsic(lambda array, _, n: Vector(array.dtype, n.literal_value)(array, types.intp, n))
 def load(builder: ir.IRBuilder, array: Array, offset: ir.Value, count: int) -> Registers:
     """`count` registers from `offset` on."""
-    return array.load(builder, offset, LANES, count)
+    return array.load(builder, offset, Vector(array.dtype).register, count)
 
 
 @intrinsic(lambda array, _, it: array.dtype == it.dtype and types.void(array, types.intp, it))
