@@ -17,9 +17,8 @@ def kernel_name() -> str:
 
 def restraint() -> str | None:
     """A warning, if the environment overrides the library's own choice."""
-    if not (
-        found := [f"{name}={os.environ[name]}" for name in _RESTRAINTS if os.environ.get(name)]
-    ):
+    found = [f"{name}={os.environ[name]}" for name in _RESTRAINTS if os.environ.get(name)]
+    if not found:
         return None
     return (
         f"the environment has {' and '.join(found)}, which may hold BLAS back to half its speed, "

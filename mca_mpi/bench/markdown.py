@@ -1,13 +1,12 @@
 """Tables of measurements as text."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
 
 
-def table(lines: Iterable[Iterable[Any]], decimal: Callable[[float], str]) -> str:
+def table(lines: Iterable[Iterable[object]], decimal: Callable[[float], str]) -> str:
     """A Markdown table, aligned for a terminal, whose first line is the header."""
 
-    def cell(value: Any) -> str:
+    def cell(value: object) -> str:
         if isinstance(value, float):
             return decimal(value)
         return f"{value:,}" if isinstance(value, int) else str(value or "").replace("|", "\\|")

@@ -1,29 +1,39 @@
 """Sparse and non-negative PCA as a scikit-learn transformer."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
-from sklearn.utils import check_array
+import numpy.typing as npt
+from scipy import sparse
+from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from mca_mpi.data.dataset import precision_of
+from mca_mpi.data.dataset import Description, precision_of
+from mca_mpi.data.preprocess.counts import normalise_counts
 from mca_mpi.errors import InputError
-from mca_mpi.estimators.base import is_mapped, unmasked
-from mca_mpi.estimators.stored_pca import StoredPca
+from mca_mpi.estimators.base import Estimator, is_mapped, refuse_to_replace, unmasked
+from mca_mpi.estimators.views import chosen_units, shaped
 from mca_mpi.parallel import Comm, together
 from mca_mpi.pca import fit, model, prepare
-from mca_mpi.pca.diagnostics import data_faults
+from mca_mpi.pca.diagnostics import data_warnings
 from mca_mpi.pca.settings import Settings
+from mca_mpi.store.pca import PcaResult, pca_path, read_pca, write_pca
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+MatrixLike: TypeAlias = npt.ArrayLike | sparse.sparray | sparse.spmatrix
 _NO_MASKS = "EMPCA takes no missing values. Fill them, or leave out their rows"
 
 
-def _form(X: Any) -> dict[str, Any]:
+def _form(X: MatrixLike) -> dict[str, Any]:
     return {"accept_sparse": "csr", "dtype": None if is_mapped(X) else [np.float64, np.float32]}
 
 
-class EMPCA(StoredPca):
+class EMPCA(Estimator):
     """Principal components with at most K non-zero loadings, no negative ones, or both.
 
     Parameters
@@ -40,17 +50,30 @@ class EMPCA(StoredPca):
     ----------
     components_ : ndarray of shape (L, D)
         Loadings of unit length, the largest entry of each positive.
-    explained_variance_, explained_variance_ratio_ : ndarray of shape (L,)
-        What each component adds to the variance of the spanned subspace, and its share of all.
+    explained_variance_ : ndarray of shape (L,)
+        What each component adds to the variance of the spanned subspace.
+    explained_variance_ratio_ : ndarray of shape (L,)
+        That, as a share of the total variance.
     zou_variance_ : ndarray of shape (L,)
         The variance of each score that the earlier scores do not predict.
-    mean_, scale_ : ndarray of shape (D,)
-        Subtracted from the columns, and then their divisors.
+    mean_ : ndarray of shape (D,)
+        Subtracted from the columns.
+    scale_ : ndarray of shape (D,)
+        The divisors of the centred columns.
     n_iter_ : int
         The most EM iterations that a start took.
+
+    Examples
+    --------
+    >>> model = EMPCA(n_components=2, cardinality=3, nonneg=True).fit(X)
+    >>> scores = model.transform(X)
     """
 
     _SETTINGS = Settings
+    # As for a fit in Python; and a pickle of version 0.1.0 has none of these.
+    _description: Description | None = None
+    _config: dict[str, Any] | None = None
+    _total_variance: float | None = None
 
     def __init__(
         self,
@@ -58,8 +81,8 @@ class EMPCA(StoredPca):
         cardinality: int | Sequence[int] | None = None,
         nonneg: bool = False,
         scale: bool = False,
-        random_state: Any = 0,
-        comm: Any = None,
+        random_state: int | np.random.RandomState | None = 0,
+        comm: object = None,
         *,
         center: bool = True,
         disjoint: bool | None = None,
@@ -72,45 +95,111 @@ class EMPCA(StoredPca):
     ) -> None:
         self._remember(locals())
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Find the components of X (n, D), dense or sparse. Whole weights repeat their rows."""
-        settings, data, faults = self._prepare(X, sample_weight)
+    def fit(
+        self, X: MatrixLike, y: object = None, sample_weight: npt.ArrayLike | None = None
+    ) -> Self:
+        """Find the components of some rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, D)
+            Under MPI, this rank's rows.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n,), optional
+            Whole weights repeat their rows.
+
+        Returns
+        -------
+        EMPCA
+            This estimator.
+        """
+        settings, data, warnings = self._prepare(X, sample_weight)
         self._keep(fit.fit(data, settings))
-        self._warn(faults)  # last: as an error on rank 0 alone, it would leave the others waiting
+        # Last: as an error on rank 0 alone, a warning would leave the others waiting.
+        self._warn(warnings)
         return self
 
-    def fit_covariance(self, covariance: Any) -> Self:
-        """Find the components of a covariance matrix (D, D), the same on every rank.
+    def fit_covariance(self, covariance: MatrixLike) -> Self:
+        """Find the components of a covariance matrix.
 
-        `mean_` is then zero, so `transform` expects centred rows.
+        Parameters
+        ----------
+        covariance : array-like or sparse matrix of shape (D, D)
+            The same on every rank.
+
+        Returns
+        -------
+        EMPCA
+            This estimator. Its `mean_` is zero, so `transform` expects centred rows.
         """
         settings, data, _ = self._prepare(covariance, None, is_covariance=True)
         return self._keep(fit.fit(data, settings))
 
     def variance_path(
         self,
-        X: Any,
+        X: MatrixLike,
         cardinalities: Iterable[int],
-        sample_weight: Any = None,
+        sample_weight: npt.ArrayLike | None = None,
         *,
         covariance: bool = False,
     ) -> model.VariancePath:
-        """The first component of X at each cardinality. The estimator itself is not changed."""
-        settings, data, faults = self.__sklearn_clone__()._prepare(X, sample_weight, covariance)
+        """Find the first component at each cardinality, without changing the estimator.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, D)
+            As for `fit`.
+        cardinalities : iterable of int
+            Those above D count as D.
+        sample_weight : array-like of shape (n,), optional
+            As for `fit`.
+        covariance : bool
+            Whether X is a covariance matrix.
+
+        Returns
+        -------
+        VariancePath
+            The distinct `cardinalities` in rising order, their `variances`, and their `loadings`
+            as the rows of a CSR array.
+        """
+        settings, data, warnings = self.__sklearn_clone__()._prepare(X, sample_weight, covariance)
         with self._in_own_words():
             path = fit.variance_path(data, settings, cardinalities)
-        self._warn(faults)
+        self._warn(warnings)
         return path
 
-    def transform(self, X: Any) -> np.ndarray:
-        """The scores (n, L) of these rows. It needs no other rank."""
+    def transform(self, X: MatrixLike) -> np.ndarray:
+        """Compute the scores of some rows. This needs no other rank.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, D)
+            With the columns of the fit.
+
+        Returns
+        -------
+        ndarray of shape (n, L)
+            `((X - mean_) / scale_) @ components_.T`.
+        """
         check_is_fitted(self)
         X = unmasked(X, _NO_MASKS)
         rows = validate_data(self, X, reset=False, ensure_min_samples=self._least_rows, **_form(X))
         return model.scores(self._normalised(rows), self.components_, self.mean_, self.scale_)
 
-    def inverse_transform(self, X: Any) -> np.ndarray:
-        """Rows (n, D) from their scores: the projections on the span of the components."""
+    def inverse_transform(self, X: npt.ArrayLike) -> np.ndarray:
+        """Reconstruct rows from their scores.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, L)
+            Scores, as from `transform`.
+
+        Returns
+        -------
+        ndarray of shape (n, D)
+            The rows' projections on the span of the components.
+        """
         check_is_fitted(self)
         scores = check_array(
             unmasked(X, _NO_MASKS), dtype=np.float64, ensure_min_samples=self._least_rows
@@ -121,8 +210,119 @@ class EMPCA(StoredPca):
             )
         return model.reconstruct(scores, self.components_, self.mean_, self.scale_)
 
+    def save(
+        self, path: str | Path, *, overwrite: bool = False, shape: str | Sequence[int] | None = None
+    ) -> None:
+        """Write the `pca.h5` of `mca-mpi pca`.
+
+        Parameters
+        ----------
+        path : str or Path
+            The file, or an existing folder for it.
+        overwrite : bool
+            Replace a file that holds other components.
+        shape : (int, int) or str, optional
+            As for `plot_fields`.
+        """
+        path, about = pca_path(path), self._about(shape)
+        variances = self.explained_variance_
+        total = self._total_variance or variances[0] / self.explained_variance_ratio_[0]
+        found = model.Components(
+            loadings=self.components_,
+            explained_variance=variances,
+            zou_variance=self.zou_variance_,
+            total_variance=total,
+            mean=self.mean_,
+            scale=self.scale_,
+            n_samples=self.n_samples_,
+            iterations=self.n_iter_,
+        )
+        config = self._config or Settings.from_options(self._given()).to_options()
+
+        def holds_the_same() -> bool:
+            stored = vars(read_pca(path).components)
+            return all(np.array_equal(stored[key], value) for key, value in vars(found).items())
+
+        refuse_to_replace(path, overwrite, holds_the_same)
+        write_pca(path, PcaResult(found, config, about, fingerprint=""))
+
+    @classmethod
+    def load(cls, path: str | Path, **parameters: Any) -> Self:
+        """Read a fitted estimator.
+
+        Parameters
+        ----------
+        path : str or Path
+            A `pca.h5`, or its folder.
+        **parameters
+            Constructor parameters to change.
+
+        Returns
+        -------
+        EMPCA
+            If it was made with `--library-size` or `--log1p`, its `transform` takes raw counts.
+        """
+        result = read_pca(path)
+        settings = Settings.from_options(result.config)
+        if settings.cardinality and len(settings.cardinality) == 1:
+            parameters = {"cardinality": settings.cardinality[0]} | parameters
+        stored = {cls._RENAMED.get(key, key): value for key, value in vars(settings).items()}
+        estimator = cls(**stored | parameters)._keep(result.components)
+        estimator._config, estimator._description = result.config, result.description
+        estimator.n_features_in_ = len(result.components.mean)
+        if names := result.description.feature_names:
+            estimator.feature_names_in_ = np.array(names, object)
+        return estimator
+
+    def plot_fields(
+        self,
+        units: int | Sequence[int] | None = None,
+        *,
+        columns: int | None = None,
+        shape: str | Sequence[int] | None = None,
+        ax: "Axes | None" = None,
+    ) -> "Figure":
+        """Draw the components, with their shares of the variance.
+
+        Parameters
+        ----------
+        units : int or sequence of int, optional
+            The first so many components, or those listed, from 0. By default all.
+        columns : int, optional
+            How many stand side by side.
+        shape : (int, int) or str, optional
+            Draw each as a picture of this height and width, or as bars for "none".
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default in a new figure.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            The figure that holds the drawing.
+        """
+        from mca_mpi.report.sheets import plot_names, plot_tiles
+
+        about = self._about(shape, guess="inputs" not in (self._config or ()))
+        numbers = chosen_units(units, np.arange(self.n_components_), columns)
+        labels = [f"PC{n + 1}: {self.explained_variance_ratio_[n]:.1%}" for n in numbers]
+        loadings = self.components_[numbers]
+        if about.layout.shape:
+            return plot_tiles(about.layout.recombine(loadings), labels, columns, ax)
+        names = about.feature_names or [f"column {n + 1}" for n in range(self.n_features_in_)]
+        return plot_names(loadings, labels, names, None, columns, ax)
+
+    def _about(self, shape: str | Sequence[int] | None, guess: bool = False) -> Description:
+        check_is_fitted(self)
+        names = tuple(getattr(self, "feature_names_in_", ())) or None
+        about = self._description or Description(feature_names=names)
+        return shaped(about, self.n_features_in_, shape, guess)
+
+    def _normalised(self, rows: model.RowSource) -> model.RowSource:
+        steps = self._description and self._description.normalisation
+        return normalise_counts(rows, steps) if steps else rows
+
     def _prepare(
-        self, X: Any, weights: Any, is_covariance: bool = False
+        self, X: MatrixLike, weights: npt.ArrayLike | None, is_covariance: bool = False
     ) -> tuple[Settings, prepare.Prepared, list[str]]:
         comm = Comm(self.comm)
         with together(comm), self._in_own_words():
@@ -138,12 +338,12 @@ class EMPCA(StoredPca):
         precision = np.array([precision_of(dtype) for dtype in types])
         prepared = prepare.from_rows(rows, weights, settings, comm, precision)
         data = self._dataset(X, rows, comm)
-        return settings, prepared, data_faults(data, prepared, settings, comm)
+        return settings, prepared, data_warnings(data, prepared, settings, comm)
 
     def _keep(self, found: model.Components) -> Self:
         self.components_ = found.loadings
         self.explained_variance_ = found.explained_variance
-        self.explained_variance_ratio_ = found.explained_variance / found.total_variance
+        self.explained_variance_ratio_ = found.variance_ratio
         self.zou_variance_, self._total_variance = found.zou_variance, found.total_variance
         self.mean_, self.scale_ = found.mean, found.scale
         self.n_components_ = len(found.loadings)
@@ -158,7 +358,7 @@ class EMPCA(StoredPca):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "components_")
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags

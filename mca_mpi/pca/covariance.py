@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
+from scipy import sparse
 
 Product = Callable[[np.ndarray], np.ndarray]
 
@@ -80,6 +81,11 @@ class DenseRows:
         return lambda vector: part @ (vector @ part)
 
 
+class Chunk(NamedTuple):
+    by_row: sparse.csr_array
+    by_column: sparse.csc_array
+
+
 @dataclass(frozen=True)
 class SparseRows:
     """C = AᵀA - mmᵀ: centring is a correction of rank one, so A stays sparse.
@@ -87,8 +93,7 @@ class SparseRows:
     A is held in chunks of rows, whose scores stay in the cache however many rows there are.
     """
 
-    chunks: tuple[tuple[Any, Any], ...]
-    """Each as CSR and as CSC."""
+    chunks: tuple[Chunk, ...]
     offset: np.ndarray
 
     def times(self, loadings: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The covariance that is left when earlier components are projected out."""
+"""The covariance that is left after earlier components, and the variance that each one adds."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -59,3 +59,22 @@ class Deflated:
             return product
         basis, partner = self.basis[:, index], self.partner[:, index]
         return lambda v: product(v) - (partner @ v) @ basis - (basis @ v) @ partner
+
+
+def added_variance(covariance: Covariance, loadings: np.ndarray) -> np.ndarray:
+    """What each adds to the span of those before it. A sum of wᵀCw would count overlaps twice."""
+    basis = orthonormal(loadings)
+    return np.maximum(np.einsum("ld,ld->l", covariance.times(basis), basis), 0)
+
+
+def zou_variance(covariance: Covariance, loadings: np.ndarray) -> np.ndarray:
+    """The variance of each score that earlier scores do not predict (Zou et al.'s QR form)."""
+    left = covariance.times(loadings) @ loadings.T
+    own = left.diagonal().copy()
+    result = np.zeros(len(loadings))
+    # A Cholesky factorisation that steps over zero pivots, which LAPACK's refuses.
+    for row in range(len(loadings)):
+        if left[row, row] > 1e-12 * own[row]:
+            result[row] = left[row, row]
+            left -= np.outer(left[row], left[row] / result[row])
+    return result

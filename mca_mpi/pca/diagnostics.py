@@ -15,8 +15,8 @@ def listed(columns: np.ndarray, data: Dataset) -> str:
     return some([diagnostics.labelled("column", column, names) for column in columns.tolist()], 3)
 
 
-def data_faults(data: Dataset, prepared: Prepared, settings: Settings, comm: Comm) -> list[str]:
-    """Collective. Warnings."""
+def data_warnings(data: Dataset, prepared: Prepared, settings: Settings, comm: Comm) -> list[str]:
+    """Collective."""
     variances, names = prepared.source.diagonal, data.description.feature_names
     found = [diagnostics.outlier(data, comm)]
     if not settings.scale:

@@ -7,12 +7,12 @@ import numpy as np
 from scipy import sparse
 
 from mca_mpi.errors import InputError
+from mca_mpi.pca.deflation import added_variance, zou_variance
 from mca_mpi.pca.model import Components, VariancePath
 from mca_mpi.pca.prepare import Prepared
 from mca_mpi.pca.search.component import by_deflation, next_component
 from mca_mpi.pca.search.joint import optimise_jointly
 from mca_mpi.pca.settings import Settings
-from mca_mpi.pca.variance import added_variance, zou_variance
 
 
 def fit(data: Prepared, settings: Settings) -> Components:
@@ -51,7 +51,7 @@ def variance_path(data: Prepared, settings: Settings, cardinalities: Iterable[in
             raise InputError("a path needs at least one cardinality")
         loading, variances, rows = None, [], []
         for k in sizes:
-            single = replace(settings, n_components=1, cardinality=k)
+            single = replace(settings, n_components=1, cardinality=[k])
             loading = next_component(source, single, k, np.zeros((0, width)), loading).loading
             variances.append(added_variance(source.covariance, loading[None])[0] * source.unit)
             rows.append(sparse.csr_array(loading[None]))

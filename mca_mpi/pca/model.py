@@ -1,13 +1,15 @@
 """Fitted components, and how they apply to rows."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
 
-from mca_mpi.data.rows import blocks
+from mca_mpi.data.rows import Rows, blocks
 from mca_mpi.parallel import spans
+
+RowSource: TypeAlias = np.ndarray | sparse.csr_array | Rows
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,10 @@ class Components:
     """The rows with a weight above zero; 0 for a covariance matrix."""
     iterations: int
 
+    @property
+    def variance_ratio(self) -> np.ndarray:
+        return self.explained_variance / self.total_variance
+
 
 @dataclass(frozen=True)
 class VariancePath:
@@ -32,11 +38,13 @@ class VariancePath:
 
     cardinalities: np.ndarray
     variances: np.ndarray
-    loadings: Any
-    """(cardinalities, D), as a SciPy CSR array."""
+    loadings: sparse.csr_array
+    """(cardinalities, D)."""
 
 
-def scores(rows: Any, loadings: np.ndarray, mean: np.ndarray, scale: np.ndarray) -> np.ndarray:
+def scores(
+    rows: RowSource, loadings: np.ndarray, mean: np.ndarray, scale: np.ndarray
+) -> np.ndarray:
     """The standardised rows (n, D) times the loadings: (n, L).
 
     Sparse products add their terms in column order, whatever else is in the batch. BLAS does not,

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -11,6 +10,7 @@ from mca_mpi.data.rows import BLOCK_VALUES, agreeing, blocks
 from mca_mpi.errors import InputError
 from mca_mpi.parallel import Comm, spans
 from mca_mpi.parallel.sums import exact_sum
+from mca_mpi.pca.model import RowSource
 
 _BLOCK_VALUES = 1 << 16
 # Variances must fit in float64, with room for a sum over the rows.
@@ -29,7 +29,7 @@ class Moments:
 
 
 def centred_blocks(
-    rows: Any, about: np.ndarray, least: int = 1
+    rows: RowSource, about: np.ndarray, least: int = 1
 ) -> Iterator[tuple[slice, np.ndarray]]:
     """`rows - about` in float64, a few rows at a time in one buffer: no pass copies the shard."""
     step = max(least, _BLOCK_VALUES // rows.shape[1])
@@ -40,7 +40,7 @@ def centred_blocks(
             yield slice(outer.start + part.start, outer.start + part.stop), centred
 
 
-def _extremes(rows: Any, comm: Comm) -> tuple[np.ndarray, np.ndarray]:
+def _extremes(rows: RowSource, comm: Comm) -> tuple[np.ndarray, np.ndarray]:
     ends = np.full((2, rows.shape[1]), -np.inf)
     for _, block in blocks(rows, comm):
         found = block.min(axis=0), block.max(axis=0)
@@ -50,30 +50,32 @@ def _extremes(rows: Any, comm: Comm) -> tuple[np.ndarray, np.ndarray]:
     return -ends[0], ends[1]
 
 
-def _sums(rows: Any, weights: np.ndarray, about: np.ndarray, power: int, comm: Comm) -> np.ndarray:
-    with agreeing(rows, comm):
-        mine = _own_sums(rows, weights, about, power)
-    return comm.allreduce(mine)
+def _sparse_sums(
+    rows: sparse.csr_array, weights: np.ndarray, about: np.ndarray, power: int
+) -> np.ndarray:
+    width, entries = rows.shape[1], np.repeat(weights, np.diff(rows.indptr))
+    stored = np.bincount(rows.indices, entries * (rows.data - about[rows.indices]) ** power, width)
+    full = np.bincount(rows.indices, minlength=width) == rows.shape[0]
+    absent = np.where(full, 0, weights.sum() - np.bincount(rows.indices, entries, width))
+    return stored + np.maximum(absent, 0) * (-about) ** power
 
 
-def _own_sums(rows: Any, weights: np.ndarray, about: np.ndarray, power: int) -> np.ndarray:
-    """This rank's weighted column sums of (x - about) ** power."""
-    width = rows.shape[1]
+def _sums(
+    rows: RowSource, weights: np.ndarray, about: np.ndarray, power: int, comm: Comm
+) -> np.ndarray:
+    """The weighted column sums of (x - about) ** power."""
     if sparse.issparse(rows):
-        entries = np.repeat(weights, np.diff(rows.indptr))
-        stored = np.bincount(
-            rows.indices, entries * (rows.data - about[rows.indices]) ** power, width
-        )
-        full = np.bincount(rows.indices, minlength=width) == rows.shape[0]
-        absent = np.where(full, 0, weights.sum() - np.bincount(rows.indices, entries, width))
-        return stored + np.maximum(absent, 0) * (-about) ** power
-    total = np.zeros(width)
-    for part, block in centred_blocks(rows, about):
-        total += weights[part] @ (block if power == 1 else np.square(block, out=block))
-    return total
+        return comm.allreduce(_sparse_sums(rows, weights, about, power))
+    total = np.zeros(rows.shape[1])
+    with agreeing(rows, comm):
+        for part, block in centred_blocks(rows, about):
+            total += weights[part] @ (block if power == 1 else np.square(block, out=block))
+    return comm.allreduce(total)
 
 
-def moments(rows: Any, weights: np.ndarray, center: bool, comm: Comm, precision: Any) -> Moments:
+def moments(
+    rows: RowSource, weights: np.ndarray, center: bool, comm: Comm, precision: float | np.ndarray
+) -> Moments:
     """Of finite rows with positive weights, whose columns were rounded to that `precision`."""
     total = exact_sum(weights, comm)
     # Whole weights count as repeated rows. Small ones, such as those that sum to 1, cannot, and

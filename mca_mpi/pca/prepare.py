@@ -3,16 +3,18 @@
 from dataclasses import dataclass
 from functools import reduce
 from itertools import compress
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 from scipy import linalg, sparse
 
 from mca_mpi.data.dataset import precision_of
 from mca_mpi.data.rows import canonical, dense, subset
 from mca_mpi.errors import InputError
 from mca_mpi.parallel import Comm, on_root, together
-from mca_mpi.pca.covariance import Covariance, DenseRows, Matrix, SparseRows
+from mca_mpi.pca.covariance import Chunk, Covariance, DenseRows, Matrix, SparseRows
+from mca_mpi.pca.model import RowSource
 from mca_mpi.pca.moments import Moments, centred_blocks, moments
 from mca_mpi.pca.settings import Settings
 from mca_mpi.pca.streamed import StreamedRows
@@ -37,7 +39,16 @@ class Prepared:
     """0 for a covariance matrix."""
 
 
-def _checked(rows: Any, weights: Any) -> tuple[Any, np.ndarray]:
+class Scaling(NamedTuple):
+    divisors: np.ndarray
+    """Of the columns, as the user asked."""
+    factors: np.ndarray
+    """Of the columns, to bring C's diagonal to at most 1."""
+    unit: float
+    """The variance that then counts as 1."""
+
+
+def _checked(rows: RowSource, weights: npt.ArrayLike | None) -> tuple[RowSource, np.ndarray]:
     """Rows in the form that the passes expect, without those of weight zero."""
     if sparse.issparse(rows):
         rows = canonical(rows, np.float64)
@@ -51,16 +62,15 @@ def _checked(rows: Any, weights: Any) -> tuple[Any, np.ndarray]:
     return (rows, weights) if weights.all() else (subset(rows, weights > 0), weights[weights > 0])
 
 
-def _scaling(deviation: np.ndarray, scale: bool) -> tuple[np.ndarray, np.ndarray, float]:
-    """The user's column divisors, the factors that bring C's diagonal to at most 1, and `unit`."""
+def _scaling(deviation: np.ndarray, scale: bool) -> Scaling:
     if not deviation.any():
         raise InputError("every column is constant: there is no variance to explain")
     divisors = np.where(deviation > 0, deviation, 1.0) if scale else np.ones(len(deviation))
     peak = 1.0 if scale else float(deviation.max())
-    return divisors, (deviation > 0) / (divisors * peak), peak**2
+    return Scaling(divisors, (deviation > 0) / (divisors * peak), peak**2)
 
 
-def _gram(rows: Any, shares: np.ndarray, mean: np.ndarray, factors: np.ndarray) -> np.ndarray:
+def _gram(rows: RowSource, shares: np.ndarray, mean: np.ndarray, factors: np.ndarray) -> np.ndarray:
     """This rank's part of C."""
     gram, peak = np.zeros((len(mean), len(mean))), shares.max(initial=0.0)
     for part, block in centred_blocks(rows, mean, least=256):
@@ -76,7 +86,12 @@ def _gram(rows: Any, shares: np.ndarray, mean: np.ndarray, factors: np.ndarray) 
 
 
 def _sparse_part(
-    rows: Any, roots: np.ndarray, found: Moments, factors: np.ndarray, n_total: int, comm: Comm
+    rows: sparse.csr_array,
+    roots: np.ndarray,
+    found: Moments,
+    factors: np.ndarray,
+    n_total: int,
+    comm: Comm,
 ) -> SparseRows:
     # Only a column without zeros can have a mean that dwarfs its spread. It is centred in place,
     # since the correction of rank one would cancel its digits.
@@ -89,13 +104,17 @@ def _sparse_part(
             chunk.data -= shift[chunk.indices]
             chunk.data *= factors[chunk.indices]
             chunk.data *= np.repeat(roots[start : start + step], np.diff(chunk.indptr))
-            chunks.append((chunk, chunk.tocsc()))
+            chunks.append(Chunk(chunk, chunk.tocsc()))
     offset = found.mean * ~full * factors * np.sqrt(found.total_weight / found.divisor)
     return SparseRows(tuple(chunks), offset * comm.is_root)  # the sum over ranks needs it once
 
 
 def from_rows(
-    rows: Any, weights: Any, settings: Settings, comm: Comm, precision: Any = None
+    rows: RowSource,
+    weights: npt.ArrayLike | None,
+    settings: Settings,
+    comm: Comm,
+    precision: float | np.ndarray | None = None,
 ) -> Prepared:
     """Collective. `rows` (n, D) are finite, dense or SciPy sparse; n may be 0.
 
@@ -108,11 +127,11 @@ def from_rows(
     if len(set(widths)) > 1:
         raise InputError(f"the ranks hold different numbers of columns: {sorted(set(widths))}")
     n_total, width, is_sparse = sum(counts), widths[0], any(kinds)
-    precision = reduce(np.maximum, compress(comm.allgather(precision), counts), 0)
     if n_total == 0:
         raise InputError("there are no rows, or all their weights are zero")
     if n_total == 1:
         raise InputError("found 1 sample: a variance needs at least 2 rows")
+    coarsest = reduce(np.maximum, compress(comm.allgather(precision), counts))
     if is_sparse and not sparse.issparse(rows):
         rows = sparse.csr_array(dense(rows), dtype=np.float64)
     limit = MAX_SPARSE_MATRIX_FEATURES if is_sparse else MAX_MATRIX_FEATURES
@@ -125,7 +144,7 @@ def from_rows(
         rows, weights = (np.concatenate(comm.allgather(part)) for part in (rows, weights))
         holders = Comm()
 
-    found = moments(rows, weights, settings.center, holders, precision)
+    found = moments(rows, weights, settings.center, holders, coarsest)
     divisors, factors, unit = _scaling(found.deviation, settings.scale)
     roots = np.sqrt(weights / found.divisor)
     local: Covariance
@@ -188,18 +207,19 @@ def _check_covariance(matrix: np.ndarray) -> None:
         ) from None
 
 
-def from_covariance(matrix: Any, settings: Settings, comm: Comm) -> Prepared:
+def from_covariance(matrix: RowSource | None, settings: Settings, comm: Comm) -> Prepared:
     """Collective. Rank 0's finite `matrix` (D, D) is the covariance."""
 
-    def build() -> tuple[np.ndarray, np.ndarray, float]:
-        values = np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix, np.float64)
+    def build() -> tuple[Matrix, Scaling]:
+        values = np.asarray(dense(matrix), np.float64)
         _check_covariance(values)
-        divisors, factors, unit = _scaling(np.sqrt(values.diagonal()), settings.scale)
-        values = values * factors * factors[:, None]
-        return (values + values.T) / 2, divisors, unit
+        scaling = _scaling(np.sqrt(values.diagonal()), settings.scale)
+        values = values * scaling.factors * scaling.factors[:, None]
+        return Matrix((values + values.T) / 2), scaling
 
-    values, divisors, unit = on_root(comm, build)
-    local = Matrix(values)
-    cost = len(values) * _SELECTION_COST
-    source = Source(local, values.diagonal(), unit, cost, Team(comm, local))
-    return Prepared(source, np.zeros(len(values)), divisors, 0)
+    local, scaling = on_root(comm, build)
+    diagonal = local.values.diagonal()
+    source = Source(
+        local, diagonal, scaling.unit, len(diagonal) * _SELECTION_COST, Team(comm, local)
+    )
+    return Prepared(source, np.zeros(len(diagonal)), scaling.divisors, 0)

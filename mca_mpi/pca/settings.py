@@ -1,7 +1,7 @@
 """The options of a PCA fit."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from mca_mpi.errors import InputError
 from mca_mpi.options import COUNTS, SWITCH, Options, number, one_of, option, whole
@@ -12,7 +12,7 @@ _FRACTION = number(0, 1, "[]")
 @dataclass(frozen=True)
 class Settings(Options):
     n_components: int = option(1, whole(), "how many components, L", "components")
-    cardinality: Any = option(
+    cardinality: Sequence[int] | None = option(
         None, COUNTS, "the most non-zero loadings, K: one value, or one for each (default: all)"
     )
     nonneg: bool = option(False, SWITCH, "allow no negative loading")

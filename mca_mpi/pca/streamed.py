@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from mca_mpi.data.rows import Rows, blocks
+from mca_mpi.data.rows import Index, Rows, blocks
 from mca_mpi.parallel import spans
 from mca_mpi.pca.covariance import Product, restricted_by_padding, used_columns
 
@@ -27,7 +26,9 @@ class StreamedRows:
     def _bands(self) -> Iterator[tuple[slice, np.ndarray]]:
         return blocks(self.rows, step=max(1, min(_BAND_ROWS, _BAND_VALUES // len(self.mean))))
 
-    def _tiles(self, band: np.ndarray, index: Any = slice(None)) -> Iterator[tuple[slice, Any]]:
+    def _tiles(
+        self, band: np.ndarray, index: Index = slice(None)
+    ) -> Iterator[tuple[slice, np.ndarray]]:
         """The centred columns `index`, and their places in it."""
         mean = self.mean[index]
         for part in spans(len(mean), len(band), _TILE_VALUES):
@@ -35,9 +36,9 @@ class StreamedRows:
             tile -= mean[part]
             yield part, tile
 
-    def _product(self, index: Any, weights: np.ndarray | None) -> np.ndarray:
+    def _product(self, index: Index, weights: np.ndarray | None) -> np.ndarray:
         """`weights @ C[index]`, or `C[index]` itself, but for the factors."""
-        total = np.zeros((len(index if weights is None else weights), len(self.mean)))
+        total = np.zeros((len(self.mean[index] if weights is None else weights), len(self.mean)))
         for rows, band in self._bands():
             tiles = self._tiles(band, index)
             if weights is None:
@@ -53,11 +54,11 @@ class StreamedRows:
     def _row_by_row(self, weights: np.ndarray) -> np.ndarray:
         """The product for one vector: a few whole rows are centred once for both of its halves."""
         total = np.zeros_like(weights)
-        room = np.empty((max(1, _TILE_VALUES // len(self.mean)), len(self.mean)))
+        buffer = np.empty((max(1, _TILE_VALUES // len(self.mean)), len(self.mean)))
         for rows, band in self._bands():
             shares = self.roots[rows] ** 2
-            for part in spans(len(band), 1, len(room)):
-                tile = room[: part.stop - part.start]
+            for part in spans(len(band), 1, len(buffer)):
+                tile = buffer[: part.stop - part.start]
                 tile[:] = band[part]
                 tile -= self.mean
                 total += np.dot(weights @ tile.T * shares[part], tile)

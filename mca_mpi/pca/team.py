@@ -6,7 +6,7 @@ on a node with another CPU would send the ranks into different collectives.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar, cast
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -17,16 +17,22 @@ T = TypeVar("T")
 _BLOCK_LIMIT = 256
 
 
+class Request(NamedTuple):
+    work: Callable[..., np.ndarray]
+    args: tuple[object, ...]
+
+
 @dataclass(frozen=True)
 class Team:
     comm: Comm
-    local: Any
+    local: Covariance
     """This rank's part of the covariance, or its copy of the whole."""
 
-    def total(self, work: Callable[..., np.ndarray], *args: Any) -> np.ndarray:
+    def total(self, work: Callable[..., np.ndarray], *args: object) -> np.ndarray:
         """On rank 0, inside `lead`: the sum over all ranks of `work(team, *args)`."""
-        self._request((work, args))
-        return self._answer(work, args)
+        request = Request(work, args)
+        self._broadcast(request)
+        return self._answer(request)
 
     def lead(self, search: Callable[[], T]) -> T:
         """Run `search` on rank 0 while the others serve. All get its result, or its error."""
@@ -38,11 +44,11 @@ class Team:
                 result = search()
             except (ValueError, TypeError, OSError, MemoryError) as error:
                 failure = error
-            self._request(None)
+            self._broadcast(None)
         else:
-            while (request := self._request(None)) is not None:
+            while (request := self._broadcast(None)) is not None:
                 try:
-                    self._answer(*request)
+                    self._answer(request)
                 except (ValueError, TypeError, OSError, MemoryError):
                     continue  # rank 0 has the same error, and ends the search with it
 
@@ -53,13 +59,13 @@ class Team:
 
         return on_root(self.comm, outcome)
 
-    def _request(self, request: Any) -> Any:
+    def _broadcast(self, request: Request | None) -> Request | None:
         self.comm.wait()
         return self.comm.broadcast(request)
 
-    def _answer(self, work: Callable[..., np.ndarray], args: tuple[Any, ...]) -> np.ndarray:
+    def _answer(self, request: Request) -> np.ndarray:
         with together(self.comm):
-            part = np.ascontiguousarray(work(self, *args))
+            part = np.ascontiguousarray(request.work(self, *request.args))
         return self.comm.allreduce(part)
 
 

@@ -12,7 +12,7 @@ from scipy import optimize, sparse
 from mca_mpi.parallel.comm import Comm
 from mca_mpi.pca import prepare, streamed
 from mca_mpi.pca.covariance import DenseRows, Matrix, SparseRows
-from mca_mpi.pca.deflation import Deflated
+from mca_mpi.pca.deflation import Deflated, added_variance, zou_variance
 from mca_mpi.pca.search.angles import project_on_cone
 from mca_mpi.pca.search.component import pose
 from mca_mpi.pca.search.eigen import lanczos, leading
@@ -23,7 +23,6 @@ from mca_mpi.pca.search.starts import column_scores
 from mca_mpi.pca.search.threshold import largest, threshold, unit
 from mca_mpi.pca.settings import Settings
 from mca_mpi.pca.streamed import StreamedRows
-from mca_mpi.pca.variance import added_variance, zou_variance
 from tests.pca.reference import planted, spanned
 
 seeds = st.integers(0, 10_000)
@@ -145,7 +144,7 @@ def test_refit_and_polish_only_raise_the_variance(seed, nonneg):
     problem, correlation = problem_of(rows, 5, nonneg=nonneg), np.corrcoef(rows.T)
     start = unit(np.r_[np.ones(5), np.zeros(7)])
     refitted = refit(problem, start)
-    polished = polish(problem, *refitted)
+    polished = polish(problem, refitted)
     assert start @ correlation @ start <= refitted[0] + 1e-12 <= polished[0] + 2e-12
     for variance, loading in (refitted, polished):
         assert variance == pytest.approx(loading @ correlation @ loading)

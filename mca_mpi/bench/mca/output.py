@@ -1,11 +1,17 @@
 """Benchmark tables as text and as plots."""
 
+from __future__ import annotations
+
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mca_mpi.bench import markdown
 from mca_mpi.bench.mca.workload import Row
 from mca_mpi.store.files import replacing
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 TITLES = {
     "stages": "An iteration on a trained model, on one core or GPU",
@@ -32,7 +38,7 @@ def as_text(name: str, table: list[Row]) -> str:
     return f"\n{TITLES[name]}\n{markdown.table(lines, _decimal)}"
 
 
-def _stages(figure: Any, table: list[Row]) -> None:
+def _stages(figure: Figure, table: list[Row]) -> None:
     axes, (label, *selections) = figure.subplots(), table[0]
     names = [row[label] for row in table]
     left = [0.0] * len(selections)
@@ -46,12 +52,12 @@ def _stages(figure: Any, table: list[Row]) -> None:
     figure.legend(loc="outside right center")
 
 
-def _line(axes: Any, rows: list[Row], x: str, y: str, **style: Any) -> None:
+def _line(axes: Axes, rows: list[Row], x: str, y: str, **style: Any) -> None:
     axes.plot([row[x] for row in rows], [row[y] for row in rows], marker="o", **style)
     axes.set(xlabel=x, ylabel=y)
 
 
-def _scaling(figure: Any, table: list[Row]) -> None:
+def _scaling(figure: Figure, table: list[Row]) -> None:
     cores = sorted({1, *(row["cores"] for row in table)})
     for axes, mode in zip(figure.subplots(1, 2, sharey=True), ("strong", "weak"), strict=True):
         axes.plot(cores, cores, "k:", label="ideal")
@@ -62,21 +68,21 @@ def _scaling(figure: Any, table: list[Row]) -> None:
         axes.legend()
 
 
-def _growth(figure: Any, table: list[Row]) -> None:
+def _growth(figure: Figure, table: list[Row]) -> None:
     names = list(dict.fromkeys(row["varied"] for row in table))
     for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
         _line(axes, [row for row in table if row["varied"] == name], name, "µs a point")
         axes.set_ylim(0, 1.1 * axes.get_ylim()[1])
 
 
-def _size(figure: Any, table: list[Row]) -> None:
+def _size(figure: Figure, table: list[Row]) -> None:
     columns = ("µs a point", "peak of other arrays, MB")
     for axes, column in zip(figure.subplots(1, 2), columns, strict=True):
         _line(axes, table, "N", column)
         axes.set_ylim(0, 1.2 * max(row[column] for row in table))
 
 
-def _projection(figure: Any, table: list[Row]) -> None:
+def _projection(figure: Figure, table: list[Row]) -> None:
     axes = figure.subplots()
     for method in dict.fromkeys(row.get("method") for row in table):
         rows = [row for row in table if row.get("method") == method]
@@ -86,7 +92,7 @@ def _projection(figure: Any, table: list[Row]) -> None:
     axes.legend()
 
 
-def _race(figure: Any, table: list[Row]) -> None:
+def _race(figure: Figure, table: list[Row]) -> None:
     for axes, column in zip(figure.subplots(1, 2), ("evidence", "R²"), strict=True):
         for i, name in enumerate(dict.fromkeys(row["learner"] for row in table)):
             rows = [row for row in table if row["learner"] == name and row[column] is not None]

@@ -2,7 +2,6 @@
 
 import tracemalloc
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -41,7 +40,7 @@ def _dense_rows(count: int, rng: np.random.Generator) -> np.ndarray:
     return rows
 
 
-def _sparse_rows(count: int, rng: np.random.Generator) -> Any:
+def _sparse_rows(count: int, rng: np.random.Generator) -> sparse.csr_array:
     """Five counts a row, of which every tenth row has all in the first few columns."""
     columns = rng.integers(0, _SPARSE_WIDTH, (count, 5), dtype=np.int32)
     columns[::10] %= _GROUP
@@ -53,7 +52,7 @@ def _sparse_rows(count: int, rng: np.random.Generator) -> Any:
     return rows
 
 
-def _cost(rows: Any, seed: int, repeats: int) -> tuple[float, float]:
+def _cost(rows: np.ndarray | sparse.csr_array, seed: int, repeats: int) -> tuple[float, float]:
     """Seconds, and the peak megabytes that a fit allocates."""
     model = EMPCA(1, _GROUP, nonneg=True, random_state=seed)
     seconds, _ = timed(lambda _: model.fit(rows), repeats)
@@ -69,8 +68,10 @@ def growth(counts: Sequence[int], seed: int, repeats: int) -> Report:
     table = []
     for name, make in (("dense", _dense_rows), ("sparse", _sparse_rows)):
         for count in counts:
-            rows: Any = make(count, np.random.default_rng(seed))
-            arrays = [rows.data, rows.indices, rows.indptr] if sparse.issparse(rows) else [rows]
+            rows = make(count, np.random.default_rng(seed))
+            arrays = (
+                [rows] if isinstance(rows, np.ndarray) else [rows.data, rows.indices, rows.indptr]
+            )
             held = round(sum(array.nbytes for array in arrays) / 1e6, 1)
             seconds, peak = _cost(rows, seed, repeats)
             table.append((name, *rows.shape, seconds, held, round(peak, 1)))

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
-from scipy.special import entr
+from scipy.stats import entropy
 from sklearn.cluster import KMeans
 from sklearn.metrics import pair_confusion_matrix
 
 from mca_mpi.bench.pca.experiment import Report, Subject
 from mca_mpi.errors import InputError
 from mca_mpi.estimators.pca import EMPCA
+from mca_mpi.parallel import spans
 from mca_mpi.report.pca_plots import Curves, write_curves
 
 _SIZES = (10, 20, 50, 100, 200, 500, 1000)
@@ -25,8 +26,7 @@ def jaccard(labels: np.ndarray, clusters: np.ndarray) -> float:
 
 def _entropy(grams: np.ndarray) -> np.ndarray:
     spectrum = np.maximum(np.linalg.eigvalsh(grams), 0)
-    shares = spectrum / spectrum.sum(axis=-1, keepdims=True)
-    return entr(shares).sum(axis=-1) / np.log(grams.shape[-1])
+    return entropy(spectrum, base=grams.shape[-1], axis=-1)
 
 
 def entropy_contributions(rows: np.ndarray) -> np.ndarray:
@@ -36,8 +36,7 @@ def entropy_contributions(rows: np.ndarray) -> np.ndarray:
     matrix by rank one.
     """
     gram = rows @ rows.T
-    step = max(1, (1 << 20) // gram.size)
-    blocks = (rows.T[start : start + step] for start in range(0, rows.shape[1], step))
+    blocks = (rows.T[part] for part in spans(rows.shape[1], gram.size, 1 << 20))
     without = [_entropy(gram - block[:, :, None] * block[:, None, :]) for block in blocks]
     return _entropy(gram) - np.concatenate(without)
 

@@ -1,7 +1,6 @@
 """Read the data of an experiment, run it, and write its results."""
 
 from pathlib import Path
-from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
@@ -58,8 +57,23 @@ def _measure(name: str, call: Call) -> Report:
 
 
 @exclusive
-def run_experiment(name: str, inputs: Names = (), **options: Any) -> Report:
-    """`mca-mpi bench pca`, on one thread of rank 0. Returns its table."""
+def run_experiment(name: str, inputs: Names = (), **options: object) -> Report:
+    """Run `mca-mpi bench pca`, on one thread of rank 0.
+
+    Parameters
+    ----------
+    name : str
+        `variance`, `iterations`, `parts`, `genes`, `peers`, `joint` or `growth`.
+    inputs : path or sequence of paths
+        A matrix for each data set; none for `growth`.
+    **options
+        The command's flags as keywords, with `comm` and `listener`.
+
+    Returns
+    -------
+    Report
+        The table, as its `header` and `rows`.
+    """
     call = Call(EXPERIMENT, options, inputs)
     inputs, out = call.inputs, call["out"]
     if name not in EXPERIMENTS:

@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.decomposition import SparsePCA
@@ -32,8 +32,12 @@ for (run in seq_len(as.integer(a[6]))) {
   cat(seconds, sprintf("%.12g", var(scale(x) %*% w) / sum(w^2)), sum(w != 0), "\\n")
 }
 """
-Outcome = tuple[float, float, int]
-"""Seconds, variance, and the number of non-zero loadings."""
+
+
+class Outcome(NamedTuple):
+    seconds: float
+    variance: float
+    cardinality: int
 
 
 class PeerUnavailableError(RuntimeError):
@@ -64,7 +68,7 @@ def nsprcomp(rows: np.ndarray, k: int, nonneg: bool, seed: int, repeats: int) ->
     if done.returncode:
         raise PeerUnavailableError(" ".join(done.stderr.split())[:200])
     seconds, variance, used = np.median(np.loadtxt(done.stdout.splitlines(), ndmin=2), axis=0)
-    return float(seconds), float(variance), int(used)
+    return Outcome(float(seconds), float(variance), int(used))
 
 
 def matching_penalty(rows: np.ndarray, k: int) -> float:
@@ -112,7 +116,7 @@ def sparse_pca(rows: np.ndarray, k: int, seed: int) -> tuple[Outcome, int]:
     sizes = np.abs(model.components_[0])
     chosen = rows[:, largest(sizes, k) & (sizes > 0)]
     variance = np.linalg.norm(chosen, 2) ** 2 / (len(rows) - 1) if chosen.size else 0.0
-    return (seconds, float(variance), chosen.shape[1]), int(np.count_nonzero(sizes))
+    return Outcome(seconds, float(variance), chosen.shape[1]), int(np.count_nonzero(sizes))
 
 
 def _ours(rows: np.ndarray, k: int, nonneg: bool, seed: int, repeats: int) -> Outcome:
@@ -120,18 +124,19 @@ def _ours(rows: np.ndarray, k: int, nonneg: bool, seed: int, repeats: int) -> Ou
         lambda run: EMPCA(1, k, nonneg, scale=True, random_state=seed + run).fit(rows), repeats
     )
     variance = statistics.median(float(model.explained_variance_[0]) for model in models)
-    return seconds, variance, int(np.count_nonzero(models[0].components_))
+    return Outcome(seconds, variance, int(np.count_nonzero(models[0].components_)))
 
 
 def peers(
     subjects: Sequence[Subject], wanted: Sequence[int] | None, seed: int, repeats: int
 ) -> Report:
-    table: list[tuple[Any, ...]] = []
+    table: list[tuple[object, ...]] = []
     notes = set()
     for subject in subjects:
         for k in subject.cardinalities(wanted or (_WIDE_SIZES if subject.is_wide else _TALL_SIZES)):
             for nonneg in (False, True):
-                found = {"mca-mpi": _ours(subject.rows, k, nonneg, seed, repeats)}
+                ours = _ours(subject.rows, k, nonneg, seed, repeats)
+                found = {"mca-mpi": ours}
                 try:
                     found["nsprcomp"] = nsprcomp(subject.rows, k, nonneg, seed, repeats)
                 except PeerUnavailableError as error:
@@ -141,7 +146,7 @@ def peers(
                     found["SparsePCA" + f", cut from {had:,}" * (had > k)] = outcome
                 case = (subject.name, k, "non-negative" if nonneg else "any")
                 table += [
-                    (*case, name, used, variance, seconds, round(seconds / found["mca-mpi"][0], 1))
+                    (*case, name, used, variance, seconds, round(seconds / ours.seconds, 1))
                     for name, (seconds, variance, used) in found.items()
                 ]
     header = ["data", "K", "signs", "method", "non-zero", "variance", "seconds", "time / ours"]

@@ -11,7 +11,7 @@ from mca_mpi.parallel import Comm
 from mca_mpi.pca.fit import fit, variance_path
 from mca_mpi.pca.prepare import Prepared, from_rows
 from mca_mpi.pca.search.component import pose
-from mca_mpi.pca.search.em import Problem, run_em
+from mca_mpi.pca.search.em import run_em
 from mca_mpi.pca.search.starts import random_starts
 from mca_mpi.pca.settings import Settings
 from mca_mpi.report.pca_plots import Curves, write_curves, write_parts
@@ -31,9 +31,9 @@ def _sizes(subject: Subject, wanted: Sequence[int] | None) -> list[int]:
     return subject.cardinalities(wanted or (_WIDE_SIZES if subject.is_wide else _TALL_SIZES))
 
 
-def _bare_em(data: Prepared, k: int, starts: int, seed: int) -> tuple[float, float]:
+def _published_em(data: Prepared, k: int, starts: int, seed: int) -> tuple[float, float]:
     """The published EM alone: the best variance, and the mean number of iterations."""
-    problem: Problem = pose(data.source, Settings(), k, np.zeros((0, len(data.mean))))
+    problem = pose(data.source, Settings(), k, np.zeros((0, len(data.mean))))
     begin = random_starts(problem, starts, np.random.default_rng([seed, 0]))
     ends, counts = run_em(problem, begin, True, 5000, Settings.tol)
     return float(problem.variances(ends).max()), round(float(counts.mean()), 1)
@@ -50,7 +50,7 @@ def variance(subjects: Sequence[Subject], wanted: Sequence[int] | None, seed: in
     rows, panels = [], []
     for subject in subjects:
         data, sizes = _standardised(subject.rows), _sizes(subject, wanted)
-        lines = {"EM weights": [_bare_em(data, k, Settings.restarts, seed)[0] for k in sizes]}
+        lines = {"EM weights": [_published_em(data, k, Settings.restarts, seed)[0] for k in sizes]}
         for name, settings in variants.items():
             lines[name] = variance_path(data, settings, sizes).variances.tolist()
         rows += [(subject.name, *values) for values in zip(sizes, *lines.values(), strict=True)]
@@ -68,7 +68,7 @@ def iterations(subjects: Sequence[Subject], wanted: Sequence[int] | None, seed: 
     for subject in subjects:
         width, sizes = subject.rows.shape[1], _sizes(subject, wanted)
         data = _standardised(subject.rows)
-        counts = [_bare_em(data, k, _COUNTED_STARTS, seed)[1] for k in sizes]
+        counts = [_published_em(data, k, _COUNTED_STARTS, seed)[1] for k in sizes]
         rows += [(subject.name, width, *point) for point in zip(sizes, counts, strict=True)]
         panels.append(Curves(subject.name, "cardinality K", "EM iterations", sizes, {"": counts}))
         widths = [d for d in _WIDTHS if d < width]
@@ -79,7 +79,7 @@ def iterations(subjects: Sequence[Subject], wanted: Sequence[int] | None, seed: 
         for d in widths:
             data = _standardised(subject.rows[:, order[:d]])
             for k, line in zip(_WIDTH_SIZES, lines.values(), strict=True):
-                line.append(_bare_em(data, k, _COUNTED_STARTS, seed)[1])
+                line.append(_published_em(data, k, _COUNTED_STARTS, seed)[1])
                 rows.append((subject.name, d, k, line[-1]))
         panels.append(Curves(subject.name, "columns D", "EM iterations", widths, lines))
     header = ["data", "D", "K", f"iterations, mean of {_COUNTED_STARTS} starts"]
@@ -94,9 +94,9 @@ def parts(subjects: Sequence[Subject], wanted: Sequence[int] | None, seed: int) 
     positive = partial(Settings, 5, nonneg=True, seed=seed)
     variants = {
         "PCA": Settings(5),
-        f"non-negative, K = {k}, published": positive(k, method="published"),
-        f"non-negative, K = {k}, search": positive(k),
-        f"non-negative, K = {k}, joint": positive(k, joint=True),
+        f"non-negative, K = {k}, published": positive([k], method="published"),
+        f"non-negative, K = {k}, search": positive([k]),
+        f"non-negative, K = {k}, joint": positive([k], joint=True),
         "non-negative, no limit on K, α = 0.5": positive(alpha=0.5),
     }
     data = _standardised(subject.rows)

@@ -7,7 +7,7 @@ import numpy as np
 from mca_mpi.errors import InputError
 from mca_mpi.pca.deflation import Deflated
 from mca_mpi.pca.search.em import Problem, m_step, run_em
-from mca_mpi.pca.search.polish import polish, refit
+from mca_mpi.pca.search.polish import Candidate, polish, refit
 from mca_mpi.pca.search.starts import column_starts, dense_component, random_starts
 from mca_mpi.pca.search.threshold import TIE, largest, tidy
 from mca_mpi.pca.settings import Settings
@@ -48,21 +48,20 @@ def _distinct(loadings: np.ndarray) -> np.ndarray:
     return loadings[list(first.values())]
 
 
-def _best(found: list[tuple[float, np.ndarray]]) -> np.ndarray | None:
+def _best(found: list[Candidate], iterations: np.ndarray) -> Component | None:
     """Of the loadings with the highest variance, the one on the lowest columns."""
     top = max((variance for variance, _ in found), default=0.0)
     tied = [loading for variance, loading in found if variance >= top - TIE * abs(top)]
-    return min(tied, key=lambda loading: np.flatnonzero(loading).tolist(), default=None)
+    best = min(tied, key=lambda loading: np.flatnonzero(loading).tolist(), default=None)
+    return None if best is None else Component(best, int(iterations.max()))
 
 
-def _published(
-    problem: Problem, settings: Settings, rng: np.random.Generator
-) -> tuple[np.ndarray | None, np.ndarray]:
+def _published(problem: Problem, settings: Settings, rng: np.random.Generator) -> Component | None:
     starts = random_starts(problem, settings.restarts, rng)
     ends, iterations = run_em(problem, starts, True, settings.max_iter, settings.tol)
     # The same K columns, unshrunk: a tie at the threshold has shrunk some of them to zero.
     ends = m_step(problem, problem.covariance.times(ends), ends, soft=False)
-    return _best([refit(problem, end) for end in _distinct(ends)]), iterations
+    return _best([refit(problem, end) for end in _distinct(ends)], iterations)
 
 
 def _searched(
@@ -71,7 +70,7 @@ def _searched(
     settings: Settings,
     rng: np.random.Generator,
     hint: np.ndarray | None,
-) -> tuple[np.ndarray | None, np.ndarray]:
+) -> Component | None:
     tol = settings.tol if problem.max_cosine is not None else max(settings.tol, _ROUGH_TOL)
     random = random_starts(problem, settings.restarts, rng)
     dense = dense_component(problem)
@@ -85,15 +84,14 @@ def _searched(
     ends = _distinct(ends)
     if len(ends):
         ends = ends[largest(problem.variances(ends), _POLISHED)]
-    return _best([polish(problem, *refit(problem, end)) for end in ends]), iterations
+    return _best([polish(problem, refit(problem, end)) for end in ends], iterations)
 
 
 def _adds_variance(source: Source, problem: Problem, loading: np.ndarray) -> bool:
     """Whether the loading's new direction holds more variance than rounding alone would give."""
     new = problem.covariance.project(loading)
-    noise = 1e-14 * (np.abs(new) @ np.sqrt(source.diagonal)) ** 2 + 1e-22 * (
-        len(problem.others) > 0
-    )
+    of_deflation = 1e-22 if len(problem.others) else 0.0
+    noise = 1e-14 * (np.abs(new) @ np.sqrt(source.diagonal)) ** 2 + of_deflation
     return bool(new @ new > 1e-10 and problem.variances(loading[None])[0] > noise)
 
 
@@ -114,27 +112,27 @@ def next_component(
             "of components, or let supports overlap with alpha"
         )
     rng = np.random.default_rng([settings.seed, done])
-    loading: np.ndarray | None
+    found: Component | None
     if not settings.nonneg and all(
         k >= np.count_nonzero(problem.allowed) for k in settings.cardinalities(len(problem.allowed))
     ):
         # Plain PCA: EM is then the power method, and Lanczos reaches its limit far sooner.
-        loading, iterations = problem.covariance.project(dense_component(problem)), np.ones(1)
+        found = Component(problem.covariance.project(dense_component(problem)), 1)
     elif settings.method == "published":
-        loading, iterations = _published(problem, settings, rng)
+        found = _published(problem, settings, rng)
     else:
-        loading, iterations = _searched(source, problem, settings, rng, hint)
-    if loading is None and problem.max_cosine is not None:
+        found = _searched(source, problem, settings, rng, hint)
+    if found is None and problem.max_cosine is not None:
         raise InputError(
             f"found no component {done + 1} within alpha = {problem.max_cosine} of the earlier "
             "ones: raise alpha, or ask for fewer components"
         )
-    if loading is None or not _adds_variance(source, problem, loading):
+    if found is None or not _adds_variance(source, problem, found.loading):
         raise InputError(
             f"{settings.n_components} components are more than the rank of the data: no variance "
             f"is left after {done}"
         )
-    return Component(tidy(loading), int(iterations.max()))
+    return Component(tidy(found.loading), found.iterations)
 
 
 def by_deflation(source: Source, settings: Settings) -> tuple[np.ndarray, int]:

@@ -7,13 +7,13 @@ deflation, so the variance of the spanned subspace only rises.
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from mca_mpi.pca.deflation import added_variance
 from mca_mpi.pca.search.angles import angled_step
 from mca_mpi.pca.search.component import pose
 from mca_mpi.pca.search.polish import refit
 from mca_mpi.pca.search.threshold import NEGLIGIBLE, TIE, largest, threshold, tidy, unit
 from mca_mpi.pca.settings import Settings
 from mca_mpi.pca.team import Source
-from mca_mpi.pca.variance import added_variance
 
 _MAX_ITERATIONS = 50
 _OPEN_SLOTS = 256
@@ -102,5 +102,5 @@ def optimise_jointly(source: Source, settings: Settings, loadings: np.ndarray) -
         return start
     if settings.disjoint_supports:
         problem = pose(source, settings, loadings.shape[1], loadings[:0])
-        loadings = np.array([refit(problem, loading)[1] for loading in loadings])
+        loadings = np.array([refit(problem, loading).loading for loading in loadings])
     return np.array([tidy(loading) for loading in loadings])

@@ -1,6 +1,7 @@
 """After EM: the best weights on a support, and single swaps of its columns."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,20 +14,25 @@ _TRIALS = 3
 _MAX_MOVES = 50
 
 
-def refit(problem: Problem, loading: np.ndarray) -> tuple[float, np.ndarray]:
+class Candidate(NamedTuple):
+    variance: float
+    loading: np.ndarray
+
+
+def refit(problem: Problem, loading: np.ndarray) -> Candidate:
     """The variance and the weights recomputed on the support of a feasible loading."""
     if problem.max_cosine is not None:
         on_support = replace(problem, allowed=loading != 0)
         better = run_em(on_support, loading[None], False, 300, 1e-11)[0]
         better = better if better.any() else loading[None]
-        return float(problem.variances(better)[0]), better[0]
+        return Candidate(float(problem.variances(better)[0]), better[0])
     while True:
         variance, vector = leading(problem.covariance, np.flatnonzero(loading), loading)
         negative = vector < -NEGLIGIBLE
         if not problem.nonneg or not negative.any():
-            return variance, vector * (np.abs(vector) > NEGLIGIBLE)
+            return Candidate(variance, vector * (np.abs(vector) > NEGLIGIBLE))
         if vector.max() <= NEGLIGIBLE:
-            return variance, np.maximum(-vector, 0)
+            return Candidate(variance, np.maximum(-vector, 0))
         # The variance rises all the way to the eigenvector: go on until a weight reaches zero.
         reach = (loading[negative] / (loading - vector)[negative]).min()
         edge = loading + reach * (vector - loading)
@@ -49,8 +55,10 @@ def swaps(
     inside, outside = np.flatnonzero(loading), np.flatnonzero(problem.allowed & (loading == 0))
     if len(inside) < 2 or len(outside) == 0:
         return []
-    pull = np.maximum(product[outside], 0) if problem.nonneg else product[outside]
-    entering = outside[largest(_top_of_pair(variance, pull, problem.diagonal[outside]), _ENTERING)]
+    gradient = np.maximum(product[outside], 0) if problem.nonneg else product[outside]
+    entering = outside[
+        largest(_top_of_pair(variance, gradient, problem.diagonal[outside]), _ENTERING)
+    ]
     leaving = inside[largest(-np.abs(loading[inside]), _LEAVING)]
     cross = problem.covariance.block(np.append(leaving, entering))[: len(leaving), len(leaving) :]
     weight = loading[leaving, None]
@@ -72,19 +80,20 @@ def swaps(
     return trials
 
 
-def polish(problem: Problem, variance: float, loading: np.ndarray) -> tuple[float, np.ndarray]:
+def polish(problem: Problem, best: Candidate) -> Candidate:
     """From a refitted loading, move to better supports until no EM step or tried swap finds one."""
     if problem.max_cosine is not None:
-        return variance, loading  # a swap would break the bound on the angles
+        return best  # a swap would break the bound on the angles
     for _ in range(_MAX_MOVES):
+        variance, loading = best
         product = problem.covariance.times(loading[None])[0]
         stepped = unit(threshold(product * problem.allowed, problem.cardinality, problem.nonneg))
         trials = [stepped] if stepped.any() and ((stepped != 0) != (loading != 0)).any() else []
         for trial in trials + swaps(problem, variance, loading, product):
             found = refit(problem, trial)
-            if found[0] > variance * (1 + TIE):
-                variance, loading = found
+            if found.variance > variance * (1 + TIE):
+                best = found
                 break
         else:
             break
-    return variance, loading
+    return best

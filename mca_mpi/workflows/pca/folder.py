@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,17 @@ from mca_mpi.workflows.output import check_not_searched, claim, sources_of
 
 _ALWAYS = (PCA_NAME, "loadings.csv", "variance.csv", "loadings.png")
 _SCORES, _PATH = ("scores.csv",), ("path.csv", "path.png")
-_VARIANCES = ("explained_variance", "ratio", "cumulative_ratio", "zou_variance")
+
+
+class VarianceRow(NamedTuple):
+    """Its fields name the columns of variance.csv."""
+
+    component: str
+    cardinality: int
+    explained_variance: float
+    ratio: float
+    cumulative_ratio: float
+    zou_variance: float
 
 
 def files_of(config: dict[str, Any]) -> tuple[str, ...]:
@@ -52,8 +62,8 @@ def already_done(
     return same and all((out / name).exists() for name in own)  # a write cut short is redone
 
 
-def variance_rows(found: Components) -> list[tuple[Any, ...]]:
-    ratios = found.explained_variance / found.total_variance
+def variance_rows(found: Components) -> list[VarianceRow]:
+    ratios = found.variance_ratio
     columns = (
         [f"PC{number}" for number in range(1, len(ratios) + 1)],
         np.count_nonzero(found.loadings, axis=1),
@@ -62,7 +72,7 @@ def variance_rows(found: Components) -> list[tuple[Any, ...]]:
         np.cumsum(ratios),
         found.zou_variance,
     )
-    return list(zip(*columns, strict=True))
+    return [VarianceRow(*row) for row in zip(*columns, strict=True)]
 
 
 def _named(names: Sequence[str] | None, values: np.ndarray) -> Iterable[list[Any]]:
@@ -82,14 +92,13 @@ def write_result(
             (out / name).unlink(missing_ok=True)
     write_pca(out / PCA_NAME, result)
     table = variance_rows(found)
-    titles = [row[0] for row in table]
-    write_csv(out / "variance.csv", ["component", "cardinality", *_VARIANCES], table)
+    titles = [row.component for row in table]
+    write_csv(out / "variance.csv", VarianceRow._fields, table)
     features = _named(result.description.feature_names, found.loadings.T)
     write_csv(out / "loadings.csv", ["feature", *titles], features)
     if scores is not None:
         write_csv(out / "scores.csv", ["row", *titles], _named(row_names, scores))
-    shares = found.explained_variance / found.total_variance
-    write_loadings(out / "loadings.png", found.loadings, shares, result.description)
+    write_loadings(out / "loadings.png", found.loadings, found.variance_ratio, result.description)
     if path := result.path:
         sizes, variances = path.cardinalities.tolist(), path.variances.tolist()
         points = zip(sizes, variances, path.variances / found.total_variance, strict=True)

@@ -1,28 +1,29 @@
 """Sparse and non-negative principal components of a matrix or of image patches."""
 
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from mca_mpi.data.dataset import Dataset, Demand
+from mca_mpi.data.files import split_name
 from mca_mpi.data.fingerprint import fingerprint
-from mca_mpi.data.load import load
+from mca_mpi.data.limits import shape_text
+from mca_mpi.data.load import is_matrix, load
+from mca_mpi.data.matrices.containers import read_whole
 from mca_mpi.data.options import DataOptions
 from mca_mpi.data.rows import dense
 from mca_mpi.errors import InputError
 from mca_mpi.parallel import Comm, on_root, together
 from mca_mpi.pca import fit, model, prepare
-from mca_mpi.pca.diagnostics import data_faults, listed
+from mca_mpi.pca.diagnostics import data_warnings, listed
 from mca_mpi.pca.settings import Settings
 from mca_mpi.store.pca import PcaResult
 from mca_mpi.workflows.call import Call, Names
 from mca_mpi.workflows.options import PCA
 from mca_mpi.workflows.output import exclusive
 from mca_mpi.workflows.pca.folder import already_done, files_of, variance_rows, write_result
-from mca_mpi.workflows.pca.weights import read_weights
 from mca_mpi.workflows.resources import has_room, oversubscription, thread_bytes
 
 
@@ -46,8 +47,35 @@ def _load(call: Call, reading: DataOptions, settings: Settings) -> Dataset:
     return load(call.inputs, reading, comm, dtype=np.float64, **how)
 
 
+def _weight_file(text: str) -> np.ndarray:
+    path, name = split_name(text)
+    if path.suffix.lower() == ".npy":  # NumPy users keep weights in one dimension
+        return np.atleast_2d(read_whole(path, name, least_axes=1).squeeze()).astype(float)
+    if not is_matrix([text], DataOptions(), Comm()):
+        raise InputError(f"--weights {text}: give a table or an array, not images")
+    return load([text], DataOptions(), Comm(), dtype=np.float64).rows
+
+
+def _read_weights(text: str, n_total: int, comm: Comm) -> np.ndarray:
+    """Collective. The weights of this rank's rows, from one column or one row of numbers."""
+
+    def read() -> np.ndarray:
+        values = _weight_file(text)
+        if sorted(values.shape) != [1, n_total]:
+            raise InputError(
+                f"--weights {text} holds {shape_text(values.shape)} values, but must "
+                f"hold one column of {n_total:,}: a weight for each row"
+            )
+        if not (np.isfinite(values) & (values >= 0)).all():
+            raise InputError(f"--weights {text} holds a weight that is negative or not finite")
+        return values.ravel()
+
+    span = comm.share(n_total)
+    return on_root(comm, read)[span.start : span.stop].copy()
+
+
 def _prepare(
-    data: Dataset, weights: Any, settings: Settings, is_covariance: bool, comm: Comm
+    data: Dataset, weights: np.ndarray | None, settings: Settings, is_covariance: bool, comm: Comm
 ) -> prepare.Prepared:
     if not is_covariance:
         return prepare.from_rows(data.rows, weights, settings, comm, data.precision)
@@ -63,8 +91,21 @@ def _prepare(
 
 
 @exclusive
-def find_components(inputs: Names, **options: Any) -> Path:
-    """`mca-mpi pca`. Returns the folder of results."""
+def find_components(inputs: Names, **options: object) -> Path:
+    """Run `mca-mpi pca`: find sparse or non-negative components, and write them to a folder.
+
+    Parameters
+    ----------
+    inputs : path or sequence of paths
+        One matrix or table, or images.
+    **options
+        The command's flags as keywords, with `comm` and `listener`.
+
+    Returns
+    -------
+    Path
+        The folder of results.
+    """
     call = Call(PCA, options, inputs, "image or matrix")
     comm, inputs, out = call.comm, call.inputs, Path(call["out"])
     settings, reading = Settings.from_options(call.given), DataOptions.from_options(call.given)
@@ -75,9 +116,11 @@ def find_components(inputs: Names, **options: Any) -> Path:
     data = _load(call, reading, settings)
     call.say(data.summary)
     call.warn(*data.warnings)
-    weights: Any = read_weights(call["weights"], data.n_total, comm) if call["weights"] else None
+    weights = _read_weights(call["weights"], data.n_total, comm) if call["weights"] else None
     digest = fingerprint(data.rows, data.start, comm, np.float64)
-    weighted = call["weights"] and fingerprint(np.reshape(weights, (-1, 1)), data.start, comm)
+    weighted = (
+        call["weights"] if weights is None else fingerprint(weights[:, None], data.start, comm)
+    )
     config = reading.to_options() | settings.to_options() | {"inputs": inputs}
     config |= {name: call[name] for name in ("weights", "covariance")}
     config |= {"path": call["path"] and list(call["path"]), "weights_fingerprint": weighted}
@@ -95,7 +138,7 @@ def find_components(inputs: Names, **options: Any) -> Path:
     if len(constant := np.flatnonzero(prepared.source.diagonal == 0)):
         call.warn(f"{len(constant):,} constant column(s) get no loading: {listed(constant, data)}")
     if not call["covariance"]:
-        call.warn(*data_faults(data, prepared, settings, comm))
+        call.warn(*data_warnings(data, prepared, settings, comm))
     if max(settings.cardinality or [0]) > (width := len(found.mean)):
         call.warn(f"--cardinality is above the {width:,} columns, and so sets no limit")
     call.say(f"{'':6}{'non-zero':>9}{'variance':>14}{'share':>9}{'so far':>9}")
