@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mca_mpi.errors import InputError
+from mca_mpi.parallel import spans
 
 _ICA_ITERATIONS = 200
 _ICA_TOLERANCE = 1e-3
@@ -56,8 +57,8 @@ def ica(patches: np.ndarray, n_components: int, seed: int, trim: bool = False) -
         )
     # Whitened here, since FastICA would blow up the directions that hold only rounding errors.
     scatter = np.zeros((patches.shape[1],) * 2)
-    for start in range(0, len(patches), _BLOCK):
-        wide = patches[start : start + _BLOCK].astype(np.float64)
+    for part in spans(len(patches), 1, _BLOCK):
+        wide = patches[part].astype(np.float64)
         scatter += wide.T @ wide
     variances, axes = np.linalg.eigh(scatter / len(patches))
     count = min(n_components, int((variances > 1e-8 * variances[-1]).sum()))

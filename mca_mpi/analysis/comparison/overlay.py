@@ -75,9 +75,8 @@ def read_overlay(path: Path) -> Overlay:
         raise InputError(f"--overlay: {_HINT.sub('', str(error))}") from error
     values = table[:, _columns(path, matrix.feature_names, table.shape[1])]
     warnings = [_HINT.sub("", text) for text in matrix.warnings]
-    if summaries := [
-        i for i, row in enumerate(matrix.row_names or ()) if _SUMMARY_ROW.fullmatch(row)
-    ]:
+    summaries = [i for i, row in enumerate(matrix.row_names or ()) if _SUMMARY_ROW.fullmatch(row)]
+    if summaries:
         values = np.delete(values, summaries, axis=0)
         warnings.append(f"--overlay {path}: left out {len(summaries)} row(s) of totals or averages")
         if not len(values):

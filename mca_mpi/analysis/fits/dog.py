@@ -4,27 +4,42 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import numpy.typing as npt
 
 from mca_mpi.analysis.fits import leastsq
 from mca_mpi.analysis.fits.estimates import extent, spectral_peaks
-
-_SURROUND_LIMITS = (math.log(1.1), math.log(10))
 
 
 @dataclass(frozen=True)
 class DogFit:
     """A Gaussian less a larger one of the same centre and shape: eight parameters, like a Gabor.
 
-    A constant field has no fit: `r2` is 0 and all else NaN.
+    Attributes
+    ----------
+    major : float
+        The inner Gaussian's standard deviation along its long axis, in pixels.
+    minor : float
+        Likewise along its short axis.
+    angle : float
+        Of the long axis: radians from the column axis toward the row axis.
+    surround : float
+        The outer Gaussian's size over the inner's.
+    r2 : float
+        The share of the field's variance that the fit explains.
+    centre_amplitude : float
+        The inner Gaussian's height.
+    surround_amplitude : float
+        The height of the outer one, which is subtracted.
+    row : float
+        Of the centre, from 0.
+    column : float
+        Of the centre, from 0.
     """
 
     major: float = math.nan
-    """The inner Gaussian's standard deviation along its long axis, in pixels."""
     minor: float = math.nan
     angle: float = math.nan
-    """Of the long axis: radians from the column axis toward the row axis."""
     surround: float = math.nan
-    """The outer Gaussian's size over the inner's."""
     r2: float = 0.0
     centre_amplitude: float = math.nan
     surround_amplitude: float = math.nan
@@ -60,19 +75,30 @@ def _starts(field: np.ndarray) -> np.ndarray:
     return np.array(starts)
 
 
-def fit_dog(field: np.ndarray) -> DogFit:
-    """Fit a difference of Gaussians to a 2-D array by least squares, from several starts."""
-    field = leastsq.as_field(field)
-    if field.min() == field.max():
+def fit_dog(field: npt.ArrayLike) -> DogFit:
+    """Fit a difference of Gaussians by least squares, from several starts.
+
+    Parameters
+    ----------
+    field : array-like of shape (height, width)
+        Real and finite, and at least 3 × 3.
+
+    Returns
+    -------
+    DogFit
+        A constant field has no fit: `r2` is then 0, and all else NaN.
+    """
+    found = leastsq.fit(leastsq.DOG, field, _starts)
+    if found is None:
         return DogFit()
-    best, (inner, outer), r2 = leastsq.fit(leastsq.DOG, field, _starts(field), _SURROUND_LIMITS)
-    row, column, angle, log_along, log_across, log_surround = best
+    row, column, angle, log_along, log_across, log_surround = found.parameters
+    inner, outer = found.weights
     return DogFit(
         major=math.exp(max(log_along, log_across)),
         minor=math.exp(min(log_along, log_across)),
         angle=(angle + (math.pi / 2 if log_across > log_along else 0)) % math.pi,
         surround=math.exp(log_surround),
-        r2=r2,
+        r2=found.r2,
         centre_amplitude=inner,
         surround_amplitude=-outer,
         row=row,

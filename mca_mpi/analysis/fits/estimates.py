@@ -38,10 +38,6 @@ def extent(field: np.ndarray) -> Extent:
     return Extent(centre, 2.4 * moments + 0.25 * np.eye(2))
 
 
-def strongest_pixel(field: np.ndarray) -> tuple[int, int]:
-    return divmod(int(np.abs(field).argmax()), field.shape[1])
-
-
 def spectral_peaks(field: np.ndarray, count: int = 1) -> list[tuple[float, float]]:
     """Angle and frequency of up to `count` peaks of the amplitude spectrum, the highest first."""
     size = fft.next_fast_len(max(64, 2 * max(field.shape)), real=True)

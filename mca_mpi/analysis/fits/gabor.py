@@ -4,9 +4,10 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import numpy.typing as npt
 
 from mca_mpi.analysis.fits import leastsq
-from mca_mpi.analysis.fits.estimates import extent, spectral_peaks, strongest_pixel
+from mca_mpi.analysis.fits.estimates import extent, spectral_peaks
 from mca_mpi.data.synthetic import gabor
 
 
@@ -14,17 +15,32 @@ from mca_mpi.data.synthetic import gabor
 class GaborFit:
     """amplitude · envelope · cos(2π · frequency · u + phase), u running along the wave vector.
 
-    A constant field has no fit: `r2` is 0 and all else NaN.
+    Attributes
+    ----------
+    frequency : float
+        Cycles a pixel.
+    angle : float
+        Of the wave vector: radians in [0, π), from the column axis toward the row axis.
+    nx : float
+        The frequency times the envelope's standard deviation along the wave vector.
+    ny : float
+        Likewise across it.
+    r2 : float
+        The share of the field's variance that the fit explains.
+    phase : float
+        At the centre, in radians.
+    amplitude : float
+        The envelope's height.
+    row : float
+        Of the centre, from 0.
+    column : float
+        Of the centre, from 0.
     """
 
     frequency: float = math.nan
-    """Cycles a pixel."""
     angle: float = math.nan
-    """Of the wave vector: radians in [0, π), from the column axis toward the row axis."""
     nx: float = math.nan
-    """The frequency times the envelope's standard deviation along the wave vector."""
     ny: float = math.nan
-    """Likewise across it."""
     r2: float = 0.0
     phase: float = math.nan
     amplitude: float = math.nan
@@ -45,7 +61,8 @@ class GaborFit:
 
 
 def _starts(field: np.ndarray) -> np.ndarray:
-    spread, pixel, peaks = extent(field), strongest_pixel(field), spectral_peaks(field, 3)
+    spread, peaks = extent(field), spectral_peaks(field, 3)
+    pixel = divmod(int(np.abs(field).argmax()), field.shape[1])
     starts = []
     for angle, frequency in peaks:
         starts.append([*spread.centre, angle, *spread.log_widths(angle), frequency])
@@ -62,14 +79,24 @@ def _starts(field: np.ndarray) -> np.ndarray:
     return np.array(starts)
 
 
-def fit_gabor(field: np.ndarray) -> GaborFit:
-    """Fit a Gabor to a 2-D array by least squares, from several starts."""
-    field = leastsq.as_field(field)
-    if field.min() == field.max():
+def fit_gabor(field: npt.ArrayLike) -> GaborFit:
+    """Fit a Gabor by least squares, from several starts.
+
+    Parameters
+    ----------
+    field : array-like of shape (height, width)
+        Real and finite, and at least 3 × 3.
+
+    Returns
+    -------
+    GaborFit
+        A constant field has no fit: `r2` is then 0, and all else NaN.
+    """
+    found = leastsq.fit(leastsq.GABOR, field, _starts)
+    if found is None:
         return GaborFit()
-    limits = (0.25 / max(field.shape), 0.5)
-    best, (even, odd), r2 = leastsq.fit(leastsq.GABOR, field, _starts(field), limits)
-    row, column, angle, log_along, log_across, frequency = best
+    row, column, angle, log_along, log_across, frequency = found.parameters
+    even, odd = found.weights
     half_turns, angle = divmod(angle, math.pi)
     if angle >= math.pi:  # the remainder of a tiny negative angle rounds up
         half_turns, angle = half_turns + 1, 0.0
@@ -78,7 +105,7 @@ def fit_gabor(field: np.ndarray) -> GaborFit:
         angle=angle,
         nx=frequency * math.exp(log_along),
         ny=frequency * math.exp(log_across),
-        r2=r2,
+        r2=found.r2,
         phase=math.atan2(odd if half_turns % 2 else -odd, even),
         amplitude=math.hypot(even, odd),
         row=row,

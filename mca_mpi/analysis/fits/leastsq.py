@@ -15,14 +15,24 @@ That is why it is written here: from the same starts, SciPy's `least_squares` fi
 
 import cmath
 import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
+import numpy.typing as npt
 
 from mca_mpi.compiled.jit import inlined, kernel
 
 GABOR, DOG = 0, 1
 _NEGLIGIBLE = 40.0  # squared distance, in standard deviations, beyond which an envelope is 0
+_SURROUND_LIMITS = (math.log(1.1), math.log(10))
 _SHORT_STEPS, _LONG_STEPS, _FINALISTS = 6, 100, 3
+
+
+class Solution(NamedTuple):
+    parameters: list[float]
+    weights: tuple[float, float]
+    r2: float
 
 
 @inlined
@@ -172,7 +182,7 @@ def _descend(model: int, p: np.ndarray, field: np.ndarray, bounds: np.ndarray, s
 
 
 @kernel
-def _race(model: int, field: np.ndarray, starts: np.ndarray, bounds: np.ndarray) -> int:
+def _best_start(model: int, field: np.ndarray, starts: np.ndarray, bounds: np.ndarray) -> int:
     """Take a few steps from every start and finish the best few. Return the winner's row."""
     scores = np.empty(len(starts))
     for start in range(len(starts)):
@@ -187,7 +197,7 @@ def _race(model: int, field: np.ndarray, starts: np.ndarray, bounds: np.ndarray)
     return winner
 
 
-def as_field(field: np.ndarray) -> np.ndarray:
+def _as_field(field: npt.ArrayLike) -> np.ndarray:
     """A user's field as finite float64, or an error that says what is wrong with it."""
     if np.iscomplexobj(field):
         raise ValueError("a field must be real, not complex")
@@ -200,28 +210,30 @@ def as_field(field: np.ndarray) -> np.ndarray:
 
 
 def fit(
-    model: int, field: np.ndarray, starts: np.ndarray, last: tuple[float, float]
-) -> tuple[list[float], tuple[float, float], float]:
-    """The best parameters from `starts` (n, 6), their weights, and r², for a field that varies.
+    model: int, given: npt.ArrayLike, starts_of: Callable[[np.ndarray], np.ndarray]
+) -> Solution | None:
+    """The best fit from the field's starts (n, 6). A constant field has none.
 
-    `last` bounds the sixth parameter. The centre stays within two pixels of the field, and the
-    envelope between 0.3 pixels and the field's size: beyond those the data says nothing.
+    The centre stays within two pixels of the field, and the envelope between 0.3 pixels and the
+    field's size: beyond those the data says nothing.
     """
+    field = _as_field(given)
+    if field.min() == field.max():
+        return None
     height, width = field.shape
     narrow, wide = math.log(0.3), math.log(max(height, width))
-    bounds = np.array(
-        [
-            [-2, -2, -np.inf, narrow, narrow, last[0]],
-            [height + 1, width + 1, np.inf, wide, wide, last[1]],
-        ]
-    )
+    low, high = (0.25 / max(height, width), 0.5) if model == GABOR else _SURROUND_LIMITS
+    lower = [-2, -2, -np.inf, narrow, narrow, low]
+    upper = [height + 1, width + 1, np.inf, wide, wide, high]
+    bounds = np.array([lower, upper])
     peak = np.abs(field).max()
     norm = math.sqrt(np.square(field / peak).sum())
     unit = field / peak / norm
-    starts = np.ascontiguousarray(np.clip(starts, bounds[0], bounds[1]))
-    best = starts[_race(model, unit, starts, bounds)]
+    starts = np.ascontiguousarray(np.clip(starts_of(field), lower, upper))
+    best = starts[_best_start(model, unit, starts, bounds)]
     pair = np.empty((2, height, width))
     _, first, second = project(model, best, unit, pair)
     residual = unit - first * pair[0] - second * pair[1]
     r2 = 1 - np.square(residual).sum() / max(np.square(unit - unit.mean()).sum(), 1e-300)
-    return best.tolist(), (float(first * norm * peak), float(second * norm * peak)), float(r2)
+    weights = float(first * norm * peak), float(second * norm * peak)
+    return Solution(best.tolist(), weights, float(r2))

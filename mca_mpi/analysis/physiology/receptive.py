@@ -22,5 +22,18 @@ def filtered(fields: np.ndarray, description: Description) -> np.ndarray:
 
 
 def receptive_fields(weights: np.ndarray, description: Description) -> np.ndarray:
-    """The receptive field of each row of W: ON minus OFF, convolved with the filter."""
+    """Estimate each unit's receptive field: ON minus OFF, convolved with the preprocessing filter.
+
+    Parameters
+    ----------
+    weights : ndarray of shape (H, D)
+        A unit a row.
+    description : Description
+        The data's layout and preprocessing, as a model stores them.
+
+    Returns
+    -------
+    ndarray of shape (H, height, width)
+        Or a vector for each unit, where the rows are not pictures.
+    """
     return filtered(description.layout.recombine(weights), description)
