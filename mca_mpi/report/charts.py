@@ -52,9 +52,8 @@ def angle_frequency(study: Study, limit: float) -> Figure | None:
     _scatter_kinds(axes, study.shapes, points)
     axes.set(xlabel="angle of the wave vector (degrees)", ylabel="frequency (cycles a pixel)")
     axes.set(xlim=(0, 180), xticks=range(0, 181, 45), ylim=(0, limit))
-    counts = orientation_statistics([s.gabor.angle for s in study.shapes if s.oriented])[
-        "histogram"
-    ]
+    angles = [shape.gabor.angle for shape in study.shapes if shape.oriented]
+    counts = orientation_statistics(angles)["histogram"]
     # The bin about 0° is also the bin about 180°.
     top.bar(np.linspace(0, 180, len(counts) + 1), [*counts, counts[0]], 14, color="#7F8FA0")
     top.set(ylabel="oriented\nfields", ylim=(0, None))
@@ -161,11 +160,10 @@ def tuning(study: Study) -> Figure | None:
     kinds = np.array([shape.kind for shape in study.shapes])
     responsive = (study.tuning.peak_response >= RESPONSIVE) & ~study.dead
     for (top, bottom), (name, curves) in zip(grid.T, study.tuning.curves.items(), strict=True):
-        values, middle = curves.values[0], curves.values.shape[1] // 2
+        values = curves.values[0]
+        preferred = values[len(values) // 2]
         is_ratio = name == "frequency"
-        steps = (
-            np.log2(values / values[middle]) if is_ratio else np.degrees(values - values[middle])
-        )
+        steps = np.log2(values / preferred) if is_ratio else np.degrees(values - preferred)
         for axes, table in ((top, curves.response), (bottom, curves.drive)):
             for kind in ("gabor", "elongated", "globular", "poor"):
                 if (chosen := responsive & (kinds == kind)).any():

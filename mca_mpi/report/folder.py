@@ -1,16 +1,23 @@
 """The files of a report."""
 
+import base64
+import hashlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+from PIL.Image import Image
+
 from mca_mpi.analysis.comparison.overlay import Overlay
 from mca_mpi.analysis.study import Study
 from mca_mpi.analysis.summary import KIND
-from mca_mpi.report.page import compose
+from mca_mpi.report import charts, comparisons, explorer, galleries, tables
+from mca_mpi.report.rendering import house_style, render
 from mca_mpi.report.unit_tables import tuning_table, unit_table
 from mca_mpi.store.files import write_bytes, writing
 from mca_mpi.store.tables import write_csv
@@ -38,23 +45,50 @@ def present_files(out: Path) -> list[str]:
     return sorted(filter(is_own, names))
 
 
+def _compose(
+    studies: Sequence[Study], summary: dict[str, Any], overlay: Overlay | None
+) -> tuple[str, dict[str, bytes]]:
+    """One self-contained page, as `page.html` lays it out, and its figures by file name."""
+    files: dict[str, bytes] = {}
+
+    def picture(
+        stem: str, draw: Callable[..., Figure | Image | None], *arguments: object
+    ) -> str | None:
+        """Its PNG in base 64, if there is anything to show."""
+        if not summary["options"]["figures"] or (drawn := draw(*arguments)) is None:
+            return None
+        files[f"{stem}.png"], files[f"{stem}.pdf"] = render(drawn)
+        return base64.b64encode(files[f"{stem}.png"]).decode()
+
+    loader = PackageLoader(__package__, "")
+    pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    pages.globals.update(charts=charts, comparisons=comparisons, galleries=galleries, tables=tables)
+    pages.globals.update(summary, studies=studies, overlay=overlay, picture=picture, json=json)
+    script = loader.get_source(pages, "report.js")[0]
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    pages.globals.update(script=script, script_digest=digest, units=list(map(explorer.of, studies)))
+    pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    with house_style():
+        return pages.get_template("page.html").render().strip(), files
+
+
 def write_files(
     out: Path, studies: Sequence[Study], summary: dict[str, Any], overlay: Overlay | None
 ) -> None:
     """Write the page, the figures, the tables and the summary; remove an earlier report's rest."""
-    page, figures = compose(studies, summary, overlay)
-    tables = {f"{n}-units.csv": unit_table(study) for n, study in enumerate(studies, 1)}
-    tables |= {f"{n}-tuning.csv": tuning_table(s) for n, s in enumerate(studies, 1) if s.tuning}
+    page, figures = _compose(studies, summary, overlay)
+    csvs = {f"{n}-units.csv": unit_table(study) for n, study in enumerate(studies, 1)}
+    csvs |= {f"{n}-tuning.csv": tuning_table(s) for n, s in enumerate(studies, 1) if s.tuning}
     contents = {f"{FIGURES}/{name}": content for name, content in figures.items()}
     contents[PAGE] = page.encode("utf-8", "backslashreplace")
-    names = [*tables, *contents]
+    names = [*csvs, *contents]
     for name in earlier_summary(out).get("files", ()):
         if name not in names and _OWN_NAME.fullmatch(str(name)):
             with writing(out / name):
                 (out / name).unlink(missing_ok=True)
     # The summary goes first: it marks the folder as this report's, should the rest be cut short.
     write_bytes(out / SUMMARY, (json.dumps({**summary, "files": names}, indent=1) + "\n").encode())
-    for name, (header, rows) in tables.items():
+    for name, (header, rows) in csvs.items():
         write_csv(out / name, header, rows)
     for name, content in contents.items():
         write_bytes(out / name, content)

@@ -2,7 +2,8 @@
 
 import io
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
@@ -10,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from mca_mpi.data.dataset import Description, Layout
 from mca_mpi.report.rendering import house_style
@@ -33,33 +34,36 @@ class Curves:
     lines: Mapping[str, Sequence[float]]
 
 
-def _save(figure: Figure, path: Path) -> None:
+@contextmanager
+def _figure(path: Path, width: float, height: float) -> Iterator[Figure]:
+    """A figure that is written as a PNG when the block ends."""
     content = io.BytesIO()
-    figure.savefig(content, format="png", dpi=130)
+    with house_style():
+        figure = Figure((width, height), layout="constrained")
+        yield figure
+        figure.savefig(content, format="png", dpi=130)
     write_bytes(path, content.getbuffer())
 
 
+def _curves(axes: Axes, panel: Curves) -> None:
+    styles = zip(panel.lines.items(), cycle(_COLOURS), cycle("os^vDx"))
+    for (name, values), colour, marker in styles:
+        axes.plot(panel.x, values, color=colour, marker=marker, ms=4, mfc="none", label=name)
+    if max(panel.x) >= 30 * min(panel.x) and np.median(panel.x) < max(panel.x) / 4:
+        axes.set_xscale("log")
+        axes.xaxis.set_major_formatter("{x:,.0f}")
+        axes.xaxis.set_minor_formatter(NullFormatter())
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.set(title=panel.title, xlabel=panel.x_label, ylabel=panel.y_label)
+    if len(panel.lines) > 1:
+        axes.legend()
+
+
 def write_curves(path: Path, panels: Sequence[Curves]) -> None:
-    with house_style():
-        figure = Figure((4.8 * len(panels), 3.8), layout="constrained")
-        for axes, panel in zip(
-            figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True
-        ):
-            styles = zip(panel.lines.items(), cycle(_COLOURS), cycle("os^vDx"))
-            for (name, values), colour, marker in styles:
-                axes.plot(
-                    panel.x, values, color=colour, marker=marker, ms=4, mfc="none", label=name
-                )
-            if max(panel.x) >= 30 * min(panel.x) and np.median(panel.x) < max(panel.x) / 4:
-                axes.set_xscale("log")
-                axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:,.0f}"))
-                axes.xaxis.set_minor_formatter(NullFormatter())
-            else:
-                axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-            axes.set(title=panel.title, xlabel=panel.x_label, ylabel=panel.y_label)
-            if len(panel.lines) > 1:
-                axes.legend()
-        _save(figure, path)
+    with _figure(path, 4.8 * len(panels), 3.8) as figure:
+        for index, panel in enumerate(panels):
+            _curves(figure.add_subplot(1, len(panels), index + 1), panel)
 
 
 def _picture(axes: Axes, picture: np.ndarray) -> None:
@@ -82,9 +86,8 @@ def _bars(axes: Axes, loading: np.ndarray, names: Sequence[str] | None) -> None:
     used = np.count_nonzero(loading)
     shown = np.argsort(-np.abs(loading), kind="stable")[: min(used, _MAX_BARS)]
     draw_bars(axes, loading[shown], [names[i] if names else f"column {i + 1}" for i in shown])
-    axes.set_xlabel(
-        "loading" + f" (the largest {len(shown)} of {used:,})" * bool(used > len(shown))
-    )
+    note = f" (the largest {len(shown)} of {used:,})" if used > len(shown) else ""
+    axes.set_xlabel(f"loading{note}")
 
 
 def write_loadings(
@@ -96,8 +99,7 @@ def write_loadings(
     columns = min(count, 8 if layout.shape else 3)
     rows = math.ceil(count / columns)
     width, height = (1.9, 2.1) if layout.shape else (4.2, 3.2)
-    with house_style():
-        figure = Figure((width * columns, height * rows), layout="constrained")
+    with _figure(path, width * columns, height * rows) as figure:
         for index in range(count):
             axes = figure.add_subplot(rows, columns, index + 1)
             axes.set_title(f"PC{index + 1}: {shares[index]:.1%} of variance")
@@ -105,17 +107,14 @@ def write_loadings(
                 _picture(axes, layout.recombine(loadings[index : index + 1])[0])
             else:
                 _bars(axes, loadings[index], description.feature_names)
-        _save(figure, path)
 
 
 def write_parts(path: Path, groups: Mapping[str, np.ndarray], layout: Layout) -> None:
     """One row of pictures for each named set of loadings."""
     columns = max(map(len, groups.values()))
-    with house_style():
-        figure = Figure((1.5 * columns, 1.75 * len(groups)), layout="constrained")
+    with _figure(path, 1.5 * columns, 1.75 * len(groups)) as figure:
         strips = figure.subfigures(len(groups), squeeze=False)[:, 0]
         for strip, (name, loadings) in zip(strips, groups.items(), strict=True):
             strip.suptitle(name, size="medium")
             for index, picture in enumerate(layout.recombine(loadings)):
                 _picture(strip.add_subplot(1, columns, index + 1), picture)
-        _save(figure, path)
