@@ -24,7 +24,7 @@ def without_spikes(plane: np.ndarray) -> np.ndarray:
 
 
 def find_defects(plane: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Their flat indices and neighbours' medians, in a plane with noise 1 and NaN for holes."""
+    """Their flat indices and neighbours' medians, in a plane with noise 1. NaN is missing."""
     padded = np.pad(plane, 2, "reflect")
     least = max(_SIGMAS, _CONTRAST * np.ptp(np.nanpercentile(plane, (1, 99))))
     windows = np.lib.stride_tricks.sliding_window_view(padded, (5, 5))

@@ -7,7 +7,7 @@ measured patches, on the image's own scale.
 """
 
 import threading
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,6 +40,21 @@ class Planes(NamedTuple):
     mixing: np.ndarray
     unmixing: np.ndarray
     quanta: np.ndarray
+
+
+class Workspace(NamedTuple):
+    """One thread's arrays."""
+
+    noisy: np.ndarray
+    """(channels, MEMBERS, MEMBERS), like the next two."""
+    first: np.ndarray
+    removed: np.ndarray
+    rows: np.ndarray
+    """(MEMBERS, MEMBERS), like the next three."""
+    across: np.ndarray
+    gram: np.ndarray
+    ones: np.ndarray
+    slab: np.ndarray
 
 
 @unwrapped
@@ -136,9 +151,11 @@ def _add(values: np.ndarray, corners: np.ndarray, top: int, totals: np.ndarray) 
 
 
 @kernel
-def _filter_row(planes: Planes, y: int, xs: np.ndarray, top: int, room: Any, totals: Any) -> None:
+def _filter_row(
+    planes: Planes, y: int, xs: np.ndarray, top: int, space: Workspace, totals: np.ndarray
+) -> None:
     """Add what the groups at (y, xs) remove, and their count, to `totals`, which begin at `top`."""
-    noisy, first, removed, (rows, across, gram, ones), slab = room
+    noisy, first, removed, rows, across, gram, ones, slab = space
     channels = len(noisy)
     sigmas, shares, mean = np.empty(channels), np.empty(channels), np.empty(MEMBERS)
     for x in xs:
@@ -163,11 +180,12 @@ def _filter_row(planes: Planes, y: int, xs: np.ndarray, top: int, room: Any, tot
         _add(ones, corners, top, totals[channels])
 
 
-def _room(channels: int) -> tuple[Any, ...]:
+def _workspace(channels: int) -> Workspace:
     stacks = [aligned_zeros((channels, MEMBERS, MEMBERS), float) for _ in range(3)]
-    squares = tuple(aligned_zeros((MEMBERS, MEMBERS), float) for _ in range(4))
-    squares[-1][:] = 1
-    return *stacks, squares, aligned_zeros((MEMBERS, SLAB), float)
+    squares = [aligned_zeros((MEMBERS, MEMBERS), float) for _ in range(4)]
+    space = Workspace._make([*stacks, *squares, aligned_zeros((MEMBERS, SLAB), float)])
+    space.ones[:] = 1
+    return space
 
 
 def filter_groups(
@@ -198,15 +216,15 @@ def filter_groups(
     ys, xs = lattice(height, SIDE, STEP)[comm.rank :: comm.size], lattice(width, SIDE, STEP)
     totals, lock = np.zeros((count + 1, height, width), np.int64), threading.Lock()
 
-    def work(room: Any, part: slice) -> None:
+    def work(space: Workspace, part: slice) -> None:
         y = int(ys[part.start])
         band = totals[:, (top := max(0, y - WINDOW)) : y + WINDOW + SIDE]
         mine = np.zeros(band.shape, np.int64)
         near = xs if wanted is None else xs[[wanted[y : y + SIDE, x : x + SIDE].any() for x in xs]]
-        _filter_row(planes, y, near, top, room, mine)
+        _filter_row(planes, y, near, top, space, mine)
         with lock:
             band += mine
 
-    share_out([_room(count) for _ in range(threads)], len(ys), 1, work)
+    share_out([_workspace(count) for _ in range(threads)], len(ys), 1, work)
     comm.allreduce(totals)
     return noisy - np.moveaxis(totals[:-1] / np.maximum(totals[-1], 1), 0, 2) * planes.quanta

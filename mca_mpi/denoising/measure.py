@@ -16,12 +16,12 @@ from mca_mpi.denoising.patches import lattice
 
 _SIDE = 8
 _MOST_BLOCKS = 30_000
-_MOST_WITH_HOLES = 4_000
+_MOST_INCOMPLETE = 4_000
 _FINE = 1 / 3  # of a block's terms
 _LEVELS = 16
 _FLAT = 1.5  # a flat block has at most so many times the noise's power in its coarse terms
 _TEXTURE = 0.15
-_CLEAR = 8.0  # the misfit that one more parameter must take away
+_CLEAR = 8.0  # the loss that one more parameter must take away
 _FLOOR = 1e-4  # of the range: the noise of an image that has none
 
 
@@ -36,6 +36,14 @@ class Blocks(NamedTuple):
     """How many independent fine terms it brings: fewer where blocks overlap."""
 
 
+class Fit(NamedTuple):
+    """A line of variance against level."""
+
+    loss: float
+    gain: float
+    base: float
+
+
 @cache
 def _cosines(rows: int, columns: int) -> np.ndarray:
     """(pixels, terms), orthonormal, from coarse to fine."""
@@ -46,12 +54,12 @@ def _cosines(rows: int, columns: int) -> np.ndarray:
 
 
 def _terms(values: np.ndarray, basis: np.ndarray) -> np.ndarray:
-    """A block with holes gets the basis made orthonormal on its other pixels, and fewer terms."""
-    holes = np.isnan(values)
-    terms, some = np.nan_to_num(values) @ basis, holes.any(axis=1)
+    """Where pixels are missing, the basis is made orthonormal on the rest, with fewer terms."""
+    missing = np.isnan(values)
+    terms, some = np.nan_to_num(values) @ basis, missing.any(axis=1)
     if some.any():
-        order = np.argsort(holes[some], axis=1, kind="stable")
-        bases = basis[order] * ~np.take_along_axis(holes[some], order, 1)[..., None]
+        order = np.argsort(missing[some], axis=1, kind="stable")
+        bases = basis[order] * ~np.take_along_axis(missing[some], order, 1)[..., None]
         known = np.nan_to_num(np.take_along_axis(values[some], order, 1))
         terms[some] = (known[:, None] @ np.linalg.qr(bases)[0])[:, 0]
     return terms
@@ -89,8 +97,8 @@ def _flattest(blocks: Blocks) -> list[float]:
     low, noise = coarse[flat].mean(), fine[flat].mean()
     if low > _FLAT * noise and count < len(order) and (rise := coarse[rest].mean() - low) > 0:
         # Texture everywhere. Its fine terms grow with its coarse ones, and the noise's do not.
-        doubt = noise * math.sqrt(2 / terms[flat].sum())
-        slope = np.clip((fine[rest].mean() - noise - doubt) / rise, 0, 0.5)
+        standard_error = noise * math.sqrt(2 / terms[flat].sum())
+        slope = np.clip((fine[rest].mean() - noise - standard_error) / rise, 0, 0.5)
         noise = max(noise - slope / (1 - slope) * (low - noise), noise / 8)
     return [level[flat].mean(), low, noise, terms[flat].sum()]
 
@@ -104,40 +112,40 @@ def _by_level(blocks: Blocks) -> Blocks:
     return Blocks(*np.array([_flattest(Blocks(*(it[part] for it in blocks))) for part in bins]).T)
 
 
-def _fit(levels: Blocks, zeros: np.ndarray) -> tuple[float, float, float]:
-    """The misfit, gain and base of the best line that meets 0 at one of `zeros`; −∞ is constant."""
+def _fit(levels: Blocks, zeros: np.ndarray) -> Fit:
+    """The best line that meets 0 at one of `zeros`; −∞ is constant."""
     fine = np.maximum(levels.fine, 1e-300)
     texture = np.log(np.maximum(levels.coarse / fine, 1))
     errors = np.sqrt(2 / levels.terms + 0.03**2 + (_TEXTURE * texture) ** 2)
-    best = math.inf, 0.0, 0.0
+    best = Fit(math.inf, 0.0, 0.0)
     for zero in zeros:
         logs = np.log(fine / (levels.level - zero if np.isfinite(zero) else 1))
         scales = np.linspace(logs.min(), logs.max(), 400)
         # Cauchy's loss: one level may be all texture, or clipped.
-        misfits = 4 * np.log1p(((logs - scales[:, None]) / errors / 2) ** 2).sum(axis=1)
-        if misfits.min() < best[0]:
-            scale = math.exp(scales[misfits.argmin()])
-            best = misfits.min(), *((scale, -scale * zero) if np.isfinite(zero) else (0.0, scale))
+        losses = 4 * np.log1p(((logs - scales[:, None]) / errors / 2) ** 2).sum(axis=1)
+        if losses.min() < best.loss:
+            scale = math.exp(scales[losses.argmin()])
+            gain, base = (scale, -scale * zero) if np.isfinite(zero) else (0.0, scale)
+            best = Fit(losses.min(), gain, base)
     return best
 
 
-def _law(levels: Blocks, kind: str, counts: bool) -> tuple[str, float, float]:
+def _choose_kind(levels: Blocks, kind: str, counts: bool) -> tuple[str, Fit]:
     darkest, span = levels.level.min(), np.ptp(levels.level) or 1.0
     zeros = darkest - span * np.geomspace(1e-4, 4, 120)
     fits = {"constant": _fit(levels, np.array([-np.inf])), "shot": _fit(levels, zeros[zeros >= 0])}
     plain = _fit(levels, np.zeros(int(darkest > 0)))
     fits["both"] = _fit(levels, zeros[zeros < 0]) if (zeros < 0).any() else plain
-    costs = {name: fit[0] + _CLEAR * (name != "constant") for name, fit in fits.items()}
+    costs = {name: fit.loss + _CLEAR * (name != "constant") for name, fit in fits.items()}
     # In an evenly lit image any line fits. Whole numbers whose variance is their mean are counts.
-    if (cost := plain[0] + _CLEAR * (-1 if counts and abs(plain[1] - 1) < 0.2 else 0.5)) < costs[
-        "shot"
-    ]:
+    cost = plain.loss + _CLEAR * (-1 if counts and abs(plain.gain - 1) < 0.2 else 0.5)
+    if cost < costs["shot"]:
         fits["shot"], costs["shot"] = plain, cost
     if kind == "auto":
         kind = min(costs, key=costs.__getitem__)
     elif math.isinf(costs[kind]):  # values below 0 have an offset below 0
-        return "both", *fits["both"][1:]
-    return kind, *fits[kind][1:]
+        return "both", fits["both"]
+    return kind, fits[kind]
 
 
 def _share_of_noise(values: np.ndarray, noise: Noise) -> float:
@@ -166,13 +174,15 @@ def measure(planes: Sequence[np.ndarray], kind: str = "auto") -> Noise:
     spreads = [np.ptp(np.percentile(it, (1, 99))) or np.ptp(it) for it in known if it.size]
     floor = (_FLOOR * (max(spreads, default=0) or 1)) ** 2
     size, shape = len(planes) * planes[0].size, [min(_SIDE, side) for side in planes[0].shape]
-    most = _MOST_WITH_HOLES if sum(it.size for it in known) < 0.99 * size else _MOST_BLOCKS
+    most = _MOST_INCOMPLETE if sum(it.size for it in known) < 0.99 * size else _MOST_BLOCKS
     step = math.ceil(math.sqrt(size / most))
     values = np.concatenate([_cut(plane, shape, step) for plane in planes])
     if not len(values):
         return Noise(0.0, floor, floor)
     levels = _by_level(_blocks(values, shape, step))
-    kind, gain, base = _law(levels, kind, all((it == np.rint(it)).all() for it in known))
+    kind, (_, gain, base) = _choose_kind(
+        levels, kind, all((it == np.rint(it)).all() for it in known)
+    )
     noise = Noise(gain, base, max((gain * levels.level.min() + base) / 2 if gain else base, floor))
     if np.median(levels.coarse - _FLAT * levels.fine) > 0:
         noise = noise.scaled(_share_of_noise(values, noise))

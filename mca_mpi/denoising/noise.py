@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -23,7 +22,7 @@ class Noise:
         kind = "both" if gain and level**2 > gain * offset else "shot" if gain else "constant"
         return cls(gain, level**2 - gain * offset, level**2 or gain**2 / 100, kind)
 
-    def variance(self, level: Any) -> Any:
+    def variance(self, level: float | np.ndarray) -> np.ndarray:
         return np.maximum(self.gain * level + self.base, self.least)
 
     def scaled(self, factor: float) -> "Noise":

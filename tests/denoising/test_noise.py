@@ -37,11 +37,11 @@ def test_the_law_is_found(kind, gain, level, offset, unit):
         assert found.variance(unit * (offset + light)) == pytest.approx(expected, rel=0.2, abs=0)
 
 
-@pytest.mark.parametrize("flaw", ["holes", "padding", "saturation", "hot"])
+@pytest.mark.parametrize("flaw", ["missing", "padding", "saturation", "hot"])
 def test_what_is_not_noise_is_passed_over(flaw):
     rng = np.random.default_rng(2)
     image = PHOTO + rng.normal(0, 10, PHOTO.shape)
-    if flaw == "holes":
+    if flaw == "missing":
         image[rng.random(image.shape) < 0.5] = np.nan
     elif flaw == "padding":
         image[:, :150] = 0

@@ -1,9 +1,9 @@
 """`mca_mpi.denoise`: an array in, an array out."""
 
 from functools import cache
-from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
 from mca_mpi.data.images.stack import array_stack
 from mca_mpi.errors import InputError, rewording
@@ -19,45 +19,54 @@ from mca_mpi.workflows.output import exclusive
 _NAMES = {flag(name): name for name in (*by_name(DENOISE_ARRAY), "mask")}
 
 
-def _subject(array: Any, mask: Any, call: Call) -> Subject:
+def _subject(array: npt.ArrayLike, mask: npt.ArrayLike | None, call: Call) -> Subject:
     stack = array_stack(np.asarray(array), "the array").named(call["axes"], "the array")
-    holes = None
+    missing = None
     if mask is not None:
         marked, shape = np.asarray(mask) != 0, stack.values.shape
         plane = tuple(shape[stack.axes.index(axis)] for axis in "YX")
         if marked.shape not in (shape, plane):
             raise InputError(f"--mask has shape {marked.shape}, which is not {shape} or {plane}")
         whole = marked.shape == shape
-        holes = type(stack)(marked, stack.axes).frames() if whole else marked[None, ..., None]
-    if np.ma.is_masked(array):
-        own = type(stack)(array.mask, stack.axes).frames()
-        holes = own if holes is None else own | holes
-    check_options(call, holes is not None)
+        missing = type(stack)(marked, stack.axes).frames() if whole else marked[None, ..., None]
+    if isinstance(array, np.ma.MaskedArray) and np.ma.is_masked(array):
+        own = type(stack)(np.ma.getmaskarray(array), stack.axes).frames()
+        missing = own if missing is None else own | missing
+    check_options(call, missing is not None)
     claim_model(call)
-    return Subject("the array", stack, holes, call)
+    return Subject("the array", stack, missing, call)
 
 
 @exclusive
-def denoise(array: Any, *, mask: Any = None, **options: Any) -> np.ndarray:
+def denoise(
+    array: npt.ArrayLike, *, mask: npt.ArrayLike | None = None, **options: object
+) -> np.ndarray:
     """Denoise or inpaint an image or a stack, learning from it alone.
 
-    The last two axes are rows and columns, or the two before a last axis of at most four channels;
-    three are red, green and blue. `axes="TCYX"` says otherwise. `mask` is true where a pixel is
-    missing, and has the shape of the array or of one plane. A masked array brings its own.
+    Parameters
+    ----------
+    array : array-like
+        The last two axes are rows and columns, or the two before a last axis of at most four
+        channels; three are red, green and blue. `axes="TCYX"` says otherwise.
+    mask : array-like, optional
+        True where a pixel is missing, in the shape of the array or of one plane. A masked array
+        brings its own.
+    **options
+        The flags of `mca-mpi denoise` for the image, the noise and the model. With `comm`, every
+        rank calls, rank 0's array counts, and all get the result.
 
-    The other options are the flags of `mca-mpi denoise` for the image, the noise and the model.
-    With `comm`, every rank calls, rank 0's array counts, and all get the result.
-
-    Returns an array of the same shape: float64 for float64, and otherwise float32.
+    Returns
+    -------
+    ndarray
+        Of the same shape: float64 for float64, and otherwise float32.
     """
     with rewording(_NAMES):
         call = Call(DENOISE_ARRAY, options)
         subject = cache(lambda: _subject(array, mask, call))
         is_double = on_root(call.comm, lambda: subject().frames.dtype == np.float64)
+        dtype = np.dtype(np.float64 if is_double else np.float32)
         restorer = open_restorer(call, 1, lambda _: subject())
-        frames = restore_stack(
-            call, restorer, subject, lambda: np.dtype("f8" if is_double else "f4")
-        )
+        frames = restore_stack(call, restorer, subject, lambda: dtype)
         return on_root(
             call.comm, lambda: np.ascontiguousarray(subject().stack.holding(frames).values)
         )

@@ -103,7 +103,7 @@ def _check_fit(name: str, shape: tuple[int, ...], like: tuple[int, ...], counts:
         raise InputError(f"{name} has {counted(shape[0], 'frame')}, but the image has {like[0]:,}")
 
 
-def _holes(call: Call, like: tuple[int, ...]) -> tuple[np.ndarray, str]:
+def _read_mask(call: Call, like: tuple[int, ...]) -> tuple[np.ndarray, str]:
     marked, which = read_mask(Path(call["mask"]), call["invert_mask"])
     _check_fit(f"--mask {call['mask']}", marked.shape, like, (1, like[0]))
     count = f"{counted(int(marked.sum()), 'pixel')} of {marked.size:,} ({marked.mean():.1%})"
@@ -120,11 +120,8 @@ def _with_noise(stack: Stack, call: Call) -> Stack:
 def load(task: Task, call: Call) -> Loaded:
     stack = read_stack(task.source).named(call["axes"], task.source)
     check_format(task.out, stack, call["float"])
-    dtype, frames, clean = (
-        stored_type(task.out, stack.values.dtype, call["float"]),
-        stack.frames(),
-        None,
-    )
+    dtype = stored_type(task.out, stack.values.dtype, call["float"])
+    frames, clean = stack.frames(), None
     if task.reference:
         reference = read_stack(task.reference)
         if reference.values.shape == stack.values.shape:
@@ -135,5 +132,5 @@ def load(task: Task, call: Call) -> Loaded:
             raise InputError(f"--reference {task.reference} and the image differ in their channels")
     if call["add_noise"] is not None:
         stack, clean = _with_noise(stack, call), frames if clean is None else clean
-    holes, note = _holes(call, frames.shape) if call["mask"] else (None, "")
-    return Loaded(Subject(str(task.source), stack, holes, call), clean, dtype, note)
+    mask, note = _read_mask(call, frames.shape) if call["mask"] else (None, "")
+    return Loaded(Subject(str(task.source), stack, mask, call), clean, dtype, note)

@@ -15,7 +15,7 @@ from mca_mpi.workflows.denoise.subject import Subject
 from mca_mpi.workflows.resources import check_memory
 
 _BYTES_A_VALUE = 160  # a frame's copies in float64, its bands, and the sums of its patches
-_SECONDS_BETWEEN_NEWS = 10
+_PROGRESS_SECONDS = 10
 
 
 def restore_stack(
@@ -24,7 +24,7 @@ def restore_stack(
     """Collective. Rank 0 alone calls the two functions, and gets the frames."""
     comm = call.comm
 
-    def introduce() -> tuple:
+    def prepare() -> tuple:
         it = subject()
         it.check_size(restorer.shape)
         for line in it.noise_lines():
@@ -33,9 +33,9 @@ def restore_stack(
             restorer.warm_up()
         return it.frames.shape, it.parts, dtype()
 
-    shape, parts, kind = on_root(comm, introduce)
+    shape, parts, kind = on_root(comm, prepare)
     held = np.prod(shape) * kind.itemsize * comm.is_root
-    check_memory(int(held + _BYTES_A_VALUE * shape[1] * shape[2] * parts[0][0].stop), comm)
+    check_memory(int(held + _BYTES_A_VALUE * shape[1] * shape[2] * parts[0].span.stop), comm)
     results, n_defects, told = np.empty(shape if comm.is_root else 0, kind), 0, time.monotonic()
     for number in range(shape[0]):
         frame = on_root(comm, partial(lambda n: subject().frame(n), number))
@@ -48,7 +48,7 @@ def restore_stack(
                 kept |= ~subject().missing(number)[..., part] & call["keep_observed"]
                 result = np.where(kept, subject().frames[number, ..., part], result)
                 results[number, ..., part] = as_type(result, kind)
-        if time.monotonic() - told > _SECONDS_BETWEEN_NEWS and number + 1 < shape[0]:
+        if time.monotonic() - told > _PROGRESS_SECONDS and number + 1 < shape[0]:
             call.say(f"frame {number + 1:,} of {shape[0]:,}")
             told = time.monotonic()
     if n_defects:

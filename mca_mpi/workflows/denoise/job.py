@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,14 +32,14 @@ class Denoised(NamedTuple):
     """In dB, where the clean image is known: the mean over files."""
 
 
-def _introduce(call: Call, loaded: Loaded) -> None:
+def _report_input(call: Call, loaded: Loaded) -> None:
     subject = loaded.subject
     call.warn(*subject.stack.doubts)
-    if subject.holes is not None:
+    if subject.mask is not None:
         call.say(loaded.mask_note)
-        if subject.holes.mean() > 0.6 and not call["invert_mask"]:
+        if subject.mask.mean() > 0.6 and not call["invert_mask"]:
             call.warn("the mask marks most pixels. If it marks those to keep, add --invert-mask")
-        elif not subject.holes.any():
+        elif not subject.mask.any():
             call.warn(f"--mask {call['mask']} marks no pixel, so nothing is filled in")
     low, high = _ROUNDING_MATTERS
     found = zip(subject.sigmas, subject.noises, strict=True)
@@ -62,14 +62,28 @@ def _finish(call: Call, task: Task, loaded: Loaded, frames: np.ndarray) -> Denoi
 def _carry_out(
     call: Call, restorer: Restorer, task: Task, loaded: Callable[[], Loaded]
 ) -> Denoised:
-    on_root(call.comm, lambda: _introduce(call, loaded()))
+    on_root(call.comm, lambda: _report_input(call, loaded()))
     frames = restore_stack(call, restorer, lambda: loaded().subject, lambda: loaded().dtype)
     return on_root(call.comm, lambda: _finish(call, task, loaded(), frames))
 
 
 @exclusive
-def denoise_file(image: Name, **options: Any) -> Denoised:
-    """`mca-mpi denoise`."""
+def denoise_file(image: Name, **options: object) -> Denoised:
+    """Run `mca-mpi denoise`: denoise or inpaint files, and write the results.
+
+    Parameters
+    ----------
+    image : path
+        An image or a stack; or a folder, a list file or a pattern that names several.
+    **options
+        The command's flags as keywords, with `comm` and `listener`.
+
+    Returns
+    -------
+    Denoised
+        The `path` of the result's file or folder, the noise level `sigma`, and `psnr`: scores in
+        dB by name, where the clean image is known. Both figures are means over the files.
+    """
     call = Call(DENOISE, options)
     out, tasks = on_root(call.comm, lambda: plan(Path(image), call))
     loaded = lru_cache(1)(lambda number: load(tasks[number], call))

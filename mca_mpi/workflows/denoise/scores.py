@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from mca_mpi.store.images import as_type
 from mca_mpi.workflows.call import Call
 from mca_mpi.workflows.denoise.subject import Subject
 
+Filter = Callable[[np.ndarray], np.ndarray]
 _BLURS = 0.25 * 2 ** (np.arange(25) / 4)
 
 
@@ -24,21 +24,21 @@ def _psnr(frames: Iterable[np.ndarray], clean: np.ndarray, peak: float) -> float
     return 10 * math.log10(peak**2 * count / total) if total else math.inf
 
 
-def _rivals() -> dict[str, Callable[[np.ndarray], np.ndarray]]:
+def _baselines() -> dict[str, Filter]:
     """Each takes a frame with noise of about 1 in every channel."""
     from skimage.restoration import denoise_nl_means
 
     def non_local_means(frame: np.ndarray) -> np.ndarray:
         return denoise_nl_means(frame, 7, 11, 0.6, sigma=1, channel_axis=-1).reshape(frame.shape)
 
-    rivals: dict[str, Any] = {"non-local means": non_local_means}
+    baselines: dict[str, Filter] = {"non-local means": non_local_means}
     with suppress(ImportError):
-        import bm3d
+        from bm3d import bm3d
 
-        rivals["bm3d"] = lambda frame: np.dstack(
-            [bm3d.bm3d(it, 1) for it in frame.transpose(2, 0, 1)]
+        baselines["bm3d"] = lambda frame: np.dstack(
+            [bm3d(it, 1) for it in frame.transpose(2, 0, 1)]
         )
-    return rivals
+    return baselines
 
 
 def score(subject: Subject, result: np.ndarray, clean: np.ndarray, call: Call) -> dict[str, float]:
@@ -49,20 +49,20 @@ def score(subject: Subject, result: np.ndarray, clean: np.ndarray, call: Call) -
     peak = call["peak"] or peak_value(clean) or float(np.ptp(known.astype(float))) or 1.0
     numbers = range(len(clean))
 
-    def of(method: Callable[..., np.ndarray], **options: Any) -> float:
+    def of(method: Callable[..., np.ndarray], **options: object) -> float:
         frames = (as_type(method(subject.frame(n), **options), result.dtype) for n in numbers)
         return _psnr(frames, clean, peak)
 
     scores = {"before": _psnr(map(subject.frame, numbers), clean, peak)}
     scores["after"], notes = _psnr(result, clean, peak), {}
-    if subject.holes is not None and subject.holes.any():
+    if subject.mask is not None and subject.mask.any():
         filled = (np.where(subject.missing(n), result[n], np.nan) for n in numbers)
         scores["missing pixels"], notes["before"] = _psnr(filled, clean, peak), " (those observed)"
     if call["compare"]:
         errors = [(subject.frame(n) - clean[n]).var(axis=(0, 1)) for n in numbers]
         sigmas = call["add_noise"] or np.maximum(np.sqrt(np.mean(errors, axis=0)), 1e-9 * peak)
-        for name, rival in _rivals().items():
-            scores[name] = of(lambda frame, rival: rival(frame / sigmas) * sigmas, rival=rival)
+        for name, baseline in _baselines().items():
+            scores[name] = of(lambda frame, run: run(frame / sigmas) * sigmas, run=baseline)
         blurs = {width: of(gaussian_filter, sigma=width, axes=(0, 1)) for width in _BLURS}
         best = max(blurs, key=blurs.__getitem__)
         scores["Gaussian blur"], notes["Gaussian blur"] = blurs[best], f" (best width, {best:.2g})"

@@ -1,8 +1,8 @@
-"""On rank 0: a stack that is ready to be denoised, with its holes marked and its noise known."""
+"""On rank 0: a stack that is ready to be denoised, with its mask and its noise."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from mca_mpi.workflows.call import Call
 
 _SAMPLED_PIXELS = 1 << 22
 _SAMPLED_FRAMES = 100
-_LAW = ("noise_level", "gain", "offset")
+_NOISE_OPTIONS = ("noise_level", "gain", "offset")
 
 
 def spaced(count: int, most: int) -> list[int]:
@@ -37,12 +37,19 @@ def check_options(call: Call, has_mask: bool) -> None:
         )
 
 
+class Part(NamedTuple):
+    """Channels that are denoised together."""
+
+    span: slice
+    channels: Channels
+
+
 @dataclass
 class Subject:
     name: str
     stack: Stack
-    holes: np.ndarray | None
-    """bool: (n, height, width, channels), where n and channels may be 1 for all."""
+    mask: np.ndarray | None
+    """True where missing: (n, height, width, channels), where n and channels may be 1 for all."""
     call: Call
 
     def __post_init__(self) -> None:
@@ -50,7 +57,7 @@ class Subject:
         for number in range(len(self.frames) if self.frames.dtype.kind == "f" else 0):
             if not (np.isfinite(self.frames[number]) | self.missing(number)).all():
                 raise InputError(f"{self.name} has NaN or infinite pixels: mark them with --mask")
-        if self.holes is not None and self.holes.all(axis=(1, 2)).any():
+        if self.mask is not None and self.mask.all(axis=(1, 2)).any():
             raise InputError(
                 f"--mask marks every pixel of a frame of {self.name} missing: observed ones are 0"
             )
@@ -59,14 +66,15 @@ class Subject:
         check_fits(self.frames.shape[1:], patch, self.name)
 
     def missing(self, number: int) -> np.ndarray:
-        holes = False if self.holes is None else self.holes[number % len(self.holes)]
-        return np.broadcast_to(holes, self.frames.shape[1:])
+        mask = False if self.mask is None else self.mask[number % len(self.mask)]
+        return np.broadcast_to(mask, self.frames.shape[1:])
 
     def frame(self, number: int) -> np.ndarray:
-        """float64, with NaN for holes. A colour that lacks one channel is missing."""
-        holes: Any = self.missing(number)
-        holes = holes.any(axis=2, keepdims=True) if self.stack.is_colour else holes
-        return np.where(holes, np.nan, self.frames[number].astype(float))
+        """float64, with NaN for missing pixels, as which a colour counts if it lacks a channel."""
+        missing = self.missing(number)
+        if self.stack.is_colour:
+            missing = np.any(missing, axis=2, keepdims=True)
+        return np.where(missing, np.nan, self.frames[number].astype(float))
 
     def sample(self) -> list[np.ndarray]:
         most = min(_SAMPLED_FRAMES, _SAMPLED_PIXELS // self.frames[0, ..., 0].size)
@@ -74,19 +82,19 @@ class Subject:
 
     def _given_noises(self) -> list[Noise]:
         count = self.frames.shape[3]
-        for name in _LAW:
+        for name in _NOISE_OPTIONS:
             if len(self.call[name] or [0]) not in (1, count):
                 raise InputError(
                     f"{flag(name)} has {len(self.call[name])} values, "
                     f"but {self.name} has {count} channel(s)"
                 )
-        laws = np.array([np.broadcast_to(self.call[name] or 0.0, count) for name in _LAW])
+        laws = np.array([np.broadcast_to(self.call[name] or 0.0, count) for name in _NOISE_OPTIONS])
         if not (laws[:2].max(axis=0) > 1e-30).all():
             raise InputError("each channel needs a --noise-level or a --gain above 0")
         return [Noise.given(*law) for law in laws.T.tolist()]
 
     @cached_property
-    def parts(self) -> list[tuple[slice, Channels]]:
+    def parts(self) -> list[Part]:
         """Only colours go together: one dye's structure must not show up in another's channel."""
         sample, count = np.array(self.sample()), self.frames.shape[3]
         if self.call["noise_level"] or self.call["gain"]:
@@ -94,8 +102,8 @@ class Subject:
         else:
             noises = [measure(list(sample[..., c]), self.call["noise"]) for c in range(count)]
         size = 3 if self.stack.is_colour else 1
-        parts = [slice(first, first + size) for first in range(0, count, size)]
-        return [(part, Channels.of(noises[part], sample[..., part])) for part in parts]
+        spans = [slice(first, first + size) for first in range(0, count, size)]
+        return [Part(span, Channels.of(noises[span], sample[..., span])) for span in spans]
 
     @property
     def noises(self) -> list[Noise]:
