@@ -69,13 +69,14 @@ def one_of(*choices: str) -> Kind:
     return Kind(f"one of {', '.join(choices)}", choices.__contains__, how={"choices": choices})
 
 
-def some_of(*choices: str) -> Kind:
-    def names(value: Any) -> tuple[str, ...]:
-        given = value.split(",") if isinstance(value, str) else value
-        return tuple(dict.fromkeys(str(name).strip() for name in given if name))
+def _names(value: str | Iterable[object]) -> tuple[str, ...]:
+    given = value.split(",") if isinstance(value, str) else value
+    return tuple(dict.fromkeys(str(name).strip() for name in given if name))
 
+
+def some_of(*choices: str) -> Kind:
     wanted = f"some of {', '.join(choices)}"
-    return Kind(wanted, lambda value: {*names(value)} <= {*choices}, names, ",".join(choices))
+    return Kind(wanted, lambda value: {*_names(value)} <= {*choices}, _names, ",".join(choices))
 
 
 def texts(metavar: str) -> Kind:
@@ -126,6 +127,7 @@ def _bytes(value: Any) -> int:
 
 FILE = Kind("a path", lambda it: isinstance(it, str | os.PathLike) and it != "", os.fspath, "FILE")
 FOLDER = replace(FILE, metavar="DIR")
+NAMES = Kind("names with commas between", lambda value: True, _names, "NAME,...")
 SWITCH = Kind("true or false", lambda value: value in (True, False), bool)
 DURATION = Kind("a time such as 90, 15m or 1:30:00", lambda v: _seconds(v) >= 0, _seconds, "TIME")
 SIZE = Kind("a size with its unit, such as 600M or 2G", lambda v: _bytes(v) > 0, _bytes, "SIZE")
@@ -215,14 +217,17 @@ class Options:
         values = ((key, a.get(key, usual[key]), b.get(key, usual[key])) for key in usual)
         return [(key, first, second) for key, first, second in values if first != second]
 
-    def to_options(self) -> dict[str, Any]:
-        """The values under their names, ready for JSON.
+    def all_options(self) -> dict[str, Any]:
+        """The values under their names, ready for JSON."""
+        return {it.name: _plain(getattr(self, field)) for field, it in self.by_field().items()}
 
-        An option that came after format 1 is left out at its default: older releases can then
-        read the file, and a reader may take whatever is absent to be at its default.
+    def to_options(self) -> dict[str, Any]:
+        """As a file holds them: an option that came after format 1 is left out at its default.
+
+        Older releases can then read the file, and a reader takes what is absent to be so.
         """
-        values = ((it, getattr(self, attribute)) for attribute, it in self.by_field().items())
-        return {it.name: _plain(now) for it, now in values if it.since == 1 or now != it.default}
+        later = {it.name: it.default for it in self.declared() if it.since > 1}
+        return {key: it for key, it in self.all_options().items() if (key, it) not in later.items()}
 
     @classmethod
     def from_options(cls, options: Mapping[str, Any]) -> Self:

@@ -2,20 +2,22 @@
 
 import numpy as np
 
+from mca_mpi.mca.params import Params
 
-def strengths(weights: np.ndarray, background: np.ndarray | None) -> np.ndarray:
-    """The weights. For counts, the nats that each is expected to add when its unit is on.
+
+def strengths(params: Params) -> np.ndarray:
+    """The weights; or under a positive noise, the nats that each adds when its unit is on.
 
     By their rates alone, the genes that are common in every cell would lead every unit.
     """
-    if background is None:
-        return weights
-    rates = np.maximum(weights, background, dtype=float)
-    return rates * np.log(rates / background) - (rates - background)
+    return (
+        params.gains(means := params.alone(), means)
+        if params.noise.is_positive()
+        else params.weights
+    )
 
 
-def strongest(weights: np.ndarray, background: np.ndarray | None, count: int) -> np.ndarray:
-    """Up to `count` features of one unit, the strongest first, and none that it leaves alone."""
-    sizes = np.abs(strengths(weights, background))
-    order = np.argsort(-sizes, stable=True)[:count]
-    return order[sizes[order] > 0]
+def strongest(sizes: np.ndarray, count: int) -> np.ndarray:
+    """Up to `count` features by one unit's strengths, and none that it leaves alone."""
+    order = np.argsort(-np.abs(sizes), stable=True)[:count]
+    return order[sizes[order] != 0]

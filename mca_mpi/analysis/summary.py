@@ -71,18 +71,17 @@ def _recovery(study: Study) -> dict[str, Any] | None:
 
 
 def _run(model: Model) -> dict[str, Any]:
-    history, background = model.state.history, model.params.background
+    history, params = model.state.history, model.params
+    others = {"W", *params.prior.parameters()}
+    of_noise = {name: value for name, value in params.shown().items() if name not in others}
     return {
-        "combine": "largest magnitude"
-        if model.settings.either_sign == "--signed"
-        else model.settings.combine,
+        "combine": params.rule.title,
         "noise_model": model.settings.noise_model,
-        "background": None if background is None else background.mean(dtype=float),
+        **{name: it if it is None else np.mean(it, dtype=float) for name, it in of_noise.items()},
         "finished": model.finished,
         "iterations": len(history),
         "planned_iterations": model.planned_iterations,
-        "pi_h": model.params.unit_pi.sum(),
-        "sigma": model.params.sigma,
+        "pi_h": params.causes_a_row,
         "free_energy": history[-1].free_energy if history else np.nan,
         "validation_free_energy": history[-1].validation_free_energy if history else np.nan,
         "preprocessing": model.description.preprocessing,

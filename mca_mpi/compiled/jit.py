@@ -10,8 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core.ccallback import CFunc
+from numba.core.dispatcher import Dispatcher
 from numba.extending import overload
 
+Function = Callable[..., Any]
 _PACKAGE = Path(__file__).parent.parent
 
 
@@ -56,17 +59,17 @@ def _cache_folder(package: str) -> Path | None:
     digest = hashlib.sha256(f"{cpu_name()} {cpu_features()} {numba.__version__}".encode())
     for path in sorted({*_PACKAGE.glob(f"{package}/**/*.py"), *_PACKAGE.glob("compiled/*.py")}):
         source = path.read_bytes()
-        if path.parent.name == "compiled" or b"mca_mpi.compiled" in source:
+        if path.parent.name in ("compiled", "parts") or b"mca_mpi.compiled" in source:
             digest.update(source)
     return root / digest.hexdigest()[:16]
 
 
-def _tolerate_damage(dispatcher: Any) -> None:
+def _tolerate_damage(compiled: Dispatcher | CFunc) -> None:
     """A truncated cache file or a full cache disk costs a compilation, not the run."""
-    store = dispatcher._cache
+    store = compiled._cache
     load, save = store.load_overload, store.save_overload
 
-    def load_overload(*args: Any) -> Any:
+    def load_overload(*args: object) -> Any:
         try:
             return load(*args)
         except Exception:
@@ -74,63 +77,73 @@ def _tolerate_damage(dispatcher: Any) -> None:
                 store.flush()
             return None
 
-    def save_overload(*args: Any) -> None:
+    def save_overload(*args: object) -> None:
         with suppress(Exception):
             save(*args)
 
     store.load_overload, store.save_overload = load_overload, save_overload
 
 
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compile on first call, without the GIL and without fast-math, and cache on disk.
-
-    Call a kernel with one combination of argument types only: see `_cache_folder`.
-    """
-    dispatcher = numba.njit(nogil=True, error_model="numpy")(function)
+def keep_on_disk(compiled: Dispatcher | CFunc, function: Function) -> None:
+    """Cache what is compiled from one of the package's functions."""
     folder = _cache_folder(function.__module__.split(".")[1])
     if folder is not None and not numba.config.DISABLE_JIT:
         config: Any = numba.config
         users_folder, config.CACHE_DIR = config.CACHE_DIR, str(folder)
         try:
             with suppress(RuntimeError):
-                dispatcher.enable_caching()
-                _tolerate_damage(dispatcher)
+                compiled.enable_caching()
+                _tolerate_damage(compiled)
         finally:
             config.CACHE_DIR = users_folder
+
+
+def kernel(function: Function, **options: bool) -> Function:
+    """Compile on first call, without the GIL and without fast-math, and cache on disk.
+
+    Call a kernel with one combination of argument types only: see `_cache_folder`.
+    """
+    dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    keep_on_disk(dispatcher, function)
     return dispatcher
 
 
-def variant(function: Callable[..., Any], label: object) -> Any:
+def unwrapped_kernel(function: Function) -> Function:
+    """A kernel that makes no array, and so need not count references to those it is passed."""
+    return kernel(function, _nrt=False)
+
+
+def variant(function: Function, label: object) -> Function:
     """A kernel from a closure over compile-time constants, cached under its own `label`.
 
     They must pickle alike in every process, as numbers and modules do, and compiled functions not.
     """
-    function.__qualname__ = f"{function.__name__}_{str(label).rpartition('.')[2]}"
+    function.__qualname__ = f"{function.__name__}_{label}"
     return kernel(function)
 
 
-def subroutine(function: Callable[..., Any], **options: Any) -> Any:
+def subroutine(function: Function, **options: bool) -> Function:
     """A function that only kernels call, with any types. It is cached as part of each of them."""
     options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return numba.njit(error_model="numpy", **options)(function)
 
 
-def unwrapped(function: Callable[..., Any]) -> Any:
-    """A subroutine that makes no array, and so need not count references to those it is passed."""
+def unwrapped(function: Function) -> Function:
+    """A subroutine that neither makes nor returns an array, and so counts no references."""
     return subroutine(function, _nrt=False)
 
 
-def replaceable(usual: Callable[..., Any]) -> Any:
-    """A `unwrapped` subroutine, chosen by the `form` field of its first argument.
+def replaceable(usual: Function) -> Any:
+    """An `unwrapped` subroutine, chosen by the `form` field of its first argument.
 
     `@subroutine.of(Form)` puts another in its place for a `form` of that NamedTuple class.
     """
-    others: dict[Any, Any] = {}
+    others: dict[type | None, Function] = {}
 
-    def function(*arguments: Any) -> Any:
+    def function(*arguments: object) -> None:
         raise TypeError("only a kernel can call this")
 
-    def choose(*kinds: Any) -> Any:
+    def choose(*kinds: numba.types.Type) -> Function:
         form = kinds[0][kinds[0].fields.index("form")]
         return others.get(getattr(form, "instance_class", None), usual)
 
@@ -140,6 +153,11 @@ def replaceable(usual: Callable[..., Any]) -> Any:
     return function
 
 
-def inlined(function: Callable[..., Any]) -> Any:
-    """A subroutine that LLVM merges into its callers."""
-    return subroutine(function, forceinline=True)
+def inlined(function: Function) -> Function:
+    """An `unwrapped` subroutine that LLVM merges into its callers."""
+    return subroutine(function, forceinline=True, _nrt=False)
+
+
+def viewing(function: Function) -> Function:
+    """A subroutine that returns a view. An `unwrapped` one cannot, so Numba copies its code in."""
+    return numba.njit(inline="always")(function)

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -74,9 +73,27 @@ def denoise(
     hardware: Hardware,
     callback: Callback | None = None,
 ) -> tuple[np.ndarray, Params | None]:
-    """Collective. The posterior mean of an image (height, width, channels), and its model.
+    """Only the model's estimate of an image under constant noise. Every rank calls it.
 
-    NaN marks missing pixels. An image with no contrast needs no model.
+    Parameters
+    ----------
+    image : ndarray of shape (height, width, channels)
+        NaN marks missing pixels.
+    settings : Settings
+    comm : Comm
+    patch_size : int or (height, width)
+    max_patches : int
+        The most to learn from.
+    hardware : Hardware
+    callback : callable, optional
+        Called after each iteration. A true result stops the fit.
+
+    Returns
+    -------
+    estimate : ndarray
+        The posterior mean.
+    model : object or None
+        None for an image without contrast.
     """
     shape = sides(patch_size)
     check_fits(image.shape, shape, "the image")
@@ -93,7 +110,7 @@ def denoise(
     if shard.largest == 0:
         return np.where(np.isnan(image), np.nanmean(image, axis=(0, 1)), image), None
     params = fit(shard, settings, comm, hardware=hardware, callback=callback).params
-    on_root(comm, lambda: warm_up(settings, rows.shape[1], shard.missing))
+    on_root(comm, lambda: warm_up(params, settings, shard.missing))
     model = partial(infer, params=params, settings=settings, threads=hardware.threads)
     return posterior_mean(windows, model, largest_magnitude(params.weights), comm), params
 
@@ -101,22 +118,24 @@ def denoise(
 def posterior_mean(
     windows: Windows, model: Model, reach: float, comm: Comm, step: int = 1
 ) -> np.ndarray:
-    """Average the overlapping patches. A hole wider than a patch is filled from its rim inward."""
+    """Average the overlapping patches. A gap wider than a patch is filled from its rim inward."""
     ys, xs = (lattice(windows.image.shape[axis], windows.shape[axis], step) for axis in (0, 1))
     share = comm.share(len(ys) * len(xs))
     numbers = np.add.outer(ys * windows.across, xs).ravel()[share.start : share.stop]
     result = _average(windows, numbers, model, reach, comm)
-    while (holes := np.isnan(result)).any():
+    while (gaps := np.isnan(result)).any():
         touches = np.zeros(len(numbers), bool)
         for part in spans(len(numbers), 1, _BLOCK):
-            touches[part] = holes.ravel()[windows.pixels(numbers[part])].any((1, 2))
+            touches[part] = gaps.ravel()[windows.pixels(numbers[part])].any((1, 2))
         numbers = numbers[touches]
         known = _average(Windows(result, windows.shape), numbers, model, reach, comm)
-        result = np.where(holes, known, result)
+        result = np.where(gaps, known, result)
     return result
 
 
-def _average(windows: Windows, numbers: Any, model: Model, reach: float, comm: Comm) -> np.ndarray:
+def _average(
+    windows: Windows, numbers: np.ndarray, model: Model, reach: float, comm: Comm
+) -> np.ndarray:
     """The weighted mean of all ranks' patches at each pixel; NaN where none has anything to say."""
     image = windows.image
     missing = bool(np.isnan(image).any())

@@ -18,7 +18,7 @@ from mca_mpi.parallel import Comm
 
 HALVINGS = 3
 REFILLS = (3, 3, 2, 2, 1)
-"""The noise that each round of filling holes assumes, in units of the model's σ."""
+"""The noise that each round of filling missing pixels assumes, in units of the model's σ."""
 _GRAIN = 0.2
 _FAINT = 0.04
 """Of the standard deviation. From twice as much noise on, none stays."""
@@ -40,7 +40,7 @@ def _grain(result: np.ndarray, channels: Channels) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Restorer:
-    """`restore` is collective. Images are (height, width, channels), with NaN for holes."""
+    """`restore` is collective. Images are (height, width, channels), with NaN where missing."""
 
     params: Params | None
     """Of grey patches less their means, in units of the noise. None if all of them were flat."""
@@ -64,9 +64,9 @@ class Restorer:
         whitened = channels.whitened(calm := channels.calmed(image))
         first = np.stack([self._first_estimate(plane) for plane in np.moveaxis(whitened, 2, 0)], 2)
         first = channels.with_detail(channels.restored(first), calm)
-        holes, coarse = np.isnan(image), None
-        image = self._refilled(np.where(holes, first, image), holes, channels)
-        first = np.where(holes, image, first)
+        missing, coarse = np.isnan(image), None
+        image = self._refilled(np.where(missing, first, image), missing, channels)
+        first = np.where(missing, image, first)
         if halvings and (image.shape[:2] >= 2 * np.maximum(_SMALLEST, self.shape)).all():
             coarse = self._restore(scales.halved(image), channels.scaled(1 / 4), halvings - 1)
             first = scales.fused(first, coarse, 1.0)
@@ -74,13 +74,13 @@ class Restorer:
         result = result if coarse is None else scales.fused(result, coarse, scales.SEAM)
         return result + (image - result).mean(axis=(0, 1))
 
-    def _refilled(self, image: np.ndarray, holes: np.ndarray, channels: Channels) -> np.ndarray:
-        """Where the model errs by more than the noise, similar patches fill a hole better."""
-        if holes.any() and self.params is not None and self.params.sigma > 1.5:
+    def _refilled(self, image: np.ndarray, missing: np.ndarray, channels: Channels) -> np.ndarray:
+        """Where the model errs by more than the noise, similar patches fill a gap better."""
+        if missing.any() and self.params is not None and self.params.noise.level > 1.5:
             for factor in REFILLS:
-                doubted = channels.scaled((factor * self.params.sigma) ** 2)
-                result = filter_groups(image, image, doubted, self.comm, self.threads, holes)
-                image = np.where(holes, result, image)
+                inflated = channels.scaled((factor * self.params.noise.level) ** 2)
+                result = filter_groups(image, image, inflated, self.comm, self.threads, missing)
+                image = np.where(missing, result, image)
         return image
 
     def _first_estimate(self, plane: np.ndarray) -> np.ndarray:
@@ -88,7 +88,7 @@ class Restorer:
         if self.params is None or np.nanmin(plane) == np.nanmax(plane):
             return np.full(plane.shape, level)
         # Below a photon a pixel, the stabilised noise is under 1, and each photon would be a cause.
-        params = replace(self.params, sigma=max(self.params.sigma, 1.0))
+        params = replace(self.params, noise=self.params.noise.at_least(1.0))
         model = partial(infer, params=params, settings=self.settings, threads=self.threads)
         step = 1 if min(self.shape) < 6 else 2
         reach = largest_magnitude(params.weights) * self.settings.max_active

@@ -10,19 +10,26 @@ from contextlib import AbstractContextManager, suppress
 from functools import cache
 from numbers import Integral
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy import sparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import check_random_state
 
 from mca_mpi.data.dataset import Dataset, Description
+from mca_mpi.data.rows import RowSource
 from mca_mpi.errors import InputError, reworded, rewording
 from mca_mpi.options import Option, Options, flag
 from mca_mpi.parallel import Comm
 
+Seed: TypeAlias = int | np.random.RandomState | None
+Matrix: TypeAlias = ArrayLike | sparse.sparray | sparse.spmatrix
+Shape: TypeAlias = tuple[int, int] | str | None
 
-def integer_seed(random_state: Any) -> int:
+
+def integer_seed(random_state: Seed) -> int:
     if isinstance(random_state, Integral):
         return int(random_state)
     return int(check_random_state(random_state).randint(2**31 - 1))
@@ -67,7 +74,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     _SETTINGS: ClassVar[type[Options]]
     _RENAMED: ClassVar[dict[str, str]] = {"seed": "random_state"}
 
-    def __init_subclass__(cls, **how: Any) -> None:
+    def __init_subclass__(cls, **how: object) -> None:
         """An option that the docstring does not describe is described by its declaration."""
         super().__init_subclass__(**how)
         if (text := cls.__doc__) and "_SETTINGS" in vars(cls):
@@ -95,8 +102,10 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         others |= {"--on-off": "np.hstack([X.clip(0), (-X).clip(0)])"}
         others |= {"--ignore-columns": "np.delete or DataFrame.drop"}
         others |= {flag(option.name): name for name, option in cls._options().items()}
-        for name, value in (("method", "search"), ("combine", "sum"), ("noise_model", "poisson")):
-            others[f"{flag(name)} {value}"] = f'{name}="{value}"'
+        for name, option in cls._options().items():
+            for choice in option.kind.how.get("choices", ()):
+                others[f"{flag(option.name)} {choice}"] = f'{name}="{choice}"'
+        others["--no-fast-paths"] = "fast_paths=False"
         return others
 
     def _in_own_words(self) -> AbstractContextManager[None]:
@@ -106,7 +115,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         for text in texts if Comm(self.comm).is_root else ():
             warnings.warn(reworded(text, self._words()), category, stacklevel=3)
 
-    def _dataset(self, X: Any, rows: Any, comm: Comm) -> Dataset:
+    def _dataset(self, X: Any, rows: RowSource, comm: Comm) -> Dataset:
         """Collective. The checked `rows` of X, with the names that a DataFrame gave them."""
         counts = comm.allgather(rows.shape[0])
         about = Description(feature_names=tuple(getattr(self, "feature_names_in_", ())) or None)

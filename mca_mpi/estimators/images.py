@@ -2,10 +2,11 @@
 
 import os
 import zlib
-from collections.abc import Iterable
-from typing import Any, Self
+from collections.abc import Iterable, Mapping
+from typing import Any, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
 from mca_mpi.data.files import split_name
@@ -17,11 +18,13 @@ from mca_mpi.estimators.base import unmasked
 from mca_mpi.estimators.learning import Learning
 from mca_mpi.options import by_name, keywords
 from mca_mpi.parallel import Comm, on_root, together
-from mca_mpi.workflows.call import Call
+from mca_mpi.workflows.call import Call, Names
 from mca_mpi.workflows.encode import encode_image
 from mca_mpi.workflows.options import TRAIN
 from mca_mpi.workflows.train.job import Task, loading_task
 
+Images: TypeAlias = Names | ArrayLike
+Size: TypeAlias = int | tuple[int, int]
 _READING = ("exclude", "as_images", "as_frames", "transpose", "preprocess")
 _RUNNING = ("validation", "overwrite", "extend", "max_time", "max_memory")
 _OPTIONS = [it.name for it in (*Preprocessing.declared(), *Holdout.declared())]
@@ -66,7 +69,7 @@ class OfImages(Learning):
         )
 
     def fit_images(
-        self, images: Any, n_patches: int = 20_000, patch_size: Any = 16, **options: Any
+        self, images: Images, n_patches: int = 20_000, patch_size: Size = 16, **options: object
     ) -> Self:
         """Cut and preprocess patches as `mca-mpi run` does, and learn from them.
 
@@ -84,6 +87,11 @@ class OfImages(Learning):
             The flags of `mca-mpi run` for preprocessing, such as `dog=False` or `gain="fixed"`;
             for reading images, such as `exclude`; and `validation` (a fraction or a path),
             `validation_by`, `overwrite`, `extend` and `max_time`.
+
+        Returns
+        -------
+        MCA
+            This estimator.
         """
         comm = Comm(self.comm)
         with rewording(self._image_words()):
@@ -93,7 +101,7 @@ class OfImages(Learning):
                     raise InputError(f"unknown option {unknown[0]!r}: there are {known}")
                 names, arrays = _names_or_arrays(images)
                 settings = self._settings()
-                given = self._given() | {"seed": settings.seed, "refine": settings.refine}
+                given = self._options_given() | {"seed": settings.seed, "refine": settings.refine}
                 start = self._start(settings)
             given, start = comm.broadcast((given, start))
             if comm.size > 1:
@@ -106,23 +114,30 @@ class OfImages(Learning):
                 given["init"] = self.init
             given |= options | {"patches": n_patches, "patch_size": patch_size}
 
-            def task_of(call: Call) -> Task:
-                return loading_task(call, start, arrays)
+            def task_of(call: Call, stored: Mapping[str, Any]) -> Task:
+                return loading_task(call, start, stored, arrays)
 
             self.__dict__.pop("feature_names_in_", None)
-            doubts = self._learn(given, task_of, names)
-        self._warn((reworded(it, self._image_words()) for it in doubts), ConvergenceWarning)
+            warnings = self._learn(given, task_of, names)
+        self._warn((reworded(it, self._image_words()) for it in warnings), ConvergenceWarning)
         return self
 
-    def encode_image(self, image: Any, stride: Any = 1) -> np.ndarray:
-        """Each unit's map over a whole image: q(s_h = 1) as float32 (rows, columns, H).
+    def encode_image(self, image: Images, stride: Size = 1) -> np.ndarray:
+        """Each unit's map over a whole image.
 
-        Entry [r, c] belongs to the patch whose first pixel is at (r·stride, c·stride). `stride` may
-        be a pair. The image, a path or an array, gets the model's own preprocessing; where the
-        filter reaches beyond its edge, it is mirrored.
+        Parameters
+        ----------
+        image : path or array
+            It gets the model's own preprocessing, and is mirrored where that passes its edge.
+        stride : int or (down, across)
+
+        Returns
+        -------
+        float32 ndarray of shape (rows, columns, H)
+            Each cause's probability in the patch whose first pixel is at (row, column) × stride.
         """
         params, settings, threads = self._for_inference()
         with rewording(self._image_words() | {"--stride": "stride"}):
             names, arrays = _names_or_arrays(image)
-            how = params, settings, threads
-            return encode_image(names, arrays, stride, self._model.description, how)
+            about = self._model.description
+            return encode_image(names, arrays, stride, about, params, settings, threads)

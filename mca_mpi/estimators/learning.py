@@ -3,8 +3,9 @@
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 from mca_mpi.estimators.base import Estimator
@@ -12,7 +13,7 @@ from mca_mpi.parallel import Comm, together
 from mca_mpi.parallel.signals import StopRequest
 from mca_mpi.store.model import Model
 from mca_mpi.workflows.bar import ProgressBar
-from mca_mpi.workflows.call import Call, Progress
+from mca_mpi.workflows.call import Call, Names, Progress
 from mca_mpi.workflows.options import TRAIN
 from mca_mpi.workflows.train.folder import RunFolder
 from mca_mpi.workflows.train.job import Task, learn
@@ -57,7 +58,10 @@ def _deferring_interrupts(stop: StopRequest) -> Iterator[None]:
 
 class Learning(Estimator):
     def _learn(
-        self, options: dict[str, Any], task_of: Callable[[Call], Task], inputs: Any = ()
+        self,
+        options: dict[str, Any],
+        task_of: Callable[[Call, Mapping[str, Any]], Task],
+        inputs: Names = (),
     ) -> list[str]:
         """Collective. Fit, and return the warnings."""
         comm, has_folder = Comm(self.comm), self.checkpoint is not None
@@ -68,14 +72,14 @@ class Learning(Estimator):
             own = {"out": self.checkpoint, "checkpoint_every": self.checkpoint_every}
             own |= vars(self._hardware()) | {"comm": self.comm, "listener": listener}
             call = Call(TRAIN, options | own, inputs)
-        task, stop = task_of(call), StopRequest(call["max_time"])
+        stop, folder = StopRequest(call["max_time"]), RunFolder(call) if has_folder else None
 
         def observe(model: Model) -> object:
             self._adopt(model)
             return self.callback and self.callback(self)
 
         with closing(listener), _deferring_interrupts(stop) if has_folder else nullcontext():
-            self._adopt(learn(call, task, RunFolder(call) if has_folder else None, stop, observe))
+            self._adopt(learn(call, partial(task_of, call), folder, stop, observe))
         if has_folder and comm.any(stop.reason == _INTERRUPT):
             raise KeyboardInterrupt(f"the same call resumes from {self.checkpoint}")
         return listener.warnings

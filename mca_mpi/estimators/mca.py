@@ -1,12 +1,14 @@
 """Maximal Causes Analysis as a scikit-learn estimator."""
 
 import warnings
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -14,10 +16,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from mca_mpi.data.fingerprint import fingerprint
 from mca_mpi.data.options import Normalisation
 from mca_mpi.data.preprocess.counts import normalise
-from mca_mpi.data.rows import InMemory, canonical, is_sparse, value_blocks
+from mca_mpi.data.rows import InMemory, RowSource, canonical, is_sparse, value_blocks
 from mca_mpi.errors import InputError, rewording
 from mca_mpi.estimators.base import (
     Estimator,
+    Matrix,
+    Seed,
+    Shape,
     integer_seed,
     is_mapped,
     refuse_to_replace,
@@ -25,42 +30,48 @@ from mca_mpi.estimators.base import (
 )
 from mca_mpi.estimators.images import OfImages
 from mca_mpi.estimators.views import Viewed
-from mca_mpi.mca.families.family import Family
 from mca_mpi.mca.inference import infer, mass_held
 from mca_mpi.mca.method import Posterior, Wanted
 from mca_mpi.mca.params import Params
-from mca_mpi.mca.settings import PUBLISHED_ONLY, Hardware, Settings
+from mca_mpi.mca.settings import PUBLISHED_ONLY, Hardware, Settings, choose_method
 from mca_mpi.mca.shard import Shard
 from mca_mpi.mca.suitability import data_faults, refuse_unsuited
 from mca_mpi.options import whole
-from mca_mpi.parallel import Comm, together
+from mca_mpi.parallel import Comm, on_root, together
 from mca_mpi.parallel.launch import usable_cores
 from mca_mpi.parallel.sums import exact_sum
-from mca_mpi.store.initial import checked_params, parameter_names, read_params
+from mca_mpi.parts.noise import Noise
+from mca_mpi.parts.prior import Prior
+from mca_mpi.parts.rule import Rule
+from mca_mpi.store.initial import checked_params, read_params
 from mca_mpi.store.model import Model, model_path, read_model, read_usable, write_model
-from mca_mpi.workflows.train.config import init_digest
+from mca_mpi.workflows.call import Call
+from mca_mpi.workflows.train.config import init_digest, left_unset
 from mca_mpi.workflows.train.data import new_model
-from mca_mpi.workflows.train.job import Task
+from mca_mpi.workflows.train.job import Prepared, Task
 
 
 class MCA(OfImages, Viewed):
-    """Sparse coding in which binary causes combine by a maximum, learnt by truncated EM.
+    """Maximal Causes Analysis: finds the hidden causes of the rows, each of which is on or off.
 
     Parameters
     ----------
-    method : "published" or "search"
-        The paper's E-step, or local search, which is faster and needs no tuning. It may be changed
+    n_components : int
+        The number of units, H.
+    method : "search", "published" or None
+        None: search, unless an option that only the published method has is set. It may be changed
         after the fit, for inference.
-    combine : "max" or "sum"
-        "sum" is binary sparse coding, with weights of either sign.
-    noise_model : "gaussian" or "poisson"
-        "poisson" is for counts. It needs the maximum, and `method="search"`.
+    combine : "max", "sum" or a `Rule`
+        How the causes of a row combine.
+    noise_model : "gaussian", "poisson" or a `Noise`
+        "poisson" is for counts, and needs search.
+    amplitudes : "binary" or a `Prior`
     missing : bool
         NaN and masked values are unobserved, and `reconstruct` fills them. It may be changed after
         the fit.
     n_candidates, max_active : int or None
         H′ and γ: a point's states combine up to γ of its H′ best units. None: 10 and 4, or as near
-        as the other sizes allow. Search has no H′, and no cap unless one is set.
+        as the other sizes allow. Search has no H′, and a cap only for filtered images.
     selection : "l2", "l1", "greedy" or None
         How candidates are chosen. None: "l2", or "greedy" for a signed model or a sum.
     refine : bool
@@ -90,15 +101,26 @@ class MCA(OfImages, Viewed):
     Attributes
     ----------
     components_ : ndarray of shape (H, D)
+        The fields, W.
     sigma_ : float
         NaN under Poisson noise.
-    background_ : ndarray of shape (D,), or None under Gaussian noise
+    background_ : ndarray of shape (D,)
+        The rates of a row without causes. None under Gaussian noise.
     pi_ : float, or ndarray of shape (H,) with `unit_priors`
+        The prior probability that a cause is on.
     usage_ : ndarray of shape (H,)
         Σ_n q(s_h = 1) in the last E-step.
     history_ : dict of ndarray
         `free_energy`, `sigma`, `pi` and the rest of model.h5's history, an entry an iteration.
     n_iter_ : int
+        The iterations done.
+
+    Examples
+    --------
+    >>> X = 10 * np.random.default_rng(0).binomial(1, 0.3, (500, 3)).repeat(4, axis=1)
+    >>> model = MCA(3).fit(X + np.random.default_rng(1).normal(size=X.shape))
+    >>> model.transform(X).shape
+    (500, 3)
     """
 
     _SETTINGS = Settings
@@ -112,34 +134,58 @@ class MCA(OfImages, Viewed):
         max_iter: int = 40,
         selection: str | None = None,
         refine: bool = True,
-        random_state: Any = 0,
-        comm: Any = None,
+        random_state: Seed = 0,
+        comm: object = None,
         *,
         greedy_rounds: int = 1,
         weight_noise: float = 0.005,
         cut: str = "ramp",
         prune: float = 1e-4,
-        freeze: Any = (),
+        freeze: str | Sequence[str] = (),
         unit_priors: bool = False,
         signed: bool = False,
-        init: Any = None,
+        init: str | Path | Sequence[ArrayLike] | None = None,
         n_jobs: int | None = None,
         device: str = "cpu",
-        callback: Any = None,
-        method: str = "published",
-        combine: str = "max",
-        noise_model: str = "gaussian",
+        callback: Callable[["MCA"], object] | None = None,
+        method: str | None = None,
+        combine: str | type[Rule] = "max",
+        noise_model: str | type[Noise] = "gaussian",
         missing: bool = False,
-        checkpoint: Any = None,
+        checkpoint: str | Path | None = None,
         checkpoint_every: float | str = 60,
         progress: bool | None = None,
+        amplitudes: str | type[Prior] = "binary",
+        fast_paths: bool = True,
     ) -> None:
         self._remember(locals())
 
     def fit(
-        self, X: Any, y: Any = None, *, validation: Any = None, overwrite: bool = False
+        self,
+        X: Matrix,
+        y: None = None,
+        *,
+        validation: Matrix | None = None,
+        overwrite: bool = False,
     ) -> Self:
-        """Learn from X (n, D), dense or sparse. Each iteration scores the `validation` rows."""
+        """Learn from some rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, D)
+            Under MPI, this rank's rows.
+        y : None
+            Ignored.
+        validation : array-like or sparse matrix, optional
+            Rows to score after each iteration.
+        overwrite : bool
+            Start again, whatever the checkpoint's folder holds.
+
+        Returns
+        -------
+        MCA
+            This estimator.
+        """
         comm = Comm(self.comm)
         with together(comm), self._in_own_words():
             settings = self._settings()
@@ -156,72 +202,133 @@ class MCA(OfImages, Viewed):
         data = self._dataset(X, rows, comm)
         faults = data_faults(data, settings, comm)
         about = data.description, fingerprint(rows, shard.start, comm)
-        config = settings.to_options() | {"init_digest": init_digest(start)}
-        model = new_model(config, shard, held_out, *about, comm)
+
+        def task_of(call: Call, stored: Mapping[str, Any]) -> Task:
+            chosen = on_root(comm, lambda: self._settings(stored)) if stored else settings
+            config = chosen.to_options() | {"init_digest": init_digest(start)}
+            model = new_model(config, shard, held_out, *about, comm)
+            return Task(config, start, lambda: Prepared(model, shard, held_out))
+
         with self._in_own_words():
-            task = Task(config, start, lambda: (model, shard, held_out))
-            doubts = self._learn({"overwrite": overwrite}, lambda call: task)
-        self._warn([*faults, *doubts], ConvergenceWarning)
+            faults += self._learn({"overwrite": overwrite}, task_of)
+        self._warn(faults, ConvergenceWarning)
         return self
 
-    def transform(self, X: Any) -> np.ndarray:
-        """The posterior probability of each cause, (n, H)."""
+    def transform(self, X: Matrix) -> np.ndarray:
+        """The posterior probability of each cause.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, D)
+
+        Returns
+        -------
+        ndarray of shape (n, H)
+        """
         marginals = self._infer(X, marginals=True).marginals
         return marginals if getattr(X, "dtype", None) == np.float32 else marginals.astype(float)
 
-    def inverse_transform(self, X: Any) -> np.ndarray:
-        """The noise-free points (n, D) of causes (n, H). A probability scales its unit."""
+    def inverse_transform(self, X: Matrix) -> np.ndarray:
+        """The noise-free rows of some causes.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, H)
+            Each entry scales its unit's field.
+
+        Returns
+        -------
+        ndarray of shape (n, D)
+        """
         params, X = self._params(), unmasked(X, "a cause cannot be missing")
         causes = check_array(X, dtype=[np.float64, np.float32], ensure_min_samples=0)
-        if causes.shape[1] != (n_units := len(params.weights)):
+        if causes.shape[1] != (n_units := params.n_units):
             raise InputError(f"X has {causes.shape[1]} columns, but there are {n_units} causes")
-        return Family(self._model.settings).mean(params, causes)
+        return params.mean(causes)
 
-    def reconstruct(self, X: Any) -> np.ndarray:
-        """The posterior mean of each noise-free point, (n, D), also where X is missing."""
+    def reconstruct(self, X: Matrix) -> np.ndarray:
+        """The posterior mean of each noise-free row, also where X is missing.
+
+        Returns
+        -------
+        ndarray of shape (n, D)
+        """
         return self._infer(X, means=True).means
 
-    def score_samples(self, X: Any) -> np.ndarray:
-        """Each point's evidence L_n in nats: a lower bound on its log-likelihood."""
+    def score_samples(self, X: Matrix) -> np.ndarray:
+        """Each row's evidence in nats: a lower bound on its log-likelihood.
+
+        Returns
+        -------
+        ndarray of shape (n,)
+        """
         return self._infer(X).evidence
 
-    def score(self, X: Any, y: Any = None) -> float:
+    def score(self, X: Matrix, y: None = None) -> float:
         """The free energy: the mean evidence, over all ranks' rows."""
         comm = Comm(self.comm)
         with together(comm):
             evidence = self.score_samples(X)
         return exact_sum(evidence, comm) / sum(comm.allgather(len(evidence)))
 
-    def top_states(self, X: Any, k: int = 5) -> tuple[np.ndarray, np.ndarray]:
-        """Each point's likeliest states, as booleans (n, k, H), and their probabilities (n, k)."""
+    def top_states(self, X: Matrix, k: int = 5) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's k likeliest states. Search knows up to 64.
+
+        Returns
+        -------
+        states : bool ndarray of shape (n, k, H)
+        probabilities : ndarray of shape (n, k)
+        """
         found = self._infer(X, n_states=_count("k", k))
         states = np.zeros((*found.states.shape[:2], len(self.components_) + 1), bool)
-        np.put_along_axis(states, found.states, True, axis=2)  # the padding marks a spare column
+        np.put_along_axis(states, found.states, True, axis=2)  # the padding marks a further column
         return states[..., :-1], np.exp(found.log_probabilities)
 
-    def truncation_mass(self, X: Any) -> np.ndarray:
-        """The posterior mass that each point's truncated states hold, (n,).
+    def truncation_mass(self, X: Matrix) -> np.ndarray:
+        """The posterior mass that each row's states hold.
 
-        Exact for up to 16 causes. Beyond that, the published method's is an upper bound, measured
-        against more candidates, and that of search is not known.
+        Returns
+        -------
+        ndarray of shape (n,)
+            Exact for up to 16 units. Beyond that an upper bound, measured against more states.
         """
         params, settings, threads = self._for_inference()
         with self._in_own_words():
             return np.exp(mass_held(self._new_rows(X, settings), params, settings, threads)[0])
 
     def sample(
-        self, n_samples: int = 1, random_state: Any = None, *, noise: bool = True
+        self, n_samples: int = 1, random_state: Seed = None, *, noise: bool = True
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Points (n, D) drawn from the model, and their causes (n, H)."""
+        """Draw rows from the model.
+
+        Parameters
+        ----------
+        n_samples : int
+        random_state : int, RandomState or None
+            None: the estimator's.
+        noise : bool
+            Whether to add the noise.
+
+        Returns
+        -------
+        rows : ndarray of shape (n_samples, D)
+        causes : ndarray of shape (n_samples, H)
+        """
         seed = integer_seed(self.random_state if random_state is None else random_state)
         params, indices = self._params(), range(_count("n_samples", n_samples))
-        return Family(self._model.settings).sample(params, indices, seed, noise)
+        return params.sample(indices, seed, noise)
 
-    def save(self, path: str | Path, *, overwrite: bool = False, shape: Any = None) -> None:
+    def save(self, path: str | Path, *, overwrite: bool = False, shape: Shape = None) -> None:
         """Write the model.h5 of `mca-mpi run`. Any rank may call this, or all.
 
-        `shape` (height, width) lets a report draw the units as pictures; if D is twice their size,
-        as ON minus OFF.
+        Parameters
+        ----------
+        path : path
+            A file, or a folder for `model.h5`.
+        overwrite : bool
+            Whether another model's file may be replaced.
+        shape : (height, width) or None
+            Lets a report draw the units as pictures; if D is twice their size, as ON minus OFF.
         """
         path, model = model_path(path), self._current(shape)
         refuse_to_replace(path, overwrite, lambda: _holds(path, model.params))
@@ -229,13 +336,20 @@ class MCA(OfImages, Viewed):
 
     @classmethod
     def load(cls, path: str | Path, **parameters: Any) -> Self:
-        """A fitted estimator from a model.h5 or a run's folder, with `parameters` changed.
+        """A fitted estimator from a model.h5 or a run's folder.
 
         If the run had `--library-size` or `--log1p`, its methods take raw counts and apply those.
+
+        Parameters
+        ----------
+        path : path
+        **parameters
+            Of the estimator, in the place of the stored ones.
         """
         model = read_usable(path, lambda text: warnings.warn(text, stacklevel=4))
-        settings = model.settings
-        if (method := parameters.get("method", settings.method)) != settings.method:
+        settings = model.settings.for_units(model.params.n_units)
+        given = cls(**parameters)._options_given("inference")
+        if (method := choose_method(given, settings.all_options())) != settings.method:
             with rewording(cls._words()):
                 settings = settings.for_inference({"method": method})
         stored = {cls._RENAMED.get(key, key): value for key, value in vars(settings).items()}
@@ -251,17 +365,25 @@ class MCA(OfImages, Viewed):
     def _adopt(self, model: Model) -> None:
         self._model = replace(model, state=replace(model.state, memory=None))
         params, steps = model.params, model.state.history
-        self.components_, self.sigma_ = params.weights, params.sigma
-        self.background_ = params.background
-        self.pi_ = params.pi if params.pi.ndim else float(params.pi)
+        for name, value in params.shown().items():
+            setattr(
+                self, _attribute(name), value if value is None or np.ndim(value) else float(value)
+            )
         self.usage_, self.n_iter_ = model.state.usage, len(steps)
         self.history_ = model.history
         self._n_features_out, self.n_features_in_ = params.weights.shape
 
-    def _settings(self) -> Settings:
-        given = self._given()
+    def _options_given(self, role: str | None = None) -> dict[str, Any]:
+        """An option of the published method that is at its default does not ask for that method."""
+        given, usual = self._given(role), self._defaults()
+        idle = {name for name in PUBLISHED_ONLY if given.get(name) == usual.get(name)}
+        return {name: value for name, value in given.items() if name not in idle}
+
+    def _settings(self, stored: Mapping[str, Any] | None = None) -> Settings:
+        """`stored` is the config of a fit that is resumed."""
+        given = self._options_given() | {"device": self.device}
         given["refine"] = given["refine"] and "W" not in given["freeze"]
-        return Settings.chosen(given, {})
+        return Settings.chosen(given, left_unset(stored or {}))
 
     def _hardware(self) -> Hardware:
         threads = self.n_jobs
@@ -273,32 +395,34 @@ class MCA(OfImages, Viewed):
         """The fitted model under the truncation that is set now, and the threads."""
         params = self._params()
         with self._in_own_words():
-            given = self._given("inference")
-            if self.method == "search":
+            given, fitted = self._given("inference"), self._model.settings.for_units(params.n_units)
+            given["method"] = choose_method(self._options_given("inference"), fitted.all_options())
+            if given["method"] == "search":
                 given = {name: given[name] for name in given.keys() - PUBLISHED_ONLY}
-            settings = self._model.settings.for_inference(given)
-            return params, settings, self._hardware().threads
+            return params, fitted.for_inference(given), self._hardware().threads
 
     def _start(self, settings: Settings, n_features: int | None = None) -> Params | None:
         if self.init is None:
             return None
         if isinstance(self.init, str | Path):
-            start = read_params(self.init, settings.counts)
-        elif isinstance(self.init, tuple | list) and len(self.init) == 3:
-            weights, noise, pi = (unmasked(it, "init cannot have holes") for it in self.init)
-            start = checked_params(weights, noise, pi, "init", settings.counts)
-        else:
-            raise InputError(
-                f"init must be a path or ({', '.join(parameter_names(settings.counts))})"
+            start = read_params(self.init, settings)
+        elif isinstance(self.init, tuple | list) and len(self.init) == len(settings.parameters):
+            arrays = (unmasked(it, "init cannot have missing values") for it in self.init)
+            start = checked_params(
+                dict(zip(settings.parameters, arrays, strict=True)), settings, "init"
             )
-        n_features = n_features or start.weights.shape[1]
+        else:
+            raise InputError(f"init must be a path or ({', '.join(settings.parameters)})")
+        n_features = n_features or start.n_features
         if start.weights.shape != (settings.n_units, n_features):
             raise InputError(
                 f"init has W of shape {start.weights.shape}, not {(settings.n_units, n_features)}"
             )
         return start
 
-    def _rows(self, X: Any, settings: Settings, name: str = "X", reset: bool = False) -> Any:
+    def _rows(
+        self, X: Matrix, settings: Settings, name: str = "X", reset: bool = False
+    ) -> RowSource:
         """An array, a CSR array, or `Rows` that convert a memory map as they read it."""
         remedy = "pass missing=True to treat them as unobserved"
         X = unmasked(X, None if settings.missing else remedy)
@@ -315,7 +439,7 @@ class MCA(OfImages, Viewed):
         refuse_unsuited(rows, settings, name)
         return rows
 
-    def _new_rows(self, X: Any, settings: Settings) -> Any:
+    def _new_rows(self, X: Matrix, settings: Settings) -> RowSource:
         """Counts are normalised as those of a loaded run were."""
         rows, steps = self._rows(X, settings), self._model.description.normalisation
         if not steps:
@@ -325,12 +449,11 @@ class MCA(OfImages, Viewed):
 
     def _params(self) -> Params:
         check_is_fitted(self, "components_")
-        background = getattr(self, "background_", None)  # a pickle of version 0.1.0 has none
-        counts = background is not None
-        noise = background if counts else self.sigma_
-        return checked_params(self.components_, noise, self.pi_, "the fitted model", counts)
+        settings = self._model.settings
+        values = {name: getattr(self, _attribute(name)) for name in settings.parameters}
+        return checked_params(values, settings, "the fitted model")
 
-    def _infer(self, X: Any, **wanted: Any) -> Posterior:
+    def _infer(self, X: Matrix, **wanted: int) -> Posterior:
         params, settings, threads = self._for_inference()
         with self._in_own_words():
             rows = self._new_rows(X, settings)
@@ -345,7 +468,11 @@ class MCA(OfImages, Viewed):
         return tags
 
 
-def _count(name: str, value: Any) -> int:
+def _attribute(parameter: str) -> str:
+    return "components_" if parameter == "W" else f"{parameter}_"
+
+
+def _count(name: str, value: object) -> int:
     if not whole().accepts(value):
         raise InputError(f"{name} must be an integer >= 1, not {value!r}")
     return int(value)

@@ -3,24 +3,31 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from mca_mpi.analysis.features import strengths
 from mca_mpi.analysis.physiology.receptive import filtered
 from mca_mpi.data.dataset import Description, Layout, guessed_square
 from mca_mpi.data.options import sides
 from mca_mpi.errors import InputError, rewording
-from mca_mpi.estimators.base import Estimator
+from mca_mpi.estimators.base import Estimator, Shape
 from mca_mpi.options import COUNTS, keywords, whole
-from mca_mpi.store.model import Model
+from mca_mpi.store.model import Model, steps_of
 from mca_mpi.workflows.options import REPORT
 from mca_mpi.workflows.report import measure_units, report_models
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
 
 _MOST_CHARTS = 24
 
 
-def shaped(about: Description, n_features: int, shape: Any, guess: bool = False) -> Description:
+def shaped(about: Description, n_features: int, shape: Shape, guess: bool = False) -> Description:
     """With rows drawn in this `shape`, or as no pictures for "none".
 
     `guess` takes unnamed rows of a square length for pictures, as the commands do.
@@ -40,7 +47,7 @@ def shaped(about: Description, n_features: int, shape: Any, guess: bool = False)
     return replace(about, layout=Layout((height, width), on_off=halves == 2))
 
 
-def chosen_units(units: Any, order: np.ndarray, columns: int | None) -> np.ndarray:
+def chosen_units(units: ArrayLike | None, order: np.ndarray, columns: int | None) -> np.ndarray:
     """All in this order, the first few of them, or those that are listed."""
     if columns is not None and not whole().accepts(columns):
         raise InputError(f"columns must be an integer >= 1, not {columns!r}")
@@ -56,14 +63,14 @@ def chosen_units(units: Any, order: np.ndarray, columns: int | None) -> np.ndarr
 class Viewed(Estimator):
     def plot_fields(
         self,
-        units: Any = None,
+        units: ArrayLike | None = None,
         *,
         receptive: bool = False,
         columns: int | None = None,
-        shape: Any = None,
-        ax: Any = None,
-    ) -> Any:
-        """Draw the units under their numbers, the most used first. Returns the Matplotlib figure.
+        shape: Shape = None,
+        ax: "Axes | None" = None,
+    ) -> "Figure":
+        """Draw the units under their numbers, the most used first.
 
         Pictures are red where positive (ON) and blue where negative (OFF), each on its own scale.
         With named features, each of the first 24 units is a chart of its top names.
@@ -88,17 +95,23 @@ class Viewed(Estimator):
         weights, labels = model.params.weights[numbers], list(map(str, numbers))
         if about.feature_names and not about.layout.shape:
             shown = slice(_MOST_CHARTS if units is None else None)
-            names, background = about.feature_names, model.params.background
+            measure = "nats over the background" if model.params.noise.is_positive() else "weight"
+            sizes = strengths(model.params)[numbers][shown]
             titles = [f"unit {label}" for label in labels[shown]]
-            return plot_names(weights[shown], titles, names, background, columns, ax)
+            return plot_names(sizes, titles, about.feature_names, measure, columns, ax)
         fields = about.layout.recombine(weights)
         return plot_tiles(filtered(fields, about) if receptive else fields, labels, columns, ax)
 
-    def field_table(self, *, shape: Any = None, **options: Any) -> Any:
+    def field_table(self, *, shape: Shape = None, **options: object) -> "DataFrame":
         """The report's table of units as a DataFrame: usage, top features, kind and both fits.
 
-        `options` are the report's. `gabor=True` asks for fits of data that gets none by default;
-        `probe=True` and `reverse_correlation=20000` add the physiology, which takes longer.
+        Parameters
+        ----------
+        shape : (height, width), "none" or None
+            As for `plot_fields`.
+        **options
+            The report's. `gabor=True` asks for fits of data that gets none by default;
+            `probe=True` and `reverse_correlation=20000` add the physiology, which takes longer.
         """
         import pandas as pd
 
@@ -110,17 +123,27 @@ class Viewed(Estimator):
 
     def report(
         self,
-        out: Any = None,
+        out: str | Path | None = None,
         *,
         name: str | None = None,
         beside: Mapping[str, "Viewed"] | None = None,
-        shape: Any = None,
-        **options: Any,
+        shape: Shape = None,
+        **options: object,
     ) -> Path:
-        """Write the report of `mca-mpi report`, whose flags are the `options`. Returns the page.
+        """Write the report of `mca-mpi report`, and return the path of its page.
 
-        `out` is a folder: by default `report` in the checkpoint's, or else `mca-report`. `beside`
-        holds other fitted models under their names, to compare this one with.
+        Parameters
+        ----------
+        out : path or None
+            A folder. None: `report` in the checkpoint's, or else `mca-report`.
+        name : str or None
+            What the report calls this model.
+        beside : mapping of str to MCA, or None
+            Other fitted models under their names, to compare this one with.
+        shape : (height, width), "none" or None
+            As for `plot_fields`.
+        **options
+            The command's flags.
         """
         folder = None if self.checkpoint is None else Path(self.checkpoint)
         named = [(name or str(folder or "MCA"), self), *(beside or {}).items()]
@@ -132,9 +155,10 @@ class Viewed(Estimator):
             options.setdefault("threads", self._hardware().threads)
             return report_models(models, out=out, **options)
 
-    def _current(self, shape: Any = None, guess: bool = False) -> Model:
-        """With the parameters as they are now, since a user may edit them."""
+    def _current(self, shape: Shape = None, guess: bool = False) -> Model:
+        """From the fitted attributes, which a user may edit and every release's pickles have."""
         params, model = self._params(), self._model
         guess = guess and "inputs" not in model.config
         about = shaped(model.description, params.weights.shape[1], shape, guess)
-        return replace(model, state=replace(model.state, params=params), description=about)
+        state = replace(model.state, params=params, history=steps_of(self.history_))
+        return replace(model, state=state, description=about)

@@ -1,4 +1,4 @@
-"""The EM loop, for any family and any method."""
+"""The EM loop, for any model and any method."""
 
 import time
 from collections.abc import Callable
@@ -9,12 +9,13 @@ import numpy as np
 from mca_mpi.compiled.target import platform_record
 from mca_mpi.data.rows import agreeing
 from mca_mpi.errors import InputError
-from mca_mpi.mca.inference import method_of, warm_up
+from mca_mpi.mca.engines import device_name, open_e_step, open_learner
+from mca_mpi.mca.inference import warm_up
 from mca_mpi.mca.method import EStep, Learner
 from mca_mpi.mca.params import FitState, Params, Step
 from mca_mpi.mca.settings import Hardware, Settings
 from mca_mpi.mca.shard import Shard, largest_magnitude
-from mca_mpi.mca.suitability import data_doubts
+from mca_mpi.mca.suitability import data_warnings
 from mca_mpi.parallel import Comm, on_root, together
 from mca_mpi.parallel.sums import exact_sum
 
@@ -23,20 +24,7 @@ Callback = Callable[[FitState], object]
 
 def platform(settings: Settings, hardware: Hardware) -> dict[str, str]:
     """What the bits of a result depend on. InputError if the device cannot be used."""
-    return platform_record() | {"device": method_of(settings).device_name(settings, hardware)}
-
-
-def open_e_step(shard: Shard, settings: Settings, hardware: Hardware, comm: Comm) -> EStep:
-    """Collective."""
-    slot = 0 if hardware.device == "cpu" else comm.host_ranks().index(comm.rank)
-    with together(comm):
-        e_step = method_of(settings).e_step(shard, settings, hardware, slot)
-    return e_step
-
-
-def open_learner(shard: Shard, settings: Settings, hardware: Hardware, comm: Comm) -> Learner:
-    """Collective."""
-    return method_of(settings).learner(open_e_step(shard, settings, hardware, comm), comm)
+    return platform_record() | {"device": device_name(settings, hardware)}
 
 
 def fit(
@@ -55,13 +43,12 @@ def fit(
 
     `start` is parameters from which to begin the schedule, or the state of an earlier fit to go on
     from. `callback` is called on every rank after each iteration; a true result on any rank stops
-    them all. `warn` hears, on every rank, of any doubt about a fit that reaches its end.
+    them all. `warn` hears, on every rank, of any warning about a fit that reaches its end.
     """
     hardware = hardware or Hardware()
     if hardware.device == "cpu":
-        on_root(comm, lambda: compile_kernels(settings, shard.n_features, shard.missing))
-        if validation:
-            on_root(comm, lambda: warm_up(settings, shard.n_features, shard.missing))
+        how = shard.n_features, shard.missing, validation is not None
+        on_root(comm, lambda: compile_kernels(settings, *how))
     learner = open_learner(shard, settings, hardware, comm)
     held_out = open_e_step(validation, settings, hardware, comm) if validation else None
     state = start if isinstance(start, FitState) else first_state(learner, start)
@@ -72,7 +59,7 @@ def fit(
         if _stop_wanted(callback, state, comm):
             break
     if warn and len(state.history) >= until:
-        for text in (*data_doubts(shard, settings, comm), *learner.doubts(state)):
+        for text in (*data_warnings(shard, settings, comm), *learner.warnings(state)):
             warn(text)
     return state
 
@@ -83,8 +70,15 @@ def advance(state: FitState, learner: Learner, held_out: EStep | None = None) ->
     update = learner.refined(learner.scheduled(state.params, iteration), iteration)
     params = update.params
     score = free_energy(held_out, params, learner.comm) if held_out else np.nan
-    figures = update.free_energy, params.sigma, float(params.pi.mean()), update.n_used
-    step = Step(*figures, time.perf_counter() - begun, score, update.n_moves)
+    levels = params.noise.level, params.causes_a_row / params.n_units
+    step = Step(
+        update.free_energy,
+        *levels,
+        update.n_used,
+        time.perf_counter() - begun,
+        score,
+        update.n_moves,
+    )
     return FitState(params, (*state.history, step), update.usage, update.memory)
 
 
@@ -100,10 +94,10 @@ def first_state(learner: Learner, given: Params | None = None) -> FitState:
     shard = learner.e_step.shard
     if shard.largest < 1e-30:
         raise InputError("the data is zero everywhere (or below 1e-30): there is nothing to learn")
-    if given and max(largest_magnitude(given.weights), given.sigma) > 1e9 * shard.largest:
-        raise InputError("the initial W or sigma is over 1e9 times the data's largest magnitude")
+    if given and max(largest_magnitude(given.weights), given.noise.level) > 1e9 * shard.largest:
+        raise InputError("the initial W or noise is over 1e9 times the data's largest magnitude")
     params = learner.start(given)
-    return FitState(params, (), np.zeros(len(params.weights)))
+    return FitState(params, (), np.zeros(params.n_units))
 
 
 def _stop_wanted(callback: Callback | None, state: FitState, comm: Comm) -> bool:
@@ -121,10 +115,14 @@ def _stop_wanted(callback: Callback | None, state: FitState, comm: Comm) -> bool
     return bool(any_stop)
 
 
-def compile_kernels(settings: Settings, n_features: int, missing: bool = False) -> None:
+def compile_kernels(
+    settings: Settings, n_features: int, missing: bool = False, validates: bool = False
+) -> None:
     """Compile, or load from the cache, all that a fit with these settings will call."""
     n_units = max(settings.n_candidates, settings.max_active)
     small = replace(settings, n_units=n_units, freeze=())
     shard = Shard.of(np.ones((1, n_features), np.float32), Comm(), missing)
     learner = open_learner(shard, small, Hardware(), Comm())
-    learner.rehearse(learner.start(None))
+    learner.warm_up(params := learner.start(None))
+    if validates:
+        warm_up(params, small, missing)

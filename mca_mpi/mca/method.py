@@ -1,12 +1,12 @@
 """A method decides which states a point has, and what it remembers of them between passes."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from mca_mpi.mca.params import FitState, Memory, Params
-from mca_mpi.mca.settings import Hardware, Settings
+from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import Shard
 from mca_mpi.mca.stopwatch import Stopwatch
 from mca_mpi.parallel import Comm
@@ -31,7 +31,7 @@ class Posterior:
     evidence: np.ndarray
     """(n,): L_n."""
     errors: np.ndarray
-    """(n,): the posterior mean of the loss."""
+    """(n,): the posterior mean of the loss; under the published method, of the squared error."""
     marginals: np.ndarray
     """(n, H): q(s_h = 1)."""
     means: np.ndarray
@@ -86,7 +86,7 @@ def held_out_fall(state: FitState) -> str | None:
     """In words, if the fit of held-out data has ended well below its best."""
     scores = [step.validation_free_energy for step in state.history]
     best = max(scores)
-    noise = max(0.05 * (best - scores[0]), 0.002 * state.params.weights.shape[1], 0.1)
+    noise = max(0.05 * (best - scores[0]), 0.002 * state.params.n_features, 0.1)
     if not best - scores[-1] > noise:
         return None
     when = f"after iteration {scores.index(best) + 1}"
@@ -113,18 +113,8 @@ class Learner(Protocol):
     def refined(self, update: Update, iteration: int) -> Update:
         """After it, with any units moved that are due to be."""
 
-    def rehearse(self, params: Params) -> None:
+    def warm_up(self, params: Params) -> None:
         """Call every kernel that a fit will."""
 
-    def doubts(self, state: FitState) -> list[str]:
+    def warnings(self, state: FitState) -> list[str]:
         """Local. Warnings, if a finished fit shows that the method was out of its depth."""
-
-
-class Method(Protocol):
-    def e_step(self, shard: Shard, settings: Settings, hardware: Hardware, slot: int = 0) -> EStep:
-        """`slot` is this rank's number on its host, by which the ranks take its GPUs in turn."""
-
-    def learner(self, e_step: Any, comm: Comm) -> Learner: ...
-
-    def device_name(self, settings: Settings, hardware: Hardware) -> str:
-        """InputError if the device is not there, or does not support these settings."""

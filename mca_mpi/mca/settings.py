@@ -3,11 +3,17 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from mca_mpi.errors import InputError
-from mca_mpi.options import SWITCH, Options, flag, number, one_of, option, some_of, whole
+from mca_mpi.options import NAMES, SWITCH, Options, flag, number, one_of, option, whole
 from mca_mpi.parallel.launch import default_threads
+from mca_mpi.parts import names
+
+if TYPE_CHECKING:  # `--help` must not wait for Numba
+    from mca_mpi.parts.noise import Noise
+    from mca_mpi.parts.prior import Prior
+    from mca_mpi.parts.rule import Rule
 
 SELECTIONS = ("l2", "l1", "greedy")
 MAX_STATES = 1 << 20
@@ -17,12 +23,16 @@ MAX_CAUSES = 64
 MAX_SEARCH_UNITS = 65_535
 METHODS = ("published", "search")
 PUBLISHED_ONLY = ("candidates", "selection", "greedy_rounds", "weight_noise", "cut", "prune")
-_PARAMETERS = ("W", "sigma", "pi", "background")
 
 
 @dataclass(frozen=True)
 class Settings(Options):
-    """Everything but the data and the start that decides a fit's result."""
+    """Everything but the data and the start that decides a fit's result.
+
+    Its arguments are the model's options of `mca-mpi run`, with `n_units`, `n_candidates` and
+    `n_iterations` for `--units`, `--candidates` and `--iterations`. The default of each is what a
+    file without it means, so `method` is "published" here.
+    """
 
     n_units: int = option(100, whole(), "hidden causes, H", "units")
     n_candidates: int = option(
@@ -31,7 +41,7 @@ class Settings(Options):
     max_active: int = option(
         4,
         whole(),
-        "the most units on at once, γ; under search, no cap unless set",
+        "the most units on at once, γ",
         role="inference",
     )
     n_iterations: int = option(
@@ -45,47 +55,70 @@ class Settings(Options):
     weight_noise: float = option(0.005, number(0, 1), "a fraction of the mean weight")
     cut: str = option("ramp", one_of("ramp", "none", "full"), "when the data cut applies")
     prune: float = option(1e-4, number(0, 1), "least mass in the W statistics")
-    freeze: tuple[str, ...] = option((), some_of(*_PARAMETERS), "parameters to hold fixed")
+    freeze: tuple[str, ...] = option((), NAMES, "parameters to hold fixed, as model.h5 names them")
     refine: bool = option(False, SWITCH, "recycle dead and duplicate units; split overloaded ones")
     unit_priors: bool = option(False, SWITCH, "learn a prior for each unit")
     signed: bool = option(False, SWITCH, "weights of either sign; the largest magnitude wins")
     method: str = option(
         "published",
         one_of(*METHODS),
-        "the paper's E-step, or local search: faster, and needs no tuning",
+        "local search, which needs no tuning, or the paper's E-step",
         role="inference",
         since=2,
     )
-    combine: str = option("max", one_of("max", "sum"), "how causes combine", since=2)
+    combine: str = option("max", names.kind("combine"), "how causes combine", since=2)
     noise_model: str = option(
         "gaussian",
-        one_of("gaussian", "poisson"),
+        names.kind("noise_model"),
         "poisson: counts, on a learnt background",
         since=2,
     )
     missing: bool = option(
         False, SWITCH, "NaN and empty cells are unobserved, not errors", role="inference", since=2
     )
+    amplitudes: str = option("binary", names.kind("amplitudes"), "the prior on causes", since=3)
+    fast_paths: bool = option(
+        True, SWITCH, "let search use integer kernels where it has them", role="inference", since=3
+    )
+
+    @property
+    def prior(self) -> "type[Prior]":
+        return names.find("amplitudes", self.amplitudes)
+
+    @property
+    def rule(self) -> "type[Rule]":
+        rule = names.find("combine", self.combine)
+        return rule.either_sign() if self.signed else rule
+
+    @property
+    def noise(self) -> "type[Noise]":
+        return names.find("noise_model", self.noise_model)
 
     def _check_combination(self) -> None:
-        object.__setattr__(self, "freeze", tuple(sorted(self.freeze, key=_PARAMETERS.index)))
         if self.refine and "W" in self.freeze:
             raise InputError("--refine moves units, so it cannot go with W in --freeze")
-        self._check_family()
+        if self.freeze:
+            self._check_frozen()
+        if self.signed and self.noise.is_positive():
+            raise InputError(f"--noise-model {self.noise_model} cannot go with --signed")
         if self.method == "search":
             self._check_search()
         else:
             self._check_published()
 
-    def _check_family(self) -> None:
-        if (absent := "sigma" if self.counts else "background") in self.freeze:
+    def _check_frozen(self) -> None:
+        known = self.parameters
+        for name in (name for name in self.freeze if name not in known):
             raise InputError(
-                f"--noise-model {self.noise_model} has no {absent} for --freeze to hold"
+                f"--freeze must be some of {', '.join(known)}: "
+                f"--noise-model {self.noise_model} has no {name} for --freeze to hold"
             )
-        if self.counts and self.either_sign:
-            raise InputError(f"--noise-model poisson is not built for {self.either_sign}")
-        if self.counts and self.method != "search":
-            raise InputError("--noise-model poisson is built only for --method search")
+        object.__setattr__(self, "freeze", tuple(sorted(self.freeze, key=known.index)))
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        """The names of the model's, in files and for `--freeze`."""
+        return "W", *self.noise.parameters(), *self.prior.parameters()
 
     def _check_search(self) -> None:
         if self.n_units > MAX_SEARCH_UNITS:
@@ -95,6 +128,8 @@ class Settings(Options):
         object.__setattr__(self, "max_active", min(self.max_active, self.n_units))
 
     def _check_published(self) -> None:
+        if option := beyond_the_paper(vars(self)):
+            raise InputError(f"{option} is built only for --method search")
         units, candidates, active = self.n_units, self.n_candidates, self.max_active
         if candidates > units:
             raise InputError(f"--candidates ({candidates}) cannot exceed --units ({units})")
@@ -115,9 +150,10 @@ class Settings(Options):
     @classmethod
     def chosen(cls, given: Mapping[str, Any], defaults: Mapping[str, Any]) -> "Settings":
         """From checked options over `defaults`. An H′ or γ that is not given yields to the rest."""
-        usual = cls().to_options() | dict(defaults)
-        if given.get("method", usual.get("method")) == "search":
+        given = {**given, "method": choose_method(given, defaults)}
+        if given["method"] == "search":
             return cls._chosen_for_search(given, defaults)
+        usual = cls().to_options() | dict(defaults)
         if usual.get("method") == "search":
             usual["max_active"] = min(usual["max_active"], cls.max_active)
         if given.get("signed") or given.get("combine") == "sum":
@@ -138,7 +174,8 @@ class Settings(Options):
             options["max_active"] = MAX_CAUSES
         options |= given
         shaping = {name: options[name] for name in options.keys() & {"units", "signed", "combine"}}
-        plain = cls.chosen(shaping, {}).to_options()
+        shaping["combine"] = "sum" if shaping.get("combine") == "sum" else "max"
+        plain = cls.chosen(shaping | {"method": "published"}, {}).to_options()
         for name in PUBLISHED_ONLY:
             if given.get(name, plain[name]) != plain[name]:
                 raise InputError(
@@ -149,12 +186,19 @@ class Settings(Options):
 
     def for_inference(self, given: Mapping[str, Any]) -> "Settings":
         """These settings, with those of the `given` options that may change after a fit."""
-        names = given.keys() & {declared.name for declared in self.declared(role="inference")}
-        return self.chosen({name: given[name] for name in names}, self.to_options())
+        free = given.keys() & {declared.name for declared in self.declared(role="inference")}
+        return self.chosen({name: given[name] for name in free}, self.all_options())
+
+    def for_units(self, n_units: int) -> "Settings":
+        """For a model that has come to have so many units."""
+        if n_units == self.n_units:
+            return self
+        cap = {} if self.is_capped else {"max_active": MAX_CAUSES}
+        return self.chosen({"units": n_units, **cap}, self.all_options())
 
     @property
-    def counts(self) -> bool:
-        return self.noise_model == "poisson"
+    def learns_noise(self) -> bool:
+        return not {*self.noise.parameters()} <= {*self.freeze}
 
     @property
     def either_sign(self) -> str:
@@ -167,7 +211,7 @@ class Settings(Options):
 
     def __str__(self) -> str:
         model = f"H = {self.n_units}" + ", summed" * (self.combine == "sum")
-        model += ", Poisson noise" * self.counts
+        model += f", {self.noise_model.capitalize()} noise" * (self.noise_model != "gaussian")
         if self.method == "search":
             return f"{model}, by search" + f", γ = {self.max_active}" * self.is_capped
         sizes = f"H′ = {self.n_candidates}, γ = {self.max_active}"
@@ -191,9 +235,31 @@ class Settings(Options):
         return tuple(1 + -(-places * done // rounds) for done in range(1, rounds + 1))
 
 
+def beyond_the_paper(options: Mapping[str, Any]) -> str | None:
+    """The first option that asks for a part which the published method lacks."""
+    built = {"amplitudes": ("binary",), "combine": ("max", "sum"), "noise_model": ("gaussian",)}
+    others = (name for name in built if options.get(name, built[name][0]) not in built[name])
+    return next((f"{flag(name)} {options[name]}" for name in others), None)
+
+
+def choose_method(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> str:
+    """Search, unless the other is named, an option needs it, or the defaults have it and it can."""
+    if "method" in given:
+        return given["method"]
+    if given.keys() & PUBLISHED_ONLY or given.get("device") == "cuda":
+        return "published"
+    return "search" if beyond_the_paper(given) else defaults.get("method", "search")
+
+
 @dataclass(frozen=True)
 class Hardware(Options):
-    """What a rank computes on."""
+    """What a rank computes on.
+
+    Parameters
+    ----------
+    threads : int
+    device : "cpu" or "cuda"
+    """
 
     threads: int = option(1, whole(), "threads a rank")
     device: str = option("cpu", one_of("cpu", "cuda"), "where the E-step runs; a GPU for each rank")

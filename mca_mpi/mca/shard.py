@@ -4,15 +4,25 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from mca_mpi.data.rows import Compressed, Rows, agreeing, as_rows, blocks, is_sparse, value_blocks
+from mca_mpi.data.rows import (
+    Compressed,
+    Rows,
+    RowSource,
+    agreeing,
+    as_rows,
+    blocks,
+    is_sparse,
+    value_blocks,
+)
 from mca_mpi.errors import InputError
 from mca_mpi.mca.params import Params
 from mca_mpi.parallel import Comm
 from mca_mpi.parallel.sums import column_sums, sparse_column_sums
+from mca_mpi.parts.noise import Moments
 
 _FLOOR = 1e-6
 
@@ -35,7 +45,7 @@ class Shard:
     """Whether NaN marks values that were not observed."""
 
     @classmethod
-    def of(cls, rows: Any, comm: Comm, missing: bool = False) -> Self:
+    def of(cls, rows: RowSource, comm: Comm, missing: bool = False) -> Self:
         """Collective. The ranks' arrays, CSR arrays or `Rows` form one matrix, in rank order."""
         rows = as_rows(rows)
         mine = max(map(largest_magnitude, value_blocks(rows, comm)), default=0.0)
@@ -48,11 +58,11 @@ class Shard:
         return shard
 
     @classmethod
-    def alone(cls, rows: Any, params: Params, missing: bool = False) -> Self:
+    def alone(cls, rows: RowSource, params: Params, missing: bool = False) -> Self:
         """Rows, possibly none, to apply a model to. It need not be of their size."""
         rows = as_rows(rows)
         largest = max(map(largest_magnitude, chain([params.weights], value_blocks(rows))))
-        return cls(rows, 0, len(rows), max(largest, params.sigma), missing)
+        return cls(rows, 0, len(rows), float(np.fmax(largest, params.noise.level)), missing)
 
     @property
     def n_rows(self) -> int:
@@ -79,17 +89,8 @@ class Shard:
             return np.broadcast_to(self.n_features, self.n_rows)
         return np.concatenate([(~np.isnan(block)).sum(axis=1) for _, block in blocks(self.rows)])
 
-    def moments(self, comm: Comm) -> tuple[np.ndarray, float]:
-        """Collective. The mean (D,), and the variance of all values about it."""
-        mean, squares, counts = self._squares(comm)
-        return mean, float(squares.sum() / max(1, counts.sum()))
-
-    def column_moments(self, comm: Comm) -> tuple[np.ndarray, np.ndarray]:
-        """Collective. Each column's mean and variance."""
-        mean, squares, counts = self._squares(comm)
-        return mean, squares / np.maximum(counts, 1)
-
-    def _squares(self, comm: Comm) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def moments(self, comm: Comm) -> Moments:
+        """Collective. Of all rows."""
         counts, sums, squares = np.zeros((3, self.n_features))
         rows = (
             self.rows.values
@@ -103,7 +104,7 @@ class Shard:
         mean = comm.allreduce(sums) / np.maximum(comm.allreduce(counts), 1)
         for _, block in blocks(rows, comm):
             squares += add_up(block, self.n_total, 4 * self.largest**2, about=mean)
-        return mean, comm.allreduce(squares), counts
+        return Moments(counts, sums, comm.allreduce(squares))
 
     def pick(self, indices: np.ndarray, comm: Comm) -> np.ndarray:
         """Collective. The rows at a few global `indices`, on every rank."""

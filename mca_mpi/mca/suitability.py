@@ -1,13 +1,11 @@
 """Whether rows suit the model that is asked for, and whether a fit has failed."""
 
-from typing import Any
-
 import numpy as np
 
 from mca_mpi.data.dataset import Dataset
 from mca_mpi.data.matrices import diagnostics
 from mca_mpi.data.preprocess.signs import signed_data_warning
-from mca_mpi.data.rows import blocks
+from mca_mpi.data.rows import RowSource, blocks
 from mca_mpi.errors import InputError
 from mca_mpi.mca.params import DEAD_USAGE, FitState
 from mca_mpi.mca.settings import Settings
@@ -17,32 +15,35 @@ from mca_mpi.parallel import Comm
 _LARGE_OFFSET = 20  # times the spread. On bars, the published method's σ goes wrong from here on.
 
 
-def refuse_unsuited(rows: Any, settings: Settings, name: str, start: int = 0) -> None:
+def refuse_unsuited(rows: RowSource, settings: Settings, name: str, start: int = 0) -> None:
     """Local. `start` is the global index of the first row."""
-    for part, block in blocks(rows) if settings.counts else ():
-        for row, column in np.transpose((block < 0).nonzero())[:1].tolist():
+    low, high = settings.noise.limits
+    for part, block in blocks(rows) if settings.noise.is_positive() else ():
+        for row, column in np.transpose(((block < low) + (block > high)).nonzero())[:1].tolist():
+            value, takes = block[row, column], f"takes values from {low:g} to {high:g}"
             raise InputError(
-                f"Negative values in data: {name} has {block[row, column]:g} as value "
-                f"{column + 1} of point {start + part.start + row + 1} (counting from 1), but "
-                "--noise-model poisson is for counts"
+                f"{'Negative values' if value < 0 else 'Values out of range'} in data: {name} has "
+                f"{value:g} as value {column + 1} of point {start + part.start + row + 1} "
+                f"(counting from 1), but --noise-model {settings.noise_model} "
+                + ("is for counts" if settings.noise.discrete and high == np.inf else takes)
             )
 
 
-def data_doubts(shard: Shard, settings: Settings, comm: Comm) -> list[str]:
+def data_warnings(shard: Shard, settings: Settings, comm: Comm) -> list[str]:
     """Collective. Warnings."""
-    if not (settings.counts or shard.missing):
+    if not (settings.noise.discrete or shard.missing):
         return []
     observed, fractional = tallies = np.zeros((2, shard.n_features), np.int64)
     for _, block in blocks(shard.rows, comm):
         observed += (block == block).sum(axis=0)
-        fractional += (block > np.floor(block)).sum(axis=0) if settings.counts else 0
+        fractional += (block > np.floor(block)).sum(axis=0) if settings.noise.discrete else 0
     comm.allreduce(tallies)
     found = []
     if fractional.any():
         found.append(
             f"{fractional.sum() / observed.sum():.1%} of the values are not whole numbers. "
-            "--noise-model poisson takes the noise from the scale of the counts, and its evidence "
-            "is a probability only for whole ones: give it raw counts"
+            f"--noise-model {settings.noise_model} takes the noise from the scale of the counts, "
+            "and its evidence is a probability only for whole ones: give it raw counts"
         )
     if len(unseen := np.flatnonzero(observed == 0)):
         found.append(
@@ -57,13 +58,14 @@ def data_faults(data: Dataset, settings: Settings, comm: Comm) -> list[str]:
     if found := diagnostics.outlier(data, comm):
         return [found]  # it would distort every other measure
     faults = []
-    if settings.combine != "sum" and not settings.signed:
+    if settings.rule.non_negative:
         faults.append(signed_data_warning(data, comm))
     if (data.description.preprocessing or {}).get("dog"):  # the filter leaves neither of the rest
         return list(filter(None, faults))
-    mean, variances = Shard.of(data.rows, comm, settings.missing).column_moments(comm)
+    moments = Shard.of(data.rows, comm, settings.missing).moments(comm)
+    mean, variances = moments.means, moments.squares / np.maximum(moments.counts, 1)
     names, spread = data.description.feature_names, np.sqrt(variances.mean())
-    if not settings.counts:
+    if not settings.noise.is_positive():
         remedy = "divide each column by its standard deviation"
         faults.append(diagnostics.dominant_columns(variances, names, remedy))
         if 0 < _LARGE_OFFSET * spread < np.sqrt(np.square(mean).mean()):
@@ -90,11 +92,4 @@ def fit_faults(state: FitState, settings: Settings, shard: Shard) -> list[str]:
         else:
             advice = "They lost their points early: try --refine, or fewer --units"
         found.append(f"{n_dead:,} of the {n_units:,} units are dead: no point uses them. {advice}")
-    has_floor = settings.method != "search"  # search has its grid, and warns of that itself
-    if has_floor and state.params.sigma <= 2 * shard.floor and "sigma" not in settings.freeze:
-        found.append(
-            f"σ is at its floor of {shard.floor:.3g}, a millionth of the largest value, so the "
-            "free energy means nothing. Either the units copy the rows, which calls for fewer "
-            "--units or more varied data; or the data has no noise, an outlier or a large offset"
-        )
     return found

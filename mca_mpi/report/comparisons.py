@@ -24,7 +24,7 @@ def learning_curves(studies: Sequence[Study]) -> Figure | None:
         return None
     figure = Figure((11, 2.9 + 0.2 * ((len(runs) + 2) // 3)), layout="constrained")
     titles = ["free energy (nats a point)", "σ", "πH", "points used (%)"]
-    if all(model.settings.counts for model in runs.values()):
+    if all(np.isnan(model.params.noise.level) for model in runs.values()):
         titles.remove("σ")
     panels = figure.subplots(1, len(titles))
     for position, model in runs.items():
@@ -34,8 +34,8 @@ def learning_curves(studies: Sequence[Study]) -> Figure | None:
         marker = "." if len(history) < 10 else ""
         curves = {
             titles[0]: [step.free_energy for step in history],
-            "σ": [step.sigma for step in history],
-            "πH": [step.pi * len(model.params.weights) for step in history],
+            "σ": [step.noise_level for step in history],
+            "πH": [step.probability * model.params.n_units for step in history],
             titles[-1]: [100 * step.n_used / model.n_points for step in history],
         }
         for axes, title in zip(panels, titles, strict=True):

@@ -71,7 +71,7 @@ def of(study: Study) -> Units:
     zoom, large = (max(1, round(it / side)) if side < it else 1 for it in (pixels, _LARGE_PIXELS))
     shrink = min(1, 200 / max(height, width))
     header, rows = unit_table(study)
-    is_counts = study.model and study.model.settings.counts
+    is_counts = study.model and study.model.params.noise.is_positive()
     details = {
         "name": study.name,
         "points": study.model and study.model.n_points,

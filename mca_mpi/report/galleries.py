@@ -6,7 +6,6 @@ import numpy as np
 from PIL.Image import Image
 
 from mca_mpi.analysis.study import Study
-from mca_mpi.mca.families.family import Family
 from mca_mpi.store.mosaic import mosaic
 
 _SHOWN, _COLUMNS = 24, 8
@@ -56,7 +55,7 @@ def real_and_generated(study: Study) -> Image | None:
     width = min(width, count)
     count -= count % width
     real = model.samples[np.arange(count) * len(model.samples) // count]
-    drawn, _ = Family(model.settings).sample(model.params, range(count), 0, noise=False)
+    drawn, _ = model.params.sample(range(count), 0, noise=False)
     halves = [rows.reshape(count // width, width, -1) for rows in (real, drawn)]
     rows = np.concatenate(halves, axis=1).reshape(2 * count, -1)
     return mosaic(model.description.layout.recombine(rows), 2 * width, own_scale=False, halves=True)

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from mca_mpi.analysis.features import strengths, strongest
+from mca_mpi.analysis.features import strongest
 from mca_mpi.errors import InputError
 from mca_mpi.report.pca_plots import draw_bars
 from mca_mpi.store.mosaic import coloured, tiles_of
@@ -35,7 +36,9 @@ def _new(width: float, height: float, **how: Any) -> Figure:
     return pyplot.figure(figsize=(width, height), FigureClass=Sheet, **how)
 
 
-def plot_tiles(fields: np.ndarray, labels: Sequence[str], columns: int | None, ax: Any) -> Figure:
+def plot_tiles(
+    fields: np.ndarray, labels: Sequence[str], columns: int | None, ax: Axes | None
+) -> Figure:
     """Pictures or vectors under their labels, as one image, which is quick for thousands."""
     tiles = tiles_of(fields)
     tiles = tiles.repeat(zoom := math.ceil(24 / tiles.shape[2]), axis=1).repeat(zoom, axis=2)
@@ -65,25 +68,25 @@ def plot_tiles(fields: np.ndarray, labels: Sequence[str], columns: int | None, a
 
 
 def plot_names(
-    weights: np.ndarray,
+    strengths: np.ndarray,
     titles: Sequence[str],
     names: Sequence[str],
-    background: np.ndarray | None,
+    measure: str,
     columns: int | None,
-    ax: Any,
+    ax: Axes | None,
 ) -> Figure:
     """A chart of each unit's top names."""
-    if ax is not None and len(weights) > 1:
+    if ax is not None and len(strengths) > 1:
         raise InputError("with named features, ax takes one unit: pass units=[number]")
-    columns = min(len(weights), columns or 4)
-    rows = math.ceil(len(weights) / columns)
+    columns = min(len(strengths), columns or 4)
+    rows = math.ceil(len(strengths) / columns)
     figure = ax.figure if ax else _new(2.8 * columns, 2.3 * rows, layout="constrained")
-    for index, (unit, title) in enumerate(zip(weights, titles, strict=True)):
+    for index, (unit, title) in enumerate(zip(strengths, titles, strict=True)):
         axes = ax or figure.add_subplot(rows, columns, index + 1)
-        shown = strongest(unit, background, _TOP)
-        draw_bars(axes, strengths(unit, background)[shown], [names[at] for at in shown])
+        shown = strongest(unit, _TOP)
+        draw_bars(axes, unit[shown], [names[at] for at in shown])
         axes.set_title(title, size=9.5)
-        axes.set_xlabel("weight" if background is None else "nats over the background", size=8)
+        axes.set_xlabel(measure, size=8)
         axes.tick_params(labelsize=8)
         axes.spines[["top", "right"]].set_visible(False)
     return figure

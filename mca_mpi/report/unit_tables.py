@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mca_mpi.analysis.features import strongest
+from mca_mpi.analysis.features import strengths, strongest
 from mca_mpi.analysis.fits.shapes import Shape
 from mca_mpi.analysis.study import Study
 from mca_mpi.analysis.summary import plain
@@ -29,10 +29,9 @@ def top_features(study: Study) -> list[list[tuple[str, float]]]:
     """Each unit's most telling names and their weights, if the data had names."""
     if not (study.model and (names := study.model.description.feature_names)):
         return []
-    background = study.model.params.background
     return [
-        [(names[at], float(unit[at])) for at in strongest(unit, background, _TOP)]
-        for unit in study.weights
+        [(names[at], float(unit[at])) for at in strongest(sizes, _TOP)]
+        for unit, sizes in zip(study.weights, strengths(study.model.params), strict=True)
     ]
 
 

@@ -4,8 +4,8 @@ import hashlib
 import json
 import math
 import os
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,11 @@ from mca_mpi.data.dataset import Description, Truth
 from mca_mpi.data.options import Holdout
 from mca_mpi.data.stored import Format, read_description, refuse_unknown
 from mca_mpi.data.synthetic_options import Gabors
+from mca_mpi.errors import InputError
 from mca_mpi.mca.params import FitState, Memory, Params, Step
 from mca_mpi.mca.settings import Settings
+from mca_mpi.options import flag
+from mca_mpi.parts.names import KNOWN
 from mca_mpi.store.files import DamagedFileError, creating_hdf5, reading_hdf5
 
 MODEL = Format("model", (Gabors, Holdout, Settings))
@@ -27,7 +30,8 @@ CONTENTS = ("generated", "init_digest", "validation_fingerprint")
 """What a config holds beside the declared options: the names of its inputs, and what they were."""
 HISTORY = {"free_energy": float, "sigma": float, "pi": float, "n_used": int, "seconds": float}
 HISTORY |= {"validation_free_energy": float, "n_moves": int}
-"""The columns, each a field of `Step`. One that a file lacks takes that field's default."""
+"""The columns, in the order of `Step`'s fields. One that a file lacks takes its default."""
+_FIELDS = dict(zip(HISTORY, (field.name for field in fields(Step)), strict=True))
 
 
 @dataclass(frozen=True)
@@ -64,8 +68,16 @@ class Model:
     def history(self) -> dict[str, np.ndarray]:
         steps = self.state.history
         return {
-            name: np.array([getattr(s, name) for s in steps], HISTORY[name]) for name in HISTORY
+            name: np.array([getattr(step, _FIELDS[name]) for step in steps], kind)
+            for name, kind in HISTORY.items()
         }
+
+
+def steps_of(history: Mapping[str, np.ndarray]) -> tuple[Step, ...]:
+    """The inverse of `Model.history`."""
+    columns = {_FIELDS[name]: history[name][()].tolist() for name in HISTORY if name in history}
+    rows = zip(*columns.values(), strict=True)
+    return tuple(Step(**dict(zip(columns, row, strict=True))) for row in rows)
 
 
 def _checksum(file: h5py.File) -> str:
@@ -84,9 +96,7 @@ def _checksum(file: h5py.File) -> str:
 
 
 def write_model(path: Path, model: Model) -> None:
-    params = model.params
-    arrays: dict[str, Any] = {"W": params.weights, "pi": params.pi, "background": params.background}
-    arrays["sigma"] = params.sigma if params.background is None else None
+    arrays: dict[str, Any] = model.params.stored()
     arrays |= {"usage": model.state.usage, "samples": model.samples, "validation": model.validation}
     arrays |= {f"history/{name}": column for name, column in model.history.items()}
     if truth := model.truth:
@@ -94,9 +104,11 @@ def write_model(path: Path, model: Model) -> None:
         arrays["truth/shapes"] = truth.shapes
     if memory := model.state.memory:
         arrays |= {f"memory/{name}": it for name, it in memory.shared.items()}
-        arrays["memory/states"] = memory.states
+        arrays |= {"memory/states": memory.states, "memory/amplitudes": memory.amplitudes}
     with creating_hdf5(path) as file:
         MODEL.write_header(file, model.config, model.description, fingerprint=model.fingerprint)
+        if model.params.rule.additive and model.params.noise.is_positive():
+            file.attrs["format_version"] = 3  # version 2 has each of these, but not both
         file.attrs.update(n_points=model.n_points, planned_iterations=model.planned_iterations)
         file.update({name: values for name, values in arrays.items() if values is not None})
         file.attrs.update(platform=json.dumps(model.platform), checksum=_checksum(file))
@@ -111,6 +123,11 @@ def model_path(path: str | Path) -> Path:
 def read_config(file: h5py.File, path: Path) -> dict[str, Any]:
     config = json.loads(file.attrs["config"])
     refuse_unknown(config, (*MODEL.versions(), *ORIGIN, *CONTENTS), path)
+    for option in (option for option in KNOWN if config.get(option) not in (None, *KNOWN[option])):
+        raise InputError(
+            f"{path} was made with {flag(option)} {config[option]}, which is not known here: "
+            "import the module that defines it first, or upgrade mca-mpi"
+        )
     return config
 
 
@@ -127,23 +144,10 @@ def read_usable(path: str | Path, warn: Callable[[str], object]) -> Model:
     """A model to apply. Users may edit one, so a change is refused only if it leaves no model."""
     changes: list[str] = []
     model = read_model(path, changed=changes.append)
-    params, layout = model.params, model.description.layout
-    weights, problem = params.weights, None
-    noise = params.sigma if params.background is None else params.background
-    if weights.ndim != 2 or not weights.size or not np.isfinite(weights).all():
-        problem = "W is not a matrix of finite numbers"
-    elif (
-        not (np.greater(noise, 0) & np.isfinite(noise)).all()
-        or not ((params.pi > 0) & (params.pi < 1)).all()
-    ):
-        problem = "sigma, background or pi is out of range"
-    elif params.pi.size not in (1, len(weights)):
-        problem = "pi does not fit the rows of W"
-    elif {model.samples.shape[1:], np.shape(noise) or weights.shape[1:]} != {weights.shape[1:]} or (
-        layout.shape and math.prod(layout.shape) * (1 + layout.on_off) != weights.shape[1]
-    ):
+    width, layout = model.params.n_features, model.description.layout
+    drawn = math.prod(layout.shape) * (1 + layout.on_off) if layout.shape else width
+    if {model.samples.shape[1:], (drawn,)} != {(width,)}:
         problem = "the rows of W are not the size of the data"
-    if problem:
         raise DamagedFileError(f"{model_path(path)} is damaged: {problem}")
     for text in changes:
         warn(text)
@@ -163,15 +167,12 @@ def read_model(
             raise DamagedFileError(f"{path} is damaged: its checksum does not match")
         if changed and (text := change_warning(file, path)):
             changed(text)
-        names = [name for name in HISTORY if name in file["history"]]
-        rows = zip(*(file["history"][name][()].tolist() for name in names), strict=True)
-        history = tuple(Step(**dict(zip(names, row, strict=True))) for row in rows)
-        config = read_config(file, path)
-        counts = config.get("noise_model") == "poisson"
-        sigma, background = (
-            (np.nan, file["background"][()]) if counts else (file["sigma"][()], None)
-        )
-        params = Params(file["W"][()], float(sigma), np.asarray(file["pi"][()]), background)
+        config, history = read_config(file, path), steps_of(file["history"])
+        settings = Settings.from_options(config)
+        try:
+            params = Params.restored({it: file[it][()] for it in settings.parameters}, settings)
+        except ValueError as error:
+            raise DamagedFileError(f"{path} is damaged: {error}") from error
         return Model(
             state=FitState(params, history, file["usage"][()], _read_memory(file)),
             config=config,
@@ -190,8 +191,8 @@ def _read_memory(file: h5py.File) -> Memory | None:
     if "memory" not in file:
         return None
     arrays = {name: values[()] for name, values in file["memory"].items()}
-    states = arrays.pop("states")
-    return Memory(arrays, states)
+    states, amplitudes = arrays.pop("states"), arrays.pop("amplitudes", None)
+    return Memory(arrays, states, amplitudes)
 
 
 def _read_truth(group: h5py.Group) -> Truth:

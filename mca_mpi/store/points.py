@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import h5py
 import numpy as np
 
 from mca_mpi.data.dataset import Dataset
@@ -41,7 +42,7 @@ def _write(
     def whole_header() -> Header:
         write_own = header()
 
-        def write(file: Any) -> None:
+        def write(file: h5py.File) -> None:
             write_own(file)
             write_texts(file, "row_names", row_names)
             write_texts(file, "image_names", origins.image_names if origins else None)
@@ -51,7 +52,9 @@ def _write(
     write_sharded(target, data.rows.shape[0], step, whole_block, whole_header)
 
 
-def write_patches(target: Target, data: Dataset, config: dict[str, Any], **more: Any) -> None:
+def write_patches(
+    target: Target, data: Dataset, config: dict[str, Any], **more: np.ndarray
+) -> None:
     """Collective. `more` are further arrays with a row for each of this rank's patches."""
     rows = as_rows(data.rows)
     digest = Fingerprint(rows.shape[1], np.float32)
@@ -93,7 +96,7 @@ def write_inference(
             arrays["truncation_mass"] = np.exp(log_mass_held)
         return arrays
 
-    def write(file: Any) -> None:
+    def write(file: h5py.File) -> None:
         INFERENCE.write_header(file, config, None, free_energy=from_digits(evidence) / data.n_total)
         write_texts(file, "feature_names", data.description.feature_names)
 

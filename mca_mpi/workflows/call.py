@@ -4,7 +4,7 @@ import logging
 import os
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -31,16 +31,18 @@ class Progress(NamedTuple):
 
 
 class Listener:
-    """Logs to the logger `mca_mpi`, and raises Python warnings. A subclass may do otherwise."""
+    """Hears a workflow's messages, on rank 0. Subclass it to do otherwise with them."""
 
     def say(self, text: str) -> None:
+        """Log a line to the logger `mca_mpi`."""
         logging.getLogger("mca_mpi").info(text)
 
     def warn(self, text: str) -> None:
+        """Raise a Python warning."""
         warnings.warn(text, stacklevel=4)
 
     def step(self, progress: Progress) -> None:
-        """After each iteration of a fit."""
+        """After each iteration: `progress` has `done`, `total`, `summary` and `details`."""
         self.say(str(progress))
 
 
@@ -88,7 +90,9 @@ class Call:
             with suppress(OSError):
                 path.unlink()
 
-    def _tell(self, hear: Any, news: object, line: str, may_fail: bool = False) -> None:
+    def _tell(
+        self, hear: Callable[..., None], news: object, line: str, may_fail: bool = False
+    ) -> None:
         if self.comm.is_root:
             try:
                 hear(news)

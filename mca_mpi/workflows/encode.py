@@ -1,7 +1,6 @@
 """Each unit's map over one image, as `mca-mpi infer --stride` stores it."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -25,12 +24,14 @@ _BLOCK_VALUES = 1 << 23
 def encode_image(
     inputs: Sequence[str],
     arrays: Sequence[np.ndarray],
-    stride: Any,
+    stride: int | str | tuple[int, int],
     about: Description,
-    how: tuple[Params, Settings, int],
+    params: Params,
+    settings: Settings,
+    threads: int,
 ) -> np.ndarray:
-    """Local. (rows, columns, H), for one named image or one array. `how` ends in the threads."""
-    (params, settings, threads), stride = how, sides(STRIDE.checked(stride))
+    """Local. (rows, columns, H), for one named image or one array."""
+    stride = sides(STRIDE.checked(stride))
     if about.preprocessing is None:
         raise InputError(
             "the model was learnt from a matrix, so it has no preprocessing to apply to an image: "

@@ -27,12 +27,30 @@ _STEP_VALUES = 1 << 23
 
 @exclusive
 def infer_causes(model: Name, inputs: Names, **options: Any) -> Path:
-    """`mca-mpi infer`. Returns the file that it wrote."""
+    """Apply a stored model to new data: `mca-mpi infer`.
+
+    Parameters
+    ----------
+    model : path
+        A run's folder, or its `model.h5`.
+    inputs : path or list of paths
+        Images, folders, or one matrix.
+    **options
+        The command's flags, `comm` and `listener`.
+
+    Returns
+    -------
+    Path
+        Of the result.
+    """
     call, name = Call(INFER, options, inputs, "image or matrix"), str(model)
     comm, given, threads = call.comm, call.given, call.hardware.threads
     stored = on_root(comm, lambda: read_usable(name, call.warn))
-    params, settings = stored.params, stored.settings.for_inference(given)
-    width, wanted = params.weights.shape[1], Wanted(True, call["means"], n_states=call["states"])
+    params, settings = (
+        stored.params,
+        stored.settings.for_units(stored.params.n_units).for_inference(given),
+    )
+    width, wanted = params.n_features, Wanted(True, call["means"], n_states=call["states"])
     if steps := stored.description.preprocessing:
         for key, learnt, _ in Preprocessing.differences(steps, steps | given):
             raise InputError(f"{flag(key)} cannot change: the model was learnt with {learnt}")
@@ -63,7 +81,7 @@ def infer_causes(model: Name, inputs: Names, **options: Any) -> Path:
     dataset = load_dataset(given | config | {"seed": call["seed"]}, call.inputs, comm, **how)
     call.say(dataset.summary)
     call.warn(*dataset.warnings)
-    on_root(comm, lambda: warm_up(settings, width))
+    on_root(comm, lambda: warm_up(params, settings))
     totals, against = np.zeros((3, N_DIGITS)), ""
 
     def work(rows: np.ndarray) -> tuple[Posterior, np.ndarray | None]:

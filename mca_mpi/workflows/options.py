@@ -14,7 +14,7 @@ from mca_mpi.data.options import (
     patch_size_kind,
 )
 from mca_mpi.data.synthetic_options import Gabors
-from mca_mpi.mca.settings import Hardware, Settings
+from mca_mpi.mca.settings import PUBLISHED_ONLY, Hardware, Settings
 from mca_mpi.options import COUNTS, FILE, FOLDER, SWITCH, Groups, Kind, Option, one_of, shown, whole
 from mca_mpi.pca.settings import Settings as PcaSettings
 from mca_mpi.workflows.presets import DENOISING, DENOISING_BY_SEARCH, PRESETS
@@ -40,8 +40,12 @@ _DATA_OF_PRESET = {heading: shown(group, FROM_PRESET) for heading, group in _DAT
 _THREADS, _DEVICE = shown(Hardware.declared(), {"threads": "1 under a launcher, else all cores"})
 (_BLAS_THREADS,) = shown(Hardware.declared("threads"), {"threads": "1, or OPENBLAS_NUM_THREADS"})
 _INFERENCE = Settings.declared(role="inference")
-_PUBLISHED = [option for option in _INFERENCE if option.name not in ("method", "missing")]
-_BY_METHOD = {"method": "published, but for --preset fast", "refine": "on under search"}
+_PUBLISHED = [option for option in _INFERENCE if option.name in PUBLISHED_ONLY]
+_BY_METHOD = {
+    "method": "search, unless the preset or an option needs the other",
+    "max_active": "the preset's; under search, no cap but for filtered images",
+    "refine": "on under search",
+}
 _BY_MODEL = {
     "generator_noise": "2 for bars, else 0",
     "generator_amplitude": "10; 5 for counts",
@@ -67,9 +71,7 @@ TRAIN: Groups = {
     **_output("mca-run", FOLDER, "the run's folder", PRESET, _THREADS, _DEVICE),
     "model": [
         *shown(Settings.declared(), FROM_PRESET | _BY_METHOD),
-        Option(
-            "init", None, FILE, "start from a model.h5, or an .npz of W, sigma or background, pi"
-        ),
+        Option("init", None, FILE, "start from a model.h5, or an .npz of the same parameters"),
         Option("validation", None, _HELD_OUT, "score held-out data, or a share (alone: 0.1)"),
         *Holdout.declared(),
     ],
@@ -143,9 +145,7 @@ DENOISE_ARRAY: Groups = {
         *shown(Settings.declared("max_active"), {"max_active": "no cap"}),
         *shown(Settings.declared("method"), {"method": "search, but for a flag below or a GPU"}),
     ],
-    "the published method, with the largest magnitude for a sum": shown(
-        [option for option in _PUBLISHED if option.name != "max_active"], DENOISING
-    ),
+    "the published method, with the largest magnitude for a sum": shown(_PUBLISHED, DENOISING),
 }
 DENOISE: Groups = {
     **DENOISE_ARRAY,

@@ -42,7 +42,20 @@ def _comparison(given: dict[str, Any], models: list[Model]) -> dict[str, Any]:
 
 @exclusive
 def write_report(runs: Names, **options: Any) -> Path:
-    """`mca-mpi report`. Returns the page; `summary.json` lies beside it."""
+    """Analyse runs, and write a page to look at: `mca-mpi report`.
+
+    Parameters
+    ----------
+    runs : path or list of paths
+        Runs' folders, or their `model.h5`.
+    **options
+        The command's flags, `comm` and `listener`.
+
+    Returns
+    -------
+    Path
+        Of the page. `summary.json` lies beside it.
+    """
     call = Call(REPORT, options, runs, "run")
     # Rank 0 alone reads: a run in progress may replace its file between two ranks' reads.
     models = on_root(call.comm, lambda: [_read_run(run, call) for run in call.inputs])

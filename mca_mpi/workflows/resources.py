@@ -30,8 +30,12 @@ def thread_bytes(threads: int) -> int:
 
 def fit_bytes(n_rows: int, n_features: int, settings: Settings, threads: int) -> int:
     """About what one rank needs for a fit, beyond its rows and what its process holds already."""
-    weights = settings.n_units * n_features * (1 + settings.counts)
-    weights += settings.n_units**2 if settings.combine == "sum" else 0
+    weights = (
+        settings.n_units
+        * n_features
+        * (1 + (settings.noise_model != "gaussian" or not settings.fast_paths))
+    )
+    weights += settings.n_units**2 if settings.rule.additive else 0
     reserved = thread_bytes(threads)
     if settings.method == "search":
         a_row = 2 * settings.max_active + _BYTES_A_POINT

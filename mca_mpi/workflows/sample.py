@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 from mca_mpi.data.dataset import Dataset
-from mca_mpi.mca.families.family import Family
 from mca_mpi.parallel import on_root
 from mca_mpi.store.model import model_path, read_usable
 from mca_mpi.store.mosaic import write_fields
@@ -19,24 +18,35 @@ _SHOWN = 100
 
 @exclusive
 def draw_samples(model: Name, **options: Any) -> Path:
-    """`mca-mpi sample`. Returns the patch set's file."""
+    """Draw rows from a stored model: `mca-mpi sample`.
+
+    Parameters
+    ----------
+    model : path
+        A run's folder, or its `model.h5`.
+    **options
+        The command's flags, `comm` and `listener`.
+
+    Returns
+    -------
+    Path
+        Of the patch set.
+    """
     call = Call(SAMPLE, options)
-    comm, out, count, draw = (
-        call.comm,
-        Path(call["out"]),
-        call["count"],
-        (call["seed"], call["noise"]),
-    )
+    comm, out, count = call.comm, Path(call["out"]), call["count"]
+    draw = call["seed"], call["noise"]
     picture = out.parent / f"{out.name if out.suffix == '.png' else out.stem}.png"
     stored = on_root(comm, lambda: read_usable(str(model), call.warn))
     target, _ = (claim_file(call, path, model_path(str(model))) for path in (out, picture))
-    family, params, indices = Family(stored.settings), stored.params, comm.share(count)
-    check_memory(len(indices) * (4 * params.weights.shape[1] + len(params.weights)), comm)
-    rows, causes = family.sample(params, indices, *draw)
+    params, indices = stored.params, comm.share(count)
+    check_memory(len(indices) * (4 * params.n_features + params.n_units), comm)
+    rows, causes = params.sample(indices, *draw)
     dataset = Dataset(rows, indices.start, count, stored.description)
     config = {"model": str(model), **{name: call[name] for name in ("count", "seed", "noise")}}
-    write_patches(target, dataset, config, causes=causes.view("u1"))
-    first, _ = family.sample(params, range(min(count, _SHOWN)), *draw)
+    write_patches(
+        target, dataset, config, causes=causes.astype("u1" if causes.dtype == bool else "<f4")
+    )
+    first, _ = params.sample(range(min(count, _SHOWN)), *draw)
     on_root(comm, lambda: write_fields(picture, first, stored.description.layout))
     call.say(f"wrote {count:,} points to {out}, and a picture of the first to {picture}")
     return out

@@ -18,7 +18,7 @@ from mca_mpi.parallel.workers import Workers
 from mca_mpi.store.model import Model
 
 _BLOCK = 250
-_LEAST_SIGMA = 0.7
+_LEAST_LEVEL = 0.7
 """From here on, a Gaussian's densities at the whole numbers add up to 1, within 0.02%."""
 
 
@@ -44,12 +44,12 @@ class HeldOut:
 
 def _comparable(first: Model, second: Model) -> bool:
     """Whether the first's held-out points mean the same to the second."""
-    if second.settings.counts and (np.asarray(first.validation) < 0).any():
+    if second.params.noise.is_positive() and (np.asarray(first.validation) < 0).any():
         return False
     truths = [model.truth and model.truth.weights.tobytes() for model in (first, second)]
     return (
         first.description == second.description
-        and first.params.weights.shape[1] == second.params.weights.shape[1]
+        and first.params.n_features == second.params.n_features
         and truths[0] == truths[1]
     )
 
@@ -58,7 +58,7 @@ def _evidence(
     model: Model, rows: np.ndarray, common: dict[str, Any], workers: Workers
 ) -> np.ndarray:
     settings = model.settings.for_inference(common | {"missing": bool(np.isnan(rows).any())})
-    on_root(workers.comm, lambda: warm_up(settings, rows.shape[1]))
+    on_root(workers.comm, lambda: warm_up(model.params, settings))
 
     def score(block: int) -> np.ndarray:
         part = rows[block * _BLOCK : (block + 1) * _BLOCK]
@@ -108,7 +108,7 @@ def compare(models: Sequence[Model], common: Settings, workers: Workers) -> dict
 
 
 def caveat(names: Sequence[str], models: Sequence[Model], scores: dict[int, HeldOut]) -> str | None:
-    """A warning, if runs of different families look more comparable than they are."""
+    """A warning, if runs of different models look more comparable than they are."""
     for i, j in permutations(scores, 2):
         first, second = models[i].settings, models[j].settings
         if scores[i].points_of != scores[j].points_of:
@@ -118,9 +118,9 @@ def caveat(names: Sequence[str], models: Sequence[Model], scores: dict[int, Held
                     "free energies cannot be compared. On images, learn the sum with --on-off, or "
                     "the maximum with --signed"
                 )
-        elif first.counts and models[j].params.sigma < _LEAST_SIGMA:
+        elif first.noise.discrete and models[j].params.noise.level < _LEAST_LEVEL:
             return (
-                f"{names[j]} has a σ below {_LEAST_SIGMA}, so its density at whole counts is no "
+                f"{names[j]} has a σ below {_LEAST_LEVEL}, so its density at whole counts is no "
                 f"probability, and its held-out free energy cannot be compared with {names[i]}'s"
             )
     return None

@@ -36,7 +36,20 @@ class Matching:
 
 
 def match(weights: np.ndarray, reference: np.ndarray, any_sign: bool = False) -> Matching:
-    """Match units (H, D) to `reference` (G, D). `any_sign` suits linear models."""
+    """Each unit's nearest reference field, by cosine.
+
+    Parameters
+    ----------
+    weights : ndarray of shape (H, D)
+    reference : ndarray of shape (G, D)
+    any_sign : bool
+        Whether a field and its negative are the same, as in a linear model.
+
+    Returns
+    -------
+    Matching
+        `nearest` and `cosine` for each unit, and whether each reference was `found` within 0.9.
+    """
     table = cosines(weights, reference)
     table = np.abs(table) if any_sign else table
     return Matching(table.argmax(axis=1), table.max(axis=1), table.max(axis=0) >= MATCH_COSINE)
@@ -51,14 +64,21 @@ def bars_found(weights: np.ndarray, truth_weights: np.ndarray) -> np.ndarray:
 
 
 def all_bars_found(weights: np.ndarray, truth_weights: np.ndarray) -> bool:
+    """Whether some unit stands for each bar: its mean distance is below a tenth of the height.
+
+    Parameters
+    ----------
+    weights : ndarray of shape (H, D)
+    truth_weights : ndarray of shape (bars, D)
+    """
     return bool(bars_found(weights, truth_weights).all())
 
 
 def as_generators(params: Params) -> np.ndarray:
     """W, with 0 where a weight hardly rises above the background, as a generator has it."""
-    if params.background is None:
+    if params.rule.additive or not params.noise.is_positive():
         return params.weights
-    return np.where(params.weights > 2 * params.background, params.weights, 0)
+    return np.where(params.weights > 2 * params.resting, params.weights, 0)
 
 
 def dead_units(model: Model) -> np.ndarray:
@@ -81,7 +101,7 @@ def describe_recovery(model: Model) -> str:
             f"within cosine {MATCH_COSINE} of a generator, {matching.found.sum()} of {count} "
             f"generators found, {dead_units(model).sum()} units dead"
         )
-    text += f"; πH {model.params.unit_pi.sum():.2f} (generating {truth.pi * count:.2f})"
-    if np.isnan(model.params.sigma + truth.sigma):
+    text += f"; πH {model.params.causes_a_row:.2f} (generating {truth.pi * count:.2f})"
+    if np.isnan(model.params.noise.level + truth.sigma):
         return text
-    return f"{text}, σ {model.params.sigma:.3g} (generating {truth.sigma:.3g})"
+    return f"{text}, σ {model.params.noise.level:.3g} (generating {truth.sigma:.3g})"

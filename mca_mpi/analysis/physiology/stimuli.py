@@ -6,7 +6,6 @@ import numpy as np
 
 from mca_mpi.data.options import Preprocessing
 from mca_mpi.data.preprocess import preprocess_patches
-from mca_mpi.mca.families.family import Family
 from mca_mpi.mca.inference import infer, warm_up
 from mca_mpi.mca.method import Wanted
 from mca_mpi.store.model import Model
@@ -40,7 +39,7 @@ class Screen:
 
     def compile(self) -> None:
         """Compile the kernels, so that other ranks find them in the cache."""
-        warm_up(self.model.settings, self.model.params.weights.shape[1])
+        warm_up(self.model.params, self.model.settings)
         self.rows(np.zeros((1, *self.shape)))
 
     def crop(self, stimuli: np.ndarray) -> np.ndarray:
@@ -55,7 +54,7 @@ class Screen:
             rows = stimuli.reshape(len(stimuli), -1)
             if self.model.description.layout.on_off:
                 rows = np.concatenate([rows, -rows], axis=1)
-            if Family(self.model.settings).rule.NON_NEGATIVE:
+            if self.model.params.is_non_negative:
                 rows = np.maximum(rows, 0)
         # One factor a row. It is 1 where the preprocessing has scaled the peak already.
         peaks = np.abs(rows).max(axis=1, keepdims=True)

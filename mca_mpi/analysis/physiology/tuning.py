@@ -11,7 +11,6 @@ import numpy as np
 
 from mca_mpi.analysis.fits.estimates import extent, spectral_peaks
 from mca_mpi.analysis.physiology.stimuli import Screen
-from mca_mpi.mca.families.family import Family
 from mca_mpi.parallel.workers import Workers
 
 DIMENSIONS = ("orientation", "frequency", "phase")
@@ -100,15 +99,15 @@ def probe(screen: Screen, fields: np.ndarray, aperture: float, workers: Workers)
 
     The window is a Gaussian of `aperture` times the field's size; infinity fills the patch.
     """
-    params, noise = screen.model.params, Family(screen.model.settings).noise
-    odds, lowest = params.log_odds, 0.15 / max(fields.shape[1:])
+    params, alone = screen.model.params, screen.model.params.alone()
+    odds, lowest = params.log_prior.odds, 0.15 / max(fields.shape[1:])
 
     def show(units: np.ndarray, windows: list[_Window], gratings: np.ndarray) -> np.ndarray:
         """(units, steps, 2): the response and the drive."""
         rows = screen.rows(np.concatenate(list(map(_Window.stimuli, windows, gratings))))
         owner = units.repeat(gratings.shape[1])
         response = screen.respond(rows)[np.arange(len(rows)), owner]
-        drive = odds[owner] + noise.gain(params, rows, params.weights[owner].astype(np.float64))
+        drive = odds[owner] + params.gains(rows, alone[owner]).sum(axis=1)
         found = np.column_stack([response, drive]).reshape(len(units), -1, 2)
         found[(gratings[..., 1] > 0.5) | (gratings[..., 1] < lowest)] = np.nan
         return found

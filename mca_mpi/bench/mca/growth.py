@@ -3,11 +3,10 @@
 import tracemalloc
 from dataclasses import replace
 from statistics import median
-from typing import Any
 
 from mca_mpi.bench.mca.workload import Row, Timer, Workload, product_seconds
 from mca_mpi.data.options import sides, size_of
-from mca_mpi.data.rows import Rows, is_sparse
+from mca_mpi.data.rows import Rows, RowSource, is_sparse
 from mca_mpi.mca.settings import Settings
 from mca_mpi.parallel import Comm, memory
 
@@ -18,7 +17,7 @@ _ACTIVE = (2, 4, 6, 10)
 
 def growth(work: Workload, comm: Comm) -> dict[str, list[Row]]:
     """Vary one of H, D, H′ and γ at a time, each on a model trained at that size."""
-    base = work.settings.to_options()
+    base = work.settings.all_options()
     changes = [("H", {"units": max(1, round(base["units"] * f))}) for f in _FACTORS]
     if work.settings.method == "published":
         changes += [("H′", {"candidates": n}) for n in _CANDIDATES if n <= base["units"]]
@@ -48,7 +47,7 @@ def growth(work: Workload, comm: Comm) -> dict[str, list[Row]]:
     return {"growth": table}
 
 
-def _held_bytes(rows: Any) -> int:
+def _held_bytes(rows: RowSource) -> int:
     while isinstance(rows, Rows):
         rows = getattr(rows, "values", rows.source)
     arrays = (rows.data, rows.indices, rows.indptr) if is_sparse(rows) else (rows,)

@@ -71,7 +71,10 @@ def evo(rows: np.ndarray, settings: Settings) -> Iterator[tuple[int, Params]]:
         states = init_states(n, n_states, n_units, *_EVO_SEARCH)
         for seen in range(n, len(rows) * settings.n_iterations + n, n):
             theta = model.check_params(model.step(theta, states, data)[-1])
-            weights = np.ascontiguousarray(theta["W"].T, np.float32)
-            yield seen, Params(weights, float(np.sqrt(theta["sigma2"])), np.array(theta["pies"]))
+            values = theta["W"].T, np.sqrt(theta["sigma2"]), theta["pies"]
+            yield (
+                seen,
+                Params.restored(dict(zip(settings.parameters, values, strict=True)), settings),
+            )
 
     return steps()

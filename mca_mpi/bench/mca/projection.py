@@ -4,7 +4,7 @@ import math
 import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -58,7 +58,7 @@ class _Recorder(Comm):
         super().__init__()
         self.messages: list[Message] = []
 
-    def allreduce(self, array: np.ndarray, op: Any = "sum") -> np.ndarray:
+    def allreduce(self, array: np.ndarray, op: str = "sum") -> np.ndarray:
         self.messages.append(Message(array.nbytes))
         return array
 

@@ -35,7 +35,7 @@ def prosper_seconds(shard: Shard, params: Params, settings: Settings) -> float |
     It is the slope between two numbers of points, so that ProSper's fixed costs do not count.
     ImportError, with the cause, if ProSper cannot be loaded.
     """
-    if shard.n_total < _POINTS[1] or settings.either_sign or settings.counts or shard.missing:
+    if shard.n_total < _POINTS[1] or settings.either_sign or shard.missing:
         return None
     with old_numpy_names(), threadpool_limits(1):
         try:
@@ -48,9 +48,9 @@ def prosper_seconds(shard: Shard, params: Params, settings: Settings) -> float |
         model = model_class(*shape, comm=lone_communicator())
         seconds = []
         for count in _POINTS:
-            start = {"W": params.weights.T.astype(float), "sigma": params.sigma}
+            start = {"W": params.weights.T.astype(float), "sigma": params.noise.level}
             data = {"y": shard.spaced(count, Comm()).astype(float)}
             begun = time.perf_counter()
-            model.step(schedule, start | {"pi": float(params.pi.mean())}, data)
+            model.step(schedule, start | {"pi": float(params.probabilities.mean())}, data)
             seconds.append(time.perf_counter() - begun)
     return (seconds[1] - seconds[0]) / (_POINTS[1] - _POINTS[0])

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from statistics import median
 from typing import Any
 
@@ -15,9 +14,11 @@ from mca_mpi.bench.mca.workload import Row, Workload, product_seconds
 from mca_mpi.data.rows import dense
 from mca_mpi.errors import InputError
 from mca_mpi.mca import em
+from mca_mpi.mca.engines import open_learner
 from mca_mpi.mca.inference import infer
 from mca_mpi.mca.method import Wanted
 from mca_mpi.mca.params import Params
+from mca_mpi.mca.search.integer.engine import MaximumEngine
 from mca_mpi.mca.settings import METHODS, Hardware, Settings
 from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel import Comm
@@ -27,7 +28,7 @@ _LEAST_SECONDS = 10
 
 
 def _ours(shard: Shard, settings: Settings) -> Iterator[tuple[int, Params]]:
-    learner = em.open_learner(shard, settings, Hardware(), Comm())
+    learner = open_learner(shard, settings, Hardware(), Comm())
     state = em.first_state(learner)
     for done in range(1, settings.n_iterations + 1):
         state = em.advance(state, learner)
@@ -57,7 +58,7 @@ def race(work: Workload, comm: Comm) -> dict[str, list[Row]]:
     A peer has as long as the slower method, or ten seconds. A linear code has no evidence, so R²
     stands beside it.
     """
-    if work.settings.counts or work.settings.missing or work.settings.combine == "sum":
+    if work.settings.missing or not MaximumEngine.supports(work.settings):
         raise InputError(
             "--suite race is built for a maximum under Gaussian noise, without --missing"
         )
@@ -75,8 +76,7 @@ def race(work: Workload, comm: Comm) -> dict[str, list[Row]]:
         return float(1 - np.square(fresh - means, dtype=float).sum() / variance)
 
     def as_mca(params: Params) -> Row:
-        settings = replace(judge, unit_priors=bool(params.pi.ndim))
-        found = infer(fresh, params, settings, Wanted(marginals=True, means=True))
+        found = infer(fresh, params, judge, Wanted(marginals=True, means=True))
         causes = float(found.marginals.sum(dtype=float) / len(fresh))
         return {"evidence": float(found.evidence.mean()), "R²": fit(found.means), "causes": causes}
 

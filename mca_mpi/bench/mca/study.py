@@ -24,7 +24,7 @@ from mca_mpi.workflows.call import Call, Names
 from mca_mpi.workflows.output import claim, exclusive
 from mca_mpi.workflows.presets import PRESETS
 from mca_mpi.workflows.resources import check_memory, fit_bytes
-from mca_mpi.workflows.train.config import data_defaults
+from mca_mpi.workflows.train.config import data_defaults, left_unset
 from mca_mpi.workflows.train.data import load_dataset
 
 Tables = dict[str, list[Row]]
@@ -37,7 +37,22 @@ class Measured(NamedTuple):
 
 @exclusive
 def run_study(inputs: Names = (), *, stop: StopRequest | None = None, **options: Any) -> Measured:
-    """`mca-mpi bench`. `stop` is for a program that catches signals, as the command does."""
+    """Measure speed and scaling: `mca-mpi bench`.
+
+    Parameters
+    ----------
+    inputs : path or list of paths
+        Images, folders, or one matrix. With none, the preset's own data.
+    stop : StopRequest, optional
+        For a program that catches signals, as the command does.
+    **options
+        The command's flags, `comm` and `listener`.
+
+    Returns
+    -------
+    Measured
+        The `suites`, as in `bench.json`, and whether all are `finished`.
+    """
     call = Call(STUDY, options, inputs)
     comm, work = call.comm, _workload(call)
     with together(comm):
@@ -75,7 +90,11 @@ def _workload(call: Call) -> Workload:
     defaults, trained, stored = dict(PRESETS[call["preset"]]), None, None
     if name := call["model"]:
         model = on_root(comm, lambda: read_usable(name, call.warn))
-        defaults, trained, stored = defaults | model.config, model.params, model.description
+        defaults, trained, stored = (
+            defaults | left_unset(model.config),
+            model.params,
+            model.description,
+        )
         if given.keys() & {"units", "patch_size", "combine", "noise_model"}:
             raise InputError(
                 "--units and --patch-size come from --model, like its family, so they cannot be set"
@@ -133,7 +152,6 @@ def _resume(path: Path, study: dict[str, Any], overwrite: bool) -> dict[str, Any
     def other_work(_: list[str]) -> str | None:
         with suppress(OSError, ValueError, KeyError, TypeError):
             earlier = json.loads(path.read_bytes())
-            earlier = {"blas": study["blas"]} | earlier  # version 0.1.0 did not store it
             if all(earlier[key] == study[key] for key in ("options", "platform", "blas")):
                 return study.update(earlier)
         return "another study"

@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from mca_mpi.data.rows import dense
 from mca_mpi.mca import em
+from mca_mpi.mca.engines import open_learner
 from mca_mpi.mca.method import Learner
 from mca_mpi.mca.params import FitState, Params
 from mca_mpi.mca.settings import Hardware, Settings
@@ -43,7 +44,7 @@ class Workload:
 
     def learner(self, shard: Shard, comm: Comm, threads: int = 1) -> Learner:
         timed = replace(self.settings, cut="full")
-        return em.open_learner(shard, timed, Hardware(threads, self.device), comm)
+        return open_learner(shard, timed, Hardware(threads, self.device), comm)
 
     def train(self, shard: Shard, comm: Comm) -> FitState:
         return em.fit(shard, self.settings, comm, hardware=Hardware(1, self.device))

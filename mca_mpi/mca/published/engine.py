@@ -1,5 +1,6 @@
 """The published E-step over a shard: what its back ends share."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
@@ -7,10 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from mca_mpi.data.rows import ALONE, agreeing
-from mca_mpi.mca.families.family import Family
-from mca_mpi.mca.families.statistics import Statistics
 from mca_mpi.mca.method import EVIDENCE, Posterior, Wanted
 from mca_mpi.mca.params import Params
+from mca_mpi.mca.published.statistics import Statistics, sum_shapes
 from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import Shard
 from mca_mpi.mca.stopwatch import Stopwatch
@@ -19,6 +19,17 @@ from mca_mpi.parallel.sums import grid_offset
 
 Keep = Callable[[np.ndarray], np.ndarray]
 """From each point's evidence to a mask of the points to learn from."""
+
+
+def precision(params: Params, scale: float) -> float:
+    """Nats for each unit of squared error, in rows that were multiplied by `scale`."""
+    return 0.5 / (params.noise.level * scale) ** 2
+
+
+def log_evidence(params: Params, summed: np.ndarray, n_observed: np.ndarray | int) -> np.ndarray:
+    """L_n, from log Σ_s exp(log odds of s − precision·error)."""
+    normaliser = math.log(params.noise.level) + math.log(math.tau) / 2
+    return summed + (params.log_prior.none - n_observed * normaliser)
 
 
 class Engine(ABC):
@@ -30,14 +41,14 @@ class Engine(ABC):
     """
 
     def __init__(self, shard: Shard, settings: Settings) -> None:
-        self.shard, self.settings, self.family = shard, settings, Family(settings)
+        self.shard, self.settings = shard, settings
         self.offset = grid_offset(shard.n_total, 1.0)
         self.clock = Stopwatch()
         self._added = np.ones(shard.n_rows, bool)
 
     @cached_property
     def _statistics(self) -> Statistics:
-        return self.family.statistics(self.shard.n_features)
+        return Statistics(self.settings.n_units, sum_shapes(self.settings, self.shard.n_features))
 
     def evaluate(self, params: Params, wanted: Wanted = EVIDENCE) -> Posterior:
         settings, shape = self.settings, (self.settings.n_units, self.shard.n_features)

@@ -1,18 +1,19 @@
 """One iteration of truncated EM across ranks."""
 
+import math
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from mca_mpi.compiled.target import platform_record
-from mca_mpi.mca import prior
-from mca_mpi.mca.families.family import Family
 from mca_mpi.mca.method import Update, Wanted, held_out_fall
 from mca_mpi.mca.params import FitState, Params
-from mca_mpi.mca.published import refine, schedule
+from mca_mpi.mca.published import cap, refine, schedule
 from mca_mpi.mca.published.engine import Engine
+from mca_mpi.mca.published.statistics import Statistics, update_maximum, weights_of_sum
 from mca_mpi.mca.published.threshold import top_k
+from mca_mpi.mca.streams import Stream, generator
 from mca_mpi.parallel import Comm
 from mca_mpi.parallel.shares import Shares
 
@@ -26,9 +27,19 @@ class Learner:
         self.shares = Shares(comm, self.settings.n_units, self.shard.n_features)
 
     def start(self, given: Params | None) -> Params:
-        family = Family(self.settings)
-        given = given or family.start(*self.shard.moments(self.comm), self.shard)
-        return self.agreed(family.bounded(given, self.shard))
+        """Every unit starts near the data's mean."""
+        settings = self.settings
+        if given is None:
+            moments, rule = self.shard.moments(self.comm), settings.rule()
+            # The mean of signed data is often 0, and a fraction of it would not tell units apart.
+            mean, deviation = moments.means, math.sqrt(moments.variance)
+            spread = 0.005 * np.abs(mean) if rule.non_negative else 0.25 * deviation
+            shape = settings.n_units, len(mean)
+            weights = mean + spread * generator(settings.seed, Stream.START).standard_normal(shape)
+            given = Params(
+                weights, settings.prior.start(shape[0]), rule, settings.noise.start(moments)
+            )
+        return self.agreed(given.bounded(self.shard.floor, settings.unit_priors))
 
     def resume(self, state: FitState) -> None:
         """This method remembers nothing that changes a result."""
@@ -44,21 +55,28 @@ class Learner:
         comm.allreduce(stats.small)
         if "W" not in self.settings.freeze:
             params = replace(params, weights=self._new_weights(params.weights, stats.sums))
-        factors = prior.truncation_factors(params.unit_pi, self.settings.max_active)  # Eq. 13
-        updated = self.agreed(Family(self.settings).m_step(params, stats, self.shard, factors))
+        updated = self.agreed(self._with_new_parts(params, stats))
         clock.lap("m-step")
 
         return Update(updated, stats.evidence / n_points, stats.usage.copy(), n_cut, posterior)
 
+    def _with_new_parts(self, params: Params, stats: Statistics) -> Params:
+        factors = cap.truncation_factors(params.probabilities, self.settings.max_active)  # Eq. 13
+        probabilities = stats.activity / stats.n_kept * factors
+        prior = params.prior.with_probabilities(probabilities, self.settings.unit_priors)
+        noise = params.noise.updated(np.array([stats.error, stats.n_observed]))
+        return params.with_parts(prior, noise.at_least(self.shard.floor), self.settings.freeze)
+
     def _new_weights(self, old: np.ndarray, sums: list[np.ndarray]) -> np.ndarray:
-        clock, family, shares = self.e_step.clock, Family(self.settings), self.shares
-        if self.settings.combine == "sum":  # its solve needs the sums of all units
+        clock, shard, shares = self.e_step.clock, self.shard, self.shares
+        if self.settings.rule.additive:  # its solve needs the sums of all units
             sums = list(map(self.comm.allreduce, sums))
             clock.lap("allreduce")
-            return family.new_weights(old, sums, self.shard)
-        sums, new = list(map(shares.summed, sums)), np.empty_like(old)
+            return weights_of_sum(old, sums, shard.scale)
+        (above, below), new = (shares.summed(it).ravel() for it in sums), old.copy()
         clock.lap("allreduce")
-        new[shares.mine] = family.new_weights(old[shares.mine], sums, self.shard)
+        floor = shard.floor if self.settings.rule.non_negative else -np.inf
+        update_maximum(new[shares.mine].ravel(), above, below, 1 / shard.scale, floor)
         clock.lap("shared m-step")
         shares.join(new)
         clock.lap("allreduce")
@@ -75,15 +93,26 @@ class Learner:
         params, usage, n_moves = refine.refine(self, update.params, iteration)
         return replace(update, params=params, usage=usage, n_moves=n_moves)
 
-    def rehearse(self, params: Params) -> None:
+    def warm_up(self, params: Params) -> None:
         self.scheduled(params, 0)
         if self.settings.refine:
             self.e_step.evaluate(params, Wanted(marginals=True, means=True))
 
-    def doubts(self, state: FitState) -> list[str]:
+    def warnings(self, state: FitState) -> list[str]:
+        found, floor = self._out_of_depth(state), self.shard.floor
+        if state.params.noise.level <= 2 * floor and self.settings.learns_noise:
+            found.append(
+                f"σ is at its floor of {floor:.3g}, a millionth of the largest value, so the "
+                "free energy means nothing. Either the units copy the rows, which calls for fewer "
+                "--units or more varied data; or the data has no noise, an outlier or a large "
+                "offset"
+            )
+        return found
+
+    def _out_of_depth(self, state: FitState) -> list[str]:
         """Where most points want more than γ causes, π and the cut drive each other up."""
         last, n_points, settings = state.history[-1], self.shard.n_total, self.settings
-        causes, most = last.pi * settings.n_units, settings.max_active
+        causes, most = last.probability * settings.n_units, settings.max_active
         is_crowded = causes > 0.75 * most and most < settings.n_units
         signs = [
             is_crowded and f"πH = {causes:.2f} is not well below γ = {most}",

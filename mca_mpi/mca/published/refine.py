@@ -9,7 +9,6 @@ from typing import Protocol
 import numpy as np
 
 from mca_mpi.data.draws import uniforms
-from mca_mpi.mca.families.family import Family
 from mca_mpi.mca.method import EStep, Update
 from mca_mpi.mca.params import DEAD_USAGE, Params
 from mca_mpi.mca.published.moves import propose
@@ -77,7 +76,8 @@ def refine(learner: Learner, params: Params, iteration: int) -> tuple[Params, np
             continue
         if to_beat is None:
             to_beat = settle(present)[2]
-        trial, outcome, _ = settle(learner.iterate(Family(settings).bounded(trial, shard)))
+        trial = trial.bounded(shard.floor, settings.unit_priors)
+        trial, outcome, _ = settle(learner.iterate(trial))
         if outcome.free_energy > to_beat + _LEAST_GAIN:
             params, present, to_beat, n_moved = trial, outcome, None, n_moved + count
         else:

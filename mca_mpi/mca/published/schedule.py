@@ -6,9 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from mca_mpi.compiled.jit import kernel
-from mca_mpi.mca import prior
-from mca_mpi.mca.families.family import Family
 from mca_mpi.mca.params import Params
+from mca_mpi.mca.published import cap
 from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import Shard
 from mca_mpi.mca.streams import Stream, generator
@@ -26,7 +25,7 @@ def cut_share(iteration: int, settings: Settings) -> float:
 
 def points_to_keep(share: float, settings: Settings, params: Params, n_points: int) -> int:
     """N^cut (Eq. 12)."""
-    tail = prior.tail(params.unit_pi, settings.max_active) if share else 0.0
+    tail = cap.tail(params.probabilities, settings.max_active) if share else 0.0
     return max(1, n_points - math.floor(n_points * share * tail))
 
 
@@ -36,7 +35,7 @@ def with_noise(params: Params, iteration: int, settings: Settings, shard: Shard)
     if level == 0 or "W" in settings.freeze:
         return params
     rng, weights = generator(settings.seed, Stream.WEIGHT_NOISE, iteration), params.weights.copy()
-    floor = Family(settings).weight_floor(shard)
+    floor = shard.floor if params.is_non_negative else -np.inf
     _add_noise(weights, rng.standard_normal(weights.shape, np.float32), level, floor)
     return replace(params, weights=weights)
 

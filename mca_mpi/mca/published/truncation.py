@@ -2,10 +2,10 @@
 
 import math
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
+from mca_mpi.data.rows import RowSource
 from mca_mpi.mca.method import Posterior, Wanted
 from mca_mpi.mca.params import Params
 from mca_mpi.mca.published.cpu.engine import CpuEngine
@@ -14,12 +14,17 @@ from mca_mpi.mca.shard import Shard
 
 EXACT_UNITS = 16
 _MORE_CANDIDATES, _MORE_ACTIVE = 4, 4
+_LIKELIEST = 12
 _MOST_STATES = 1 << 17
 
 
 def wider_search(settings: Settings) -> Settings:
     """Every state of a small model. Otherwise more candidates and larger states, within reason."""
     n_units = settings.n_units
+    if settings.method == "search":
+        count = n_units if n_units <= EXACT_UNITS else _LIKELIEST
+        published = {"method": "published", "candidates": count, "max_active": count}
+        return settings.for_inference(published)
     if n_units <= EXACT_UNITS:
         return replace(settings, n_candidates=n_units, max_active=n_units)
     for more in range(_MORE_CANDIDATES, 0, -1):
@@ -39,7 +44,9 @@ def describe_search(wide: Settings) -> str:
     return f"a wider search (H′ = {wide.n_candidates}, γ = {wide.max_active})"
 
 
-def log_mass_held(rows: Any, params: Params, settings: Settings, threads: int = 1) -> np.ndarray:
+def log_mass_held(
+    rows: RowSource, params: Params, settings: Settings, threads: int = 1
+) -> np.ndarray:
     """(n,): the log of K_n's share of the mass of `wider_search`, whose states include K_n's.
 
     Against enumeration it is exact. Otherwise it is an upper bound.
@@ -69,3 +76,19 @@ def log_mass_held(rows: Any, params: Params, settings: Settings, threads: int = 
         ]
     )
     return np.minimum(own.evidence - under(wide, candidates).evidence, 0)
+
+
+def log_mass_listed(
+    rows: RowSource, params: Params, own: Posterior, wide: Settings, threads: int = 1
+) -> np.ndarray:
+    """The same for the states that `own` lists, against them and any set of likely units."""
+    candidates = np.argsort(-own.marginals, axis=1, kind="stable")[:, : wide.n_candidates]
+    shard = Shard.alone(rows, params, wide.missing)
+    inside = CpuEngine(shard, wide, threads, candidates).evaluate(params).evidence - own.evidence
+    is_candidate = np.zeros((len(candidates), params.n_units + 1), bool)
+    np.put_along_axis(is_candidate, candidates, True, axis=1)
+    is_candidate[:, -1] = True  # the padding of a state
+    within = is_candidate[np.arange(len(candidates))[:, None, None], own.states].all(axis=2)
+    within |= (own.states >= 0).sum(axis=2) == 1
+    outside = np.logaddexp.reduce(np.where(within, -np.inf, own.log_probabilities), axis=1)
+    return np.minimum(-np.logaddexp(inside, outside), 0)

@@ -1,164 +1,349 @@
-"""The search E-step over a shard. Threads take chunks of points, each into sums of its own."""
+"""The general engine: search for any model, on dense or sparse rows, in floating point.
 
-import threading
+Threads take chunks of the rows, each into sums of its own. A fast path is a subclass that replaces
+what it can do quicker.
+"""
+
+import math
 from collections.abc import Callable
-from functools import cache, cached_property
-from typing import Any
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from mca_mpi.mca.families.family import Family
+from mca_mpi.data.rows import Compressed, agreeing
+from mca_mpi.errors import InputError
 from mca_mpi.mca.method import EVIDENCE, Posterior, Wanted
-from mca_mpi.mca.params import Params
-from mca_mpi.mca.search.forms import maximum, poisson, summed
-from mca_mpi.mca.search.kernels import grid, sums
-from mca_mpi.mca.search.kernels.explore import N_STATES, Found, explorer, make_found
-from mca_mpi.mca.search.kernels.posterior import weigher
-from mca_mpi.mca.search.kernels.probe import Probe, prober
-from mca_mpi.mca.search.kernels.tile import NONE
-from mca_mpi.mca.search.kernels.visit import VACANT, Tally, Visit, visitor
-from mca_mpi.mca.search.schedule import most_moves
+from mca_mpi.mca.params import VACANT, Memory, Params
+from mca_mpi.mca.search.kernels import posterior, row, visit
+from mca_mpi.mca.search.kernels.draws import NONE, Visit
+from mca_mpi.mca.search.kernels.found import N_STATES, Found
+from mca_mpi.mca.search.kernels.sums import LARGE, SMALL, Scales, Sums, Work, make_sums
+from mca_mpi.mca.search.schedule import Plan
+from mca_mpi.mca.search.survey import Survey
 from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import Shard
 from mca_mpi.mca.stopwatch import Stopwatch
+from mca_mpi.parallel import Comm
+from mca_mpi.parallel.sums import exact_sum, grid_offset
 from mca_mpi.parallel.threads import share_out, spans
+from mca_mpi.parts.rule import FieldSums
 
-_CHUNK = 256
-SHORTLIST = 8
-_SHORTLIST_OF_NEW_POINTS = 20
-_COARSER = 16
-"""The grid for a new row that reaches beyond the model's own."""
+CHUNK = 256
+_CHANCE = 3  # standard errors
+Explorer = Callable[[int, row.Chunk], Found]
+"""Finds the states of a chunk's rows, in the thread of this number."""
+
+
+class Tally(NamedTuple):
+    """What a batch found, on all ranks."""
+
+    usage: np.ndarray
+    worth: np.ndarray
+    """(H,): an estimate of what the rows would lose if the unit were gone."""
+    of_noise: np.ndarray
+    """The noise's `statistics`."""
+
+
+class Probed(NamedTuple):
+    fields: np.ndarray
+    """(2H + R, 2, D): the sums of each unit's two halves and of each birth, and their counts."""
+    gains: np.ndarray
+    """(R,): what the rows would gain by each birth."""
+    unexplained: np.ndarray
+    """How much of each of this rank's rows nothing explains."""
 
 
 class Engine:
+    """Worth and gains are in nats here. A fast path may have a unit of its own for them."""
+
     def __init__(self, shard: Shard, settings: Settings, threads: int) -> None:
-        self.shard, self.settings, self.family = shard, settings, Family(settings)
-        kind = poisson if settings.counts else summed if settings.combine == "sum" else maximum
-        self.clock = Stopwatch()
-        self.form: maximum.Form = kind.Form(self.family, shard)
-        self._threads = range(max(1, min(threads, shard.n_rows // 64)))
-        shape = min(_CHUNK, shard.n_rows), shard.n_features
-        self._buffers = [np.empty(shape, np.float32) for _ in self._threads]
+        self.shard, self.settings, self.clock = shard, settings, Stopwatch()
+        self.threads = range(max(1, min(threads, shard.n_rows // 64)))
+        shape = min(CHUNK, shard.n_rows), shard.n_features
+        self.buffers = [np.empty(shape, np.float32) for _ in self.threads]
+        self.pools_zeros = settings.noise.poolable and settings.rule.additive and not shard.missing
 
-    @cached_property
-    def states(self) -> np.ndarray:
-        """uint16 (n, cap): each point's active units, ascending, and then VACANT."""
-        return np.full((self.shard.n_rows, self.settings.max_active), VACANT, np.uint16)
+    def _read(self, thread: int, part: slice, params: Params, pools_zeros: bool) -> row.Chunk:
+        rows, n = self.shard.rows, len(range(self.shard.n_rows)[part])
+        if pools_zeros and isinstance(rows, Compressed):
+            sparse = rows.values[part]
+            values, columns, starts = sparse.data, sparse.indices, sparse.indptr
+        else:
+            values, columns = rows.read(part, self.buffers[thread][:n]).ravel(), np.zeros(0)
+            starts = np.arange(n + 1) * self.shard.n_features
+        sizes = np.array(params.noise.sizes(values, starts), float)
+        return row.Chunk(readable(values), columns.astype(np.int32), starts.astype(int), sizes)
 
-    @cached_property
-    def _tiles(self) -> list[Any]:
-        return [self.form.make_tile(SHORTLIST) for _ in self._threads]
-
-    @cached_property
-    def _packed(self) -> list[sums.Packed]:
-        """With the rows that `probe` needs. Memory that is never touched costs nothing."""
-        n_rows = 2 * self.settings.n_units + most_moves(self.settings)
-        return [sums.make_packed(n_rows, self.form.sums_width) for _ in self._threads]
-
-    def _rows(self, thread: int, which: range) -> Any:
-        index, room = slice(which.start, which.stop, which.step), self._buffers[thread]
-        return grid.spaced_rows(self.shard.rows.read(index, room[: len(which)]))
+    # Inference
 
     def evaluate(self, params: Params, wanted: Wanted = EVIDENCE) -> Posterior:
-        shard, settings, form = self.shard, self.settings, self.form
-        if params.weights.shape != (shape := (settings.n_units, shard.n_features)):
-            raise ValueError(f"W is {params.weights.shape}, where units by values are {shape}")
-        ceiling, exact = form.reach(params), form.exact(params)
-        units, coarse = (
-            form.pack(params, ceiling),
-            cache(lambda: form.pack(params, _COARSER * ceiling)),
-        )
+        shard, settings = self.shard, self.settings.for_units(params.n_units)
+        if params.n_features != shard.n_features:
+            raise ValueError(f"W is {params.weights.shape}, for rows of {shard.n_features} values")
         wanted = wanted._replace(n_states=min(wanted.n_states, N_STATES), candidates=False)
         out = Posterior.empty(shard.n_rows, shard.n_features, settings, wanted)
         out.states[:], out.log_probabilities[:] = NONE, -np.inf
-        fields = out.evidence, out.errors, out.marginals, out.means, out.states
-        tiles = [form.make_tile(_SHORTLIST_OF_NEW_POINTS) for _ in self._threads]
-
-        def explore(thread: int, rows: np.ndarray, units: grid.Units) -> Found:
-            found = make_found(len(rows), settings.max_active)
-            explorer(form.name)(units, tiles[thread], grid.spaced_rows(rows), found)
-            return found
+        model = row.pack(params, settings.max_active, self.pools_zeros and not wanted.means)
+        rooms, explore = [row.make_room(model) for _ in self.threads], self.explorer(params, model)
 
         def work(thread: int, part: slice) -> None:
-            rows = shard.rows.read(part, self._buffers[thread][: part.stop - part.start])
-            found = explore(thread, rows, units)
-            if (beyond := (np.abs(rows) > ceiling).any(axis=1)).any():
-                for whole, some in zip(found, explore(thread, rows[beyond], coarse()), strict=True):
-                    whole[beyond] = some
-                found.counts[beyond, 1] = found.counts[beyond, 0]  # they may still be clipped
-            results = tuple(it[part] for it in (*fields, out.log_probabilities))
-            weigher(form.name)(exact, grid.spaced_rows(rows), found, results)
+            chunk = self._read(thread, part, params, model.pools_zeros)
+            results = (getattr(out, name)[part] for name in posterior.Results._fields)
+            found = explore(thread, chunk)
+            posterior.weigh(model, *rooms[thread], chunk, found, posterior.Results(*results))
 
-        share_out(self._threads, shard.n_rows, _CHUNK // 4, work)
-        out.evidence[:] += grid.log_prior(params)[1] - form.log_normalisers(params)
+        share_out(self.threads, shard.n_rows, CHUNK // 4, work)
+        out.evidence[:] += params.log_prior.none
+        np.minimum(out.means, params.noise.limits[1], out=out.means)
         return out
+
+    def explorer(self, params: Params, model: row.Model) -> Explorer:
+        rooms = [row.make_room(model) for _ in self.threads]
+
+        def explore(thread: int, chunk: row.Chunk) -> Found:
+            found = Found.empty(len(chunk.sizes), model.cap)
+            posterior.explore(model, *rooms[thread], chunk, found)
+            return found
+
+        return explore
+
+    # Learning: from here on, methods are collective or the same on every rank.
+
+    def begin(self, params: Params, survey: Survey, comm: Comm) -> None:
+        """Make room to learn a model of this size, with empty states."""
+        self.survey, self.comm = survey, comm
+        self.settings = self.settings.for_units(params.n_units)
+        self.states = np.full((self.shard.n_rows, self.settings.max_active), VACANT, np.uint16)
+        self.running: dict[str, np.ndarray] = {}
+        """What stands behind the weights, under its name in a checkpoint."""
+        self.amplitudes: np.ndarray | None = None
+        self._make_room(params)
+
+    def _make_room(self, params: Params) -> None:
+        n_fields = params.n_units + 1
+        self.amplitudes = np.ones(self.states.shape, np.float32)
+        self._joints = np.zeros(self.shard.n_rows)
+        self.running["counts"] = np.zeros((n_fields, params.n_features))
+        has_pairs = params.rule.additive and not params.noise.is_positive()
+        self.running["pairs"] = np.zeros((n_fields * has_pairs,) * 2)
+
+    def floor(self, survey: Survey) -> float:
+        """The least noise and non-negative weight."""
+        return (
+            1e-3 if self.settings.noise.discrete else 1e-6 * survey.largest
+        ) / self.shard.n_total
 
     def mine(self, batch: range) -> range:
         """This rank's rows among these global indices."""
         first = (batch.start - self.shard.start) % batch.step
         return range(first, self.shard.n_rows, batch.step)
 
-    def accumulate(
-        self, units: grid.Units, batch: range, visit: Visit, totals: np.ndarray
-    ) -> np.ndarray:
-        """Visit this rank's points of the batch, and add their sums to `totals`.
-
-        Returns the array behind their `Tally`.
-        """
-        n_units = self.settings.n_units
-        tallies = np.zeros((len(self._threads), 2 * n_units + 8), np.int64)
-
-        def work(thread: int, rows: Any, which: np.ndarray) -> None:
-            states, tally = self.states[which], Tally.of(tallies[thread], n_units)
-            points = rows, states, self.shard.start + which
-            visitor(self.form.name)(
-                units, self._tiles[thread], *points, visit, self._packed[thread], tally
-            )
-            self.states[which] = states
-
-        self._sweep(batch, work, totals)
+    def sweep(self, batch: range, work: Callable[[int, slice], None]) -> None:
+        """Call `work(thread, part)` on this rank's rows of the batch, a chunk at a time."""
         mine = self.mine(batch)
-        tallies[0, 2 * n_units + 1] = self.shard.n_observed[mine.start :: mine.step].sum()
-        return tallies.sum(axis=0)
-
-    def probe(self, units: grid.Units, batch: range, probe: Probe, totals: np.ndarray) -> Any:
-        """Add the batch's points, in their present states, to `totals` (2H + R, 2, D).
-
-        Returns what each of them lacks, and the recruits' gains.
-        """
-        lacks = np.zeros(len(self.mine(batch)), np.int64)
-        gains = np.zeros((len(self._threads), len(probe.recruits.weights)), np.int64)
-
-        def work(thread: int, rows: Any, which: np.ndarray) -> None:
-            tile, packed = self._tiles[thread], self._packed[thread]
-            out = lacks[which[0] // batch.step :], gains[thread]
-            prober(self.form.name)(units, tile, rows, self.states[which], probe, packed, out)
-
-        self._sweep(batch, work, totals)
-        return lacks, gains.sum(axis=0)
-
-    def forget(self, units: list[int]) -> None:
-        """Take these units out of every state."""
-        kept = np.arange(VACANT + 1).astype(np.uint16)
-        kept[units] = VACANT
-        for part in spans(*self.states.shape) if units else ():
-            self.states[part] = np.sort(kept[self.states[part]], axis=1)
-
-    def _sweep(self, batch: range, work: Callable[..., None], totals: np.ndarray) -> None:
-        mine, lock, packed = self.mine(batch), threading.Lock(), self._packed
-        _ = self.states, self._tiles  # made before the threads ask for them
 
         def chunk(thread: int, part: slice) -> None:
-            which = mine[part]
-            work(thread, self._rows(thread, which), np.arange(which.start, which.stop, which.step))
-            with lock:
-                sums.drain(packed[thread], sums.ROOM - _CHUNK, totals)
+            work(thread, slice(mine[part].start, mine[part].stop, mine.step))
 
-        def finish(_: int, rows: slice) -> None:
-            for words, loads, point in packed:
-                sums.drain(sums.Packed(words[rows], loads[rows], point), 0, totals[rows])
-
-        share_out(self._threads, len(mine), _CHUNK, chunk)
+        with agreeing(self.shard.rows, self.comm):
+            share_out(self.threads, len(mine), CHUNK, chunk)
         self.clock.lap("search")
-        share_out(self._threads, len(totals), max(1, (1 << 17) // self.form.width), finish)
+
+    def _scales(self, params: Params, n_rows: int, width: int) -> Scales:
+        noise, is_positive = params.noise, params.noise.is_positive()
+        means = np.stack([noise.typical_means(self.survey.moments), params.resting])
+        typical, at_rest = noise.evaluate(means, means).curvatures
+        n_a_unit = max(params.causes_a_row / params.n_units * self.shard.n_total, 1)
+        learnt = bool(noise.resting_parameter) / (self.running["counts"][-1] + 1)
+        arrays = np.ones((3, width))
+        arrays[:, : params.n_features] = (
+            1 / (typical * np.maximum(means[0], 1e-30) if is_positive else typical),
+            (SMALL if is_positive else 1) / self.survey.reach,
+            np.abs(means[1]) + _CHANCE * np.sqrt((1 / n_a_unit + learnt) / at_rest),
+        )
+        offsets = grid_offset(n_rows, SMALL), grid_offset(n_rows, LARGE)
+        return Scales(arrays[0], arrays[1], arrays[2], is_positive, *offsets)
+
+    def _run(
+        self,
+        kernel: Callable[..., None],
+        params: Params,
+        batch: range,
+        how: Visit | visit.Probe,
+        fields: np.ndarray,
+        results: np.ndarray,
+    ) -> Sums:
+        """A kernel over the batch, summed over the ranks. The sums belong to these `fields`."""
+        amplitudes = self.amplitudes
+        assert amplitudes is not None
+        model = row.pack(params, self.settings.max_active, self.pools_zeros)
+        width, n_features = model.weights.shape[1], params.n_features
+        scales = self._scales(params, len(batch), width)
+        has_pairs = len(self.running["pairs"]) == len(fields)
+        messages, sums = zip(
+            *(make_sums(len(fields), width, has_pairs) for _ in self.threads), strict=True
+        )
+        workers = [
+            visit.Worker(*row.make_room(model), Work(*np.zeros((5, width))), own) for own in sums
+        ]
         self.clock.lap("packing")
+
+        def work(thread: int, part: slice) -> None:
+            indices = self.shard.start + np.arange(*part.indices(self.shard.n_rows))
+            remembered = self.states[part].copy(), amplitudes[part].copy()
+            stored = visit.Stored(*remembered, indices, np.zeros(len(indices)))
+            chunk = self._read(thread, part, params, self.pools_zeros)
+            kernel(model, scales, workers[thread], chunk, stored, how)
+            self.states[part], amplitudes[part], _, results[part] = stored
+
+        self.sweep(batch, work)
+        for message in messages[1:]:
+            messages[0][:] += message
+        self.comm.allreduce(messages[0])
+        self.clock.lap("allreduce")
+        totals = sums[0].fields
+        totals[:, 0] /= scales.of_residuals
+        if self.pools_zeros:
+            totals[:, 1] = -totals[:, 0, n_features, None]
+            totals[:, 0, :n_features] -= totals[:, 1, :n_features] * fields
+        return sums[0]._replace(
+            fields=totals[..., :n_features], columns=sums[0].columns[:, :n_features]
+        )
+
+    def learn(self, params: Params, batch: range, how: Visit, plan: Plan) -> tuple[Params, Tally]:
+        """Visit the batch, and update the fields and the mean of no cause."""
+        fields = np.vstack([params.weights, params.resting], dtype=float)
+        sums = self._run(visit.visit_rows, params, batch, how, fields, self._joints)
+        mine = self.mine(batch)
+        self._joints[mine.start :: mine.step] += params.log_prior.none
+        is_free = np.full(len(fields), "W" not in self.settings.freeze)
+        is_free[-1] = params.noise.resting_parameter not in (None, *self.settings.freeze)
+        counts, pairs = self.running["counts"], self.running["pairs"]
+        for running, new in ((counts, sums.fields[:, 1]), (pairs, sums.pairs)):
+            running[:] = np.where(running > 1e-9, running * plan.decay, 0) + new
+        free = np.flatnonzero(is_free)
+        if len(free):
+            among = np.ix_(free, free) if len(pairs) else ()
+            behind = FieldSums(sums.fields[free, 0], counts[free], pairs[among])
+            fields[free] = self.clipped(
+                params, fields[free] + params.rule.step(behind, plan.prior_count)
+            )
+        if is_free[-1] and params.noise.discrete:  # at least half a count in all the rows
+            fields[-1] = np.maximum(fields[-1], 0.5 / self.shard.n_total)
+        noise = params.noise.with_resting(fields[-1])
+        tally = Tally(sums.usage[:-1], sums.worth[:-1], noise.statistics(*sums.columns))
+        return replace(params, weights=fields[:-1].astype(np.float32), noise=noise), tally
+
+    def clipped(self, params: Params, weights: np.ndarray) -> np.ndarray:
+        low = self.floor(self.survey) if params.is_non_negative else -np.inf
+        return np.clip(weights, low, params.noise.limits[1])
+
+    def least_noise(self) -> float:
+        return 1e-7 * self.survey.largest  # the rounding of float32
+
+    def end_pass(self) -> float:
+        """The sum over all rows of log p(state, row), as each was when it was visited."""
+        if self.comm.any(not np.isfinite(self._joints).all()):
+            name = self.settings.noise_model
+            raise InputError(f"--noise-model {name} gives a row a loss that is not finite")
+        return exact_sum(self._joints, self.comm)
+
+    def warnings(self, params: Params) -> list[str]:
+        return []
+
+    def memory(self, shared: dict[str, np.ndarray]) -> Memory:
+        return Memory(self.running | shared, self.states, self.amplitudes, self.shard.start)
+
+    def renumber(self, numbers: np.ndarray) -> None:
+        """Give each unit this number in all states; VACANT removes it."""
+        table = np.full(VACANT + 1, VACANT, np.uint16)
+        table[: len(numbers)] = numbers
+        for part in spans(*self.states.shape):
+            states = table[self.states[part]]
+            if self.amplitudes is not None:
+                order = np.argsort(states, axis=1, kind="stable")
+                self.amplitudes[part] = np.take_along_axis(self.amplitudes[part], order, axis=1)
+            self.states[part] = np.sort(states, axis=1)
+
+    # Moving units
+
+    def first_directions(self, params: Params, rng: np.random.Generator) -> np.ndarray:
+        """Begin a round of probes, with a random divide for each unit."""
+        return np.broadcast_to(rng.uniform(-1, 1, params.n_features), params.weights.shape).copy()
+
+    def probe(
+        self, params: Params, batch: range, directions: np.ndarray, births: np.ndarray
+    ) -> Probed:
+        """Try out halves of the units, and further ones, on the batch's rows as they are."""
+        n_units = params.n_units
+        typical = np.argsort(params.probabilities, kind="stable")[n_units // 2]
+        prior = params.prior.of_units(np.append(np.arange(n_units), [typical] * len(births)))
+        wider = replace(params, weights=np.vstack([params.weights, births]), prior=prior)
+        across = np.column_stack([directions, (directions * params.weights).sum(axis=1)])
+        fields, results = (
+            np.vstack([params.weights.repeat(2, axis=0), births]),
+            np.zeros(len(self.states)),
+        )
+        how = visit.Probe(across, params.is_non_negative)
+        sums, mine = (
+            self._run(visit.probe_rows, wider, batch, how, fields, results),
+            self.mine(batch),
+        )
+        return Probed(sums.fields, sums.worth[2 * n_units :], results[mine.start :: mine.step])
+
+    def estimate(
+        self, params: Params, sums: np.ndarray, old: np.ndarray, prior_count: float, born: bool
+    ) -> np.ndarray:
+        """New weights from a probe's sums (..., 2, D), for a half of a unit or for a birth."""
+        return self.clipped(params, old + sums[..., 0, :] / (sums[..., 1, :] + prior_count))
+
+    def gain_by_chance(self, params: Params, weights: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """Of each field that was fitted to its own rows: half a nat for each weight they inform."""
+        informed = np.minimum(counts * weights, 1) if params.noise.discrete else counts > 0
+        return 0.5 * informed.sum(axis=1)
+
+    def compare(self, params: Params, halves: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        """Write how each unit's halves (H, 2, 2, D) differ. Returns the gains of splitting them."""
+        low, high = np.moveaxis(halves[:, :, 0] / np.maximum(halves[:, :, 1], 1), 1, 0)
+        few, many = np.moveaxis(halves[:, :, 1], 1, 0)
+        both = self.estimate(params, halves.sum(axis=1), params.weights, 1, False)
+        means = both + params.resting if params.rule.additive else np.maximum(both, params.resting)
+        behind = few * many / np.maximum(few + many, 1)
+        directions[:] = (high - low) * behind * params.noise.evaluate(means, means).curvatures
+        gains = 0.5 * (directions * (high - low)).sum(axis=1)
+        gains -= self.gain_by_chance(params, both, (few + many) * (behind > 0))
+        return gains - math.log(2) * (few + many).max(axis=1)  # which half it is must be told, too
+
+    def seeds(self, params: Params, rows: np.ndarray, causes: np.ndarray) -> np.ndarray:
+        """What rows with these amplitudes (n, H) have beyond their means and the noise."""
+        starts = np.arange(len(rows) + 1) * params.n_features
+        sizes = params.noise.sizes(rows.ravel(), starts)[:, None]
+        means = params.mean(causes) * sizes
+        losses, least = (params.noise.evaluate(rows, it).losses for it in (means, rows))
+        lacking = np.where(losses - least > 1.5**2 / 2, params.rule.lacking(rows, means), 0)
+        # Under a multiplicative update, a weight of 0 would stay so.
+        return self.clipped(params, (lacking + 0.02 * means * params.noise.is_positive()) / sizes)
+
+    def profiles(self, params: Params, weights: np.ndarray) -> np.ndarray:
+        """Rows of integers, by which to tell whether two units are alike."""
+        even = np.sqrt(weights) if params.noise.is_positive() else weights
+        even = even - np.median(even, axis=0) * (len(even) > 2)
+        return np.rint(even * (2047 / (np.abs(even).max() or 1)))
+
+    def restart(self, unit: int, counts: np.ndarray) -> None:
+        """The unit has been made anew, from so many rows (D,)."""
+        self.running["counts"][unit] = counts
+        if len(pairs := self.running["pairs"]):
+            pairs[unit] = pairs[:, unit] = 0
+            pairs[unit, unit] = counts.max()
+
+    def merge(self, kept: int, freed: int) -> None:
+        self.restart(kept, self.running["counts"][[kept, freed]].min(axis=0))
+
+
+def readable(values: np.ndarray) -> np.ndarray:
+    """A float32 array of the one type that kernels are compiled for."""
+    view = np.require(values, np.float32, ["C", "A"]).view()
+    view.flags.writeable = False
+    return view

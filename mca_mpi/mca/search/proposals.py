@@ -1,17 +1,12 @@
 """Where a further unit would do most good: as half of another, or on what nothing explains."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from mca_mpi.data.draws import uniforms
-from mca_mpi.data.rows import agreeing
-from mca_mpi.mca.params import Params
+from mca_mpi.mca.params import VACANT, Params
 from mca_mpi.mca.search.engine import Engine
-from mca_mpi.mca.search.kernels import grid
-from mca_mpi.mca.search.kernels.probe import Probe
-from mca_mpi.mca.search.kernels.visit import VACANT
 from mca_mpi.mca.search.schedule import most_moves, stride_for
 from mca_mpi.parallel import Comm
 
@@ -26,11 +21,10 @@ the proposals, sees all that it wants."""
 
 class Proposals(NamedTuple):
     gains: np.ndarray
-    """(H + R,): the error, over all points, that splitting each unit would save, and then
-    taking on each recruit."""
+    """(H + R,): over all rows, of splitting each unit, and then of each birth."""
     halves: np.ndarray
-    """(H, 2, 2, D): the totals of each half."""
-    recruits: np.ndarray
+    """(H, 2, 2, D): the sums of each half."""
+    births: np.ndarray
     """(R, D), like `counts`: the points behind each weight."""
     counts: np.ndarray
     states: np.ndarray
@@ -39,27 +33,28 @@ class Proposals(NamedTuple):
     """The points that each of the sample stands for."""
 
 
-def _states_at(engine: Engine, indices: np.ndarray, comm: Comm) -> np.ndarray:
-    """Collective. Of the points at these ascending global indices."""
+def _gathered(engine: Engine, array: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """Collective. What the array has for the rows at these ascending global indices."""
     local = indices - engine.shard.start
-    mine = local[(local >= 0) & (local < engine.shard.n_rows)]
-    return np.concatenate(comm.allgather(engine.states[mine]))
+    return np.concatenate(engine.comm.allgather(array[local[(local >= 0) & (local < len(array))]]))
 
 
-def _seeds(engine: Engine, params: Params, indices: np.ndarray, comm: Comm) -> np.ndarray:
-    """Collective. What these points have beyond their means and the noise."""
-    rows = engine.shard.pick(indices, comm)
-    seeds = np.zeros_like(rows)
-    for seed, row, state in zip(seeds, rows, _states_at(engine, indices, comm), strict=True):
-        seed[:] = engine.form.seed(params, row, state[state != VACANT])
-    return seeds
+def _causes(engine: Engine, indices: np.ndarray, n_units: int) -> np.ndarray:
+    """Collective. The amplitudes (n, H) of those rows."""
+    states, causes = (
+        _gathered(engine, engine.states, indices),
+        np.zeros((len(indices), n_units + 1)),
+    )
+    amplitudes = 1 if engine.amplitudes is None else _gathered(engine, engine.amplitudes, indices)
+    np.put_along_axis(causes, np.where(states == VACANT, n_units, states), amplitudes, axis=1)
+    return causes[:, :-1]
 
 
-def _neediest(
-    lacks: np.ndarray, indices: np.ndarray, count: int, rng: np.random.Generator, comm: Comm
+def _worst_fitted(
+    unexplained: np.ndarray, indices: np.ndarray, count: int, rng: np.random.Generator, comm: Comm
 ) -> np.ndarray:
-    """Collective. Global indices, drawn in proportion to the square of what their points lack."""
-    priority = lacks.astype(float) ** 2 / uniforms(rng, indices)
+    """Collective. Global indices, drawn in proportion to the square of what is unexplained."""
+    priority = unexplained.astype(float) ** 2 / uniforms(rng, indices)
     best = np.argsort(-priority, kind="stable")[:count]
     priority, indices = map(
         np.concatenate, zip(*comm.allgather((priority[best], indices[best])), strict=True)
@@ -67,37 +62,30 @@ def _neediest(
     return np.sort(indices[np.lexsort((indices, -priority))[:count]])
 
 
-def propose(
-    engine: Engine, params: Params, units: grid.Units, rng: np.random.Generator, comm: Comm
-) -> Proposals:
-    """Collective. A few steps of 2-means on each unit's points, and of EM on the recruits."""
-    shard, form, (n_units, n_features) = engine.shard, engine.form, params.weights.shape
-    wanted = _POINTS_A_UNIT * n_units / max(math.fsum(params.unit_pi), 1)
+def propose(engine: Engine, params: Params, rng: np.random.Generator) -> Proposals:
+    """Collective. A few steps of 2-means on each unit's rows, and of EM on the births."""
+    shard, comm, (n_units, n_features) = engine.shard, engine.comm, params.weights.shape
+    wanted = _POINTS_A_UNIT * n_units / max(params.causes_a_row, 1)
     rough = stride_for(shard.n_total, min(wanted, max(shard.n_total / 16, _FEW)))
-    directions = form.first_directions(params, units, rng)
-    recruits = np.zeros((most_moves(engine.settings), n_features), np.float32)
-    totals = np.empty((2 * n_units + len(recruits), 2, n_features), np.int32)
-    counts, ceiling = totals[2 * n_units :, 1], form.TOP / float(units.scale)
+    directions = engine.first_directions(params, rng)
+    births = np.zeros((most_moves(n_units), n_features), np.float32)
     for step, first in enumerate(rng.integers(rough, size=_STEPS).tolist()):
         stride = rough if step + 1 < _STEPS else stride_for(shard.n_total, wanted)
-        batch, totals[:] = range(first % stride, shard.n_total, stride), 0
-        probe = Probe(directions, form.pack_recruits(params, recruits, units))
-        with agreeing(shard.rows, comm):
-            lacks, won = engine.probe(units, batch, probe, totals)
-        gains = form.compare(comm.allreduce(totals), params, units, directions)
+        batch = range(first % stride, shard.n_total, stride)
+        probed = engine.probe(params, batch, directions, births)
+        halves = probed.fields[: 2 * n_units].reshape(n_units, 2, 2, n_features)
+        of_splits, born = engine.compare(params, halves, directions), probed.fields[2 * n_units :]
         if step:
-            recruits[:] = (form.summed(totals[2 * n_units :], units) + recruits / 4) / (
-                counts + 1 / 4
-            )
+            births[:] = engine.estimate(params, born, births, 1 / 4, born=True)
         else:
             mine = shard.start + np.array(engine.mine(batch), int)
-            seeds = _seeds(engine, params, _neediest(lacks, mine, len(recruits), rng, comm), comm)
-            recruits[: len(seeds)] = np.clip(seeds, -ceiling, ceiling)
-    won = comm.allreduce(won)
-    if stride < 3:  # scored on the points that they were fitted to, each weight gains σ² by chance
-        won -= np.count_nonzero(counts, axis=1) * (units.nat // 2)
-    halves = totals[: 2 * n_units].reshape(n_units, 2, 2, n_features)
+            chosen = _worst_fitted(probed.unexplained, mine, len(births), rng, comm)
+            rows, causes = shard.pick(chosen, comm), _causes(engine, chosen, n_units)
+            births[: len(chosen)] = engine.seeds(params, rows, causes)
+    of_births, counts = probed.gains, born[:, 1]
+    if stride < 3:  # they were scored on the rows that they were fitted to
+        of_births = of_births - engine.gain_by_chance(params, births, counts)
     support = np.append(halves[:, :, 1].max(axis=2).min(axis=1), counts.max(axis=1))
-    gains = np.append(gains, won) * stride * (support >= _LEAST_SUPPORT)
-    states = _states_at(engine, np.array(batch, int), comm)
-    return Proposals(gains, halves, recruits, counts, states, stride)
+    gains = np.append(of_splits, of_births) * stride * (support >= _LEAST_SUPPORT)
+    states = _gathered(engine, engine.states, np.array(batch, int))
+    return Proposals(gains, halves, births, counts, states, stride)

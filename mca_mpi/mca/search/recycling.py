@@ -5,25 +5,25 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from mca_mpi.mca.search.kernels.tile import NONE
-from mca_mpi.mca.search.kernels.visit import VACANT
+from mca_mpi.mca.params import VACANT
+from mca_mpi.mca.search.kernels.draws import NONE
 from mca_mpi.mca.search.proposals import Proposals
 
 _ALIKE = 0.5  # a cosine
 
 
 class Move(NamedTuple):
-    spare: int
-    heir: int
-    """The unit that the spare one is merged into, or NONE."""
+    freed: int
+    partner: int
+    """The unit that the freed one is merged into, or NONE."""
     proposal: int
-    """The unit to split, or H plus the recruit."""
+    """The unit to split, or H plus the birth."""
 
 
 def costs_of_freeing(
     worth: np.ndarray, usage: np.ndarray, found: Proposals
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The error that the loss of each unit would add, and its heir.
+    """What the loss of each unit would cost, and the partner that it would be merged into.
 
     Two parts of one cause are both worth much, but are on together. Merging them costs only the
     points that have one without the other.
@@ -36,13 +36,13 @@ def costs_of_freeing(
     one, other = both.row, both.col
     apart = (counts[other] - both.data + 1) * each[one]
     apart += (counts[one] - both.data + 1) * each[other]
-    merged, costs, heirs = apart * found.stride, worth.copy(), np.full(len(worth), NONE)
+    merged, costs, partners = apart * found.stride, worth.copy(), np.full(len(worth), NONE)
     cheaper = np.flatnonzero(
         (one != other) & (merged < worth[one]) & (2 * both.data > counts[other])
     )
     for i in cheaper[np.lexsort((other[cheaper], -merged[cheaper]))]:
-        costs[one[i]], heirs[one[i]] = merged[i], other[i]
-    return costs, heirs
+        costs[one[i]], partners[one[i]] = merged[i], other[i]
+    return costs, partners
 
 
 class _Unlike:
@@ -63,32 +63,32 @@ class _Unlike:
 
 def choose(
     weights: np.ndarray,
-    recruits: np.ndarray,
+    births: np.ndarray,
     gains: np.ndarray,
     costs: np.ndarray,
-    heirs: np.ndarray,
+    partners: np.ndarray,
 ) -> list[Move]:
     """The cheapest units go to the best proposals, as long as more is gained than lost.
 
     Of two units that are alike, each is cheap because of the other, so only one is freed.
-    `weights` and `recruits` are their profiles.
+    `weights` and `births` are their profiles.
     """
-    n_units, most, moves, taken = len(weights), len(recruits), list[Move](), set[int]()
-    freed, hired = (_Unlike(rows, most) for rows in (weights, recruits))
+    n_units, most, moves, taken = len(weights), len(births), list[Move](), set[int]()
+    unlike_freed, unlike_born = (_Unlike(rows, most) for rows in (weights, births))
     proposals = iter(np.argsort(-gains, kind="stable").tolist())
-    for spare in np.argsort(costs, kind="stable").tolist():
-        involved = {spare, int(heirs[spare])} - {NONE}
-        if involved & taken or (costs[spare] > 0 and not freed.admits(spare)):
+    for unit in np.argsort(costs, kind="stable").tolist():
+        involved = {unit, int(partners[unit])} - {NONE}
+        if involved & taken or (costs[unit] > 0 and not unlike_freed.admits(unit)):
             continue
         taken |= involved
         fit = (
             it
             for it in proposals
-            if (it not in taken if it < n_units else hired.admits(it - n_units))
+            if (it not in taken if it < n_units else unlike_born.admits(it - n_units))
         )
         best = next(fit, None)
-        if best is None or gains[best] <= costs[spare] or len(moves) == most:
+        if best is None or gains[best] <= costs[unit] or len(moves) == most:
             break
         taken.add(best)
-        moves.append(Move(spare, int(heirs[spare]), best))
+        moves.append(Move(unit, int(partners[unit]), best))
     return moves

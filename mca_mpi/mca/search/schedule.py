@@ -16,7 +16,7 @@ class Plan(NamedTuple):
     n_batches: int
     decay: float
     """What remains of the running sums after each batch."""
-    inertia: float
+    prior_count: float
     """The points that the old weight counts for. Without it, the first point that takes a fresh
     unit would make it a copy of itself, which no other point wants."""
 
@@ -37,12 +37,12 @@ def _settling(settings: Settings) -> int:
     return max(1, settings.n_iterations - max(2, settings.n_iterations // 5))
 
 
-def plan(iteration: int, settings: Settings, n_points: int) -> Plan:
+def plan(iteration: int, settings: Settings, n_points: int, n_units: int) -> Plan:
     stage = min(iteration, 2)
     # Parts come out of wholes slowly. So little data, whose passes are cheap, has more updates.
     fewest = max(_FEWEST_BATCHES[stage], min(30, 1e6 / n_points))
-    size = min(_POINTS_A_UNIT[stage] * settings.n_units, n_points / fewest)
-    size = max(size, _SMALLEST_BATCH, 1.5 * settings.n_units)
+    size = min(_POINTS_A_UNIT[stage] * n_units, n_points / fewest)
+    size = max(size, _SMALLEST_BATCH, 1.5 * n_units)
     n_batches, settled = stride_for(n_points, size), iteration + 1 - _settling(settings)
     decay = max(0.5, 1 - 2 / (n_batches * settled)) if settled > 0 else 0.5
     return Plan(n_batches, decay, 2.0 if stage < 2 else 0.25)
@@ -54,6 +54,6 @@ def moves_units(iteration: int, settings: Settings) -> bool:
     return settings.refine and iteration > 0 and left >= 2 and left % 2 == 0
 
 
-def most_moves(settings: Settings) -> int:
+def most_moves(n_units: int) -> int:
     """In one round."""
-    return max(4, settings.n_units // 8)
+    return max(4, n_units // 8)

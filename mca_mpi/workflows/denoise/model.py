@@ -12,7 +12,7 @@ from mca_mpi.data.options import sides
 from mca_mpi.denoising.restore import Restorer, windows_of
 from mca_mpi.errors import InputError
 from mca_mpi.mca.em import fit
-from mca_mpi.mca.settings import PUBLISHED_ONLY, Settings
+from mca_mpi.mca.settings import PUBLISHED_ONLY, Settings, choose_method
 from mca_mpi.mca.shard import Shard
 from mca_mpi.options import flag
 from mca_mpi.parallel import on_root
@@ -32,10 +32,7 @@ _OF_LEARNING = ("save_model", "patch_size", "patches", "units", "iterations", "m
 
 
 def _defaults(call: Call) -> dict:
-    """A flag that only the published method has still asks for it."""
-    published = call.given.keys() & {*PUBLISHED_ONLY} or call.hardware.device != "cpu"
-    method = call["method"] or ("published" if published else "search")
-    return DENOISING if method == "published" else DENOISING_BY_SEARCH
+    return DENOISING if choose_method(call.given, {}) == "published" else DENOISING_BY_SEARCH
 
 
 def claim_model(call: Call, sources: Sequence[object] = ()) -> None:
@@ -81,8 +78,7 @@ def _learn(call: Call, count: int, subject: Callable[[int], Subject]) -> Restore
 
     rows = on_root(comm, sample)
     units = max(8, min(defaults["units"], len(rows) // _PATCHES_A_UNIT))
-    method = {"method": "search"} if defaults is DENOISING_BY_SEARCH else {}
-    settings = Settings.chosen(call.given | method, defaults | {"units": units})
+    settings = Settings.chosen(call.given, defaults | {"units": units})
     if not np.nan_to_num(rows).any():
         if call["save_model"]:
             raise InputError("the image is flat, so there is no model for --save-model")

@@ -3,15 +3,21 @@
 import hashlib
 import json
 import os
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
+from mca_mpi.data.files import split_name
 from mca_mpi.data.load import is_matrix
+from mca_mpi.data.matrices import patch_file
 from mca_mpi.data.options import DataOptions, Holdout, Normalisation, Preprocessing, sides
 from mca_mpi.data.synthetic_options import GENERATORS
 from mca_mpi.errors import InputError
 from mca_mpi.mca.params import Params
 from mca_mpi.mca.settings import Settings
 from mca_mpi.options import flag
+from mca_mpi.parallel import on_root
 from mca_mpi.workflows.call import Call
 from mca_mpi.workflows.options import GENERATED
 from mca_mpi.workflows.presets import PRESETS
@@ -23,33 +29,64 @@ _DIGESTS = {"init_digest": "--init", "validation_fingerprint": "--validation"}
 def init_digest(start: Params | None) -> str | None:
     if start is None:
         return None
-    noise = start.sigma.hex().encode() if start.background is None else start.background.tobytes()
-    return hashlib.sha256(start.weights.tobytes() + start.pi.tobytes() + noise).hexdigest()[:32]
+    digest = hashlib.sha256()
+    for value in start.stored().values():
+        digest.update(value.hex().encode() if isinstance(value, float) else value.tobytes())
+    return digest.hexdigest()[:32]
+
+
+def _are_images(call: Call) -> bool:
+    """Collective. Whether the rows will be cut from images, or preprocessed as if they were."""
+    options = DataOptions.from_options(call.given)
+    return options.preprocess or not is_matrix(call.inputs, options, call.comm)
+
+
+def _are_filtered(call: Call, config: Mapping[str, Any]) -> bool:
+    """Collective. Whether the rows are patches that the filter for photographs has gone over."""
+    if _are_images(call):
+        return config["dog"]
+    path = split_name(call.inputs[0])[0]
+    about = on_root(call.comm, lambda: path.is_file() and patch_file.read_header(path)[0])
+    return bool(about and about.preprocessing and about.preprocessing["dog"])
+
+
+def parts_of(options: Mapping[str, Any]) -> Settings:
+    """Settings with just the prior, the rule and the noise of these options."""
+    names = options.keys() & {"amplitudes", "combine", "signed", "noise_model"}
+    return Settings.from_options({name: options[name] for name in names} | {"method": "search"})
+
+
+def left_unset(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """What the options that are not given come to, where a run with this config is resumed."""
+    return {**stored, **Settings.from_options(stored).all_options()} if stored else {}
 
 
 def data_defaults(call: Call, generated: str | None) -> dict[str, Any]:
     """The data that suits the model which was asked for."""
     given = call.given
-    counts, adds = given.get("noise_model") == "poisson", given.get("combine") == "sum"
+    model = parts_of(given)
+    counts, adds = model.noise.is_positive(), model.rule.additive
     if generated:
         usual = {"generator_background": 0.5, "generator_amplitude": 5.0} if counts else {}
         return usual | {"generator_combine": "sum" if adds else "max"}
-    if counts and (
-        given.get("preprocess")
-        or not is_matrix(call.inputs, DataOptions.from_options(given), call.comm)
-    ):
+    if counts and _are_images(call):
         return {"clamp": 0, "dog": False, "subtract_mean": False, "on_off": False, "gain": "none"}
     return {"on_off": False} if adds or given.get("signed") else {}
 
 
-def resolve(call: Call, start: Params | None) -> dict[str, Any]:
-    inputs, given, defaults = call.inputs, call.given, dict(PRESETS[call["preset"]])
-    validation = validation_options(given)
+def resolve(call: Call, start: Params | None, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Collective. `stored` is the config of the run that is to be resumed, or empty."""
+    inputs, given, earlier = call.inputs, call.given, stored.get("preset")
+    preset = given.get("preset", earlier if earlier in PRESETS else "demo")
+    unset = left_unset(stored) if earlier in (preset, None) else {}
+    defaults = dict(PRESETS[preset])
+    held_out = (
+        name for name in ("validation", "validation_by", "validation_gap") if unset.get(name)
+    )
+    validation = validation_options({name: unset[name] for name in held_out} | given)
     generated = None if inputs else defaults["generated"]
-    if call["preset"] in ("paper", "fast") and not inputs:
-        raise InputError(
-            f"--preset {call['preset']} needs images: name a folder of them as the input"
-        )
+    if preset in ("paper", "fast") and not inputs:
+        raise InputError(f"--preset {preset} needs images: name a folder of them as the input")
     source = GENERATORS[generated] if generated else DataOptions
     for name in (it.name for it in (*GENERATED, *Normalisation.declared()) if it.name in given):
         if not source.declared(name) or (generated, name) == ("bars", "generators"):
@@ -58,18 +95,18 @@ def resolve(call: Call, start: Params | None) -> dict[str, Any]:
         defaults["units"] = sum(sides(given.get("patch_size", defaults["patch_size"])))
     defaults |= data_defaults(call, generated)
     if start is not None:
-        defaults |= {"units": len(start.weights), "unit_priors": start.pi.ndim > 0}
-        if given.get("units", len(start.weights)) != len(start.weights):
-            found = f"{len(start.weights)} units, not --units {given['units']}"
+        separate = any(map(np.ndim, start.prior.stored().values()))
+        defaults |= {"units": start.n_units, "unit_priors": separate}
+        if given.get("units", start.n_units) != start.n_units:
+            found = f"{start.n_units} units, not --units {given['units']}"
             raise InputError(f"--init {call['init']} has {found}")
-    config: dict[str, Any] = {
-        "preset": call["preset"],
-        "inputs": list(map(os.path.abspath, inputs)),
-    }
-    config |= Settings.chosen(given, defaults).to_options() | {"generated": generated}
-    config |= source.from_options(defaults | given).to_options()
-    config |= {"init": call["init"], **validation}
-    return config | {"init_digest": init_digest(start)}
+    config: dict[str, Any] = {"preset": preset, "inputs": list(map(os.path.abspath, inputs))}
+    config |= source.from_options(defaults | unset | given).to_options() | {"generated": generated}
+    if "method" not in defaults | given and _are_filtered(call, config):
+        defaults["method"] = "search"  # so that the preset's cap holds, which asks for edge filters
+    config |= Settings.chosen(given, defaults | unset).to_options() | validation
+    config["init"] = call["init"] or unset.get("init")
+    return config | {"init_digest": init_digest(start) or unset.get("init_digest")}
 
 
 def differences(stored: dict[str, Any], config: dict[str, Any]) -> list[str]:
@@ -82,6 +119,7 @@ def differences(stored: dict[str, Any], config: dict[str, Any]) -> list[str]:
         if key in known and stored.get(key) != config[key]
     ]
     owners: list[Any] = [Settings, Holdout]
+    stored = stored | Settings.from_options(stored).to_options()  # in their normal form
     kinds = [of.get("generated") or "from files" for of in (stored, config)]
     if "inputs" not in stored or "inputs" not in config:
         pass  # one was fitted to an array, and only the fingerprint tells its data

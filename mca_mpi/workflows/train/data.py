@@ -10,7 +10,7 @@ from mca_mpi.data.dataset import Dataset, Description, Reserve
 from mca_mpi.data.fingerprint import fingerprint
 from mca_mpi.data.load import load
 from mca_mpi.data.options import DataOptions
-from mca_mpi.data.rows import dense, subset
+from mca_mpi.data.rows import RowSource, dense, subset
 from mca_mpi.data.synthetic import generate
 from mca_mpi.errors import InputError
 from mca_mpi.mca.params import FitState, Params
@@ -18,6 +18,7 @@ from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import Shard
 from mca_mpi.mca.suitability import refuse_unsuited
 from mca_mpi.parallel import Comm, together
+from mca_mpi.parts.noise import Moments
 from mca_mpi.store.model import Model
 from mca_mpi.workflows.call import Call
 from mca_mpi.workflows.resources import fit_bytes, has_room
@@ -64,7 +65,9 @@ def reload_dataset(model: Model, comm: Comm, n_rows: int) -> Dataset:
     return replace(dataset, rows=rows, start=comm.sum_before(len(rows)), n_total=n_rows)
 
 
-def split_validation(dataset: Dataset, config: dict[str, Any], call: Call) -> tuple[Any, Any]:
+def split_validation(
+    dataset: Dataset, config: dict[str, Any], call: Call
+) -> tuple[RowSource, RowSource | None]:
     """This rank's training rows, and its held-out rows or None."""
     rows, source, about = dataset.rows, config["validation"], dataset.description
     comm, threads = call.comm, call.hardware.threads
@@ -87,10 +90,21 @@ def split_validation(dataset: Dataset, config: dict[str, Any], call: Call) -> tu
 
 
 def new_model(
-    config: dict[str, Any], shard: Shard, held_out: Any, about: Description, digest: str, comm: Comm
+    config: dict[str, Any],
+    shard: Shard,
+    held_out: Shard | None,
+    about: Description,
+    digest: str,
+    comm: Comm,
 ) -> Model:
     """Collective. What a model file remembers of the data, with an empty state for the fit's."""
-    nothing = Params(np.zeros((0, shard.n_features), np.float32), np.nan, np.asarray(np.nan))
+    settings, ones = Settings.from_options(config), np.ones(shard.n_features)
+    parts = (
+        settings.prior.start(1),
+        settings.rule(),
+        settings.noise.start(Moments(ones, ones, ones)),
+    )
+    nothing = Params(np.zeros((0, shard.n_features), np.float32), *parts)
     other = held_out and fingerprint(held_out.rows, held_out.start, comm)
     state, config = FitState(nothing, (), np.zeros(0)), config | {"validation_fingerprint": other}
     rows, kept = shard.spaced(_STORED_ROWS, comm), held_out and held_out.spaced(_STORED_HELD, comm)

@@ -50,7 +50,7 @@ def spaced_mask(data: Dataset, count: int) -> np.ndarray:
 
 
 def _blocks(
-    places: np.ndarray, length: int, fraction: float, gap: int, shifts: Any = 0
+    places: np.ndarray, length: int, fraction: float, gap: int, shifts: np.ndarray | int = 0
 ) -> tuple[np.ndarray, np.ndarray]:
     """Of places below `length`: those in a block, and those more than `gap` away from any.
 

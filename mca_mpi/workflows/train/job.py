@@ -1,6 +1,6 @@
 """A whole run: check, load, fit or resume, and store."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -13,7 +13,6 @@ from mca_mpi.data.dataset import Demand
 from mca_mpi.data.fingerprint import fingerprint
 from mca_mpi.errors import InputError
 from mca_mpi.mca import em
-from mca_mpi.mca.families.family import Family
 from mca_mpi.mca.params import FitState, Params
 from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import Shard
@@ -26,7 +25,7 @@ from mca_mpi.workflows import resources
 from mca_mpi.workflows.call import Call, Names
 from mca_mpi.workflows.options import TRAIN
 from mca_mpi.workflows.output import refusal
-from mca_mpi.workflows.train.config import differences, resolve
+from mca_mpi.workflows.train.config import differences, parts_of, resolve
 from mca_mpi.workflows.train.data import load_dataset, new_model, split_validation
 from mca_mpi.workflows.train.folder import RunFolder
 from mca_mpi.workflows.train.progress import clock_text, figures, progress
@@ -39,31 +38,59 @@ class Run(NamedTuple):
     """If not, it was stopped with a checkpoint, and the same call resumes it."""
 
 
+class Prepared(NamedTuple):
+    model: Model
+    """The one to be, whose state is still empty."""
+    shard: Shard
+    held_out: Shard | None
+
+
 class Task(NamedTuple):
     config: dict[str, Any]
     start: Params | None
-    prepare: Callable[[], tuple[Model, Shard, Any]]
-    """Collective. The model to be, its rows, and the held-out rows if there are any."""
+    prepare: Callable[[], Prepared]
+    """Collective."""
 
 
 def train_model(inputs: Names = (), *, stop: StopRequest | None = None, **options: Any) -> Run:
-    """`mca-mpi run`. `stop` is for a program that catches signals, as the command does."""
+    """Learn an MCA model, or resume one: `mca-mpi run`.
+
+    Parameters
+    ----------
+    inputs : path or list of paths
+        Images, folders, or one matrix. With none, the preset's own data.
+    stop : StopRequest, optional
+        For a program that catches signals, as the command does.
+    **options
+        The command's flags, `comm` and `listener`.
+
+    Returns
+    -------
+    Run
+        The `path` of `model.h5`, and whether the run is `finished`.
+    """
     call = Call(TRAIN, options, inputs)
     stop = stop or StopRequest(call["max_time"])
-    init, counts = call["init"], call["noise_model"] == "poisson"
-    start = on_root(call.comm, lambda: read_params(init, counts, call.warn)) if init else None
     folder = RunFolder(call)
-    model = learn(call, loading_task(call, start), folder, stop)
+
+    def task_of(stored: Mapping[str, Any]) -> Task:
+        init, parts = call["init"], parts_of({**stored, **call.given})
+        start = on_root(call.comm, lambda: read_params(init, parts, call.warn)) if init else None
+        return loading_task(call, start, stored)
+
+    model = learn(call, task_of, folder, stop)
     return Run(folder.checkpoints.latest, model.finished)
 
 
-def loading_task(call: Call, start: Params | None, arrays: Sequence[np.ndarray] = ()) -> Task:
+def loading_task(
+    call: Call, start: Params | None, stored: Mapping[str, Any], arrays: Sequence[np.ndarray] = ()
+) -> Task:
     """To learn from the call's inputs, or else from images in memory, or the preset's data."""
-    config = resolve(call, start)
+    config = resolve(call, start, stored)
     if arrays:
         del config["inputs"]  # an empty list would stand for the demo photographs
 
-    def prepare() -> tuple[Model, Shard, Any]:
+    def prepare() -> Prepared:
         call.warn(resources.oversubscription(call.hardware.threads, call.comm))
         return _prepare(call, config, start, arrays)
 
@@ -72,20 +99,22 @@ def loading_task(call: Call, start: Params | None, arrays: Sequence[np.ndarray] 
 
 def learn(
     call: Call,
-    task: Task,
+    task_of: Callable[[Mapping[str, Any]], Task],
     folder: RunFolder | None,
     stop: StopRequest,
     observe: Callable[[Model], object] = lambda model: None,
 ) -> Model:
     """Collective. Fit, or resume what the folder holds, until the end or a stop.
 
+    `task_of` gets the config of the run that is resumed, which is empty for a new one.
     `observe` gets the model after each iteration, on every rank, and a true result stops the fit.
     """
-    comm, hardware, out, config = call.comm, call.hardware, Path(call["out"]), task.config
-    with together(comm):
-        platform = em.platform(Settings.from_options(config), hardware)
+    comm, hardware, out = call.comm, call.hardware, Path(call["out"])
     with folder or nullcontext():
         stored = folder.load() if folder and not call["overwrite"] else None
+        config = (task := task_of(stored.config if stored else {})).config
+        with together(comm):
+            platform = em.platform(Settings.from_options(config), hardware)
         planned = _planned_iterations(stored, config, call["extend"] or 0, out)
         _refuse_another_run(stored, config, out)
         model, shard, held_out = task.prepare()
@@ -94,6 +123,7 @@ def learn(
         if folder and stored and len(stored.state.history) >= planned:
             on_root(comm, lambda: folder.draw(stored))
             call.warn(*fit_faults(stored.state, model.settings, shard))
+            call.say(str(model.settings))
             call.say(f"{out} already holds this run, finished: {figures(stored.state)}")
             return stored
         if folder:
@@ -116,7 +146,7 @@ def learn(
                 stop.reason = stop.reason or "the callback"
             return stop.is_due(state.history[-1].seconds)
 
-        doubts: list[str] = []
+        warnings: list[str] = []
         state = em.fit(
             *(shard, model.settings, comm),
             start=stored.state if stored else task.start,
@@ -124,12 +154,12 @@ def learn(
             hardware=hardware,
             validation=held_out,
             callback=after_iteration,
-            warn=doubts.append,
+            warn=warnings.append,
         )
         result = model_at(state, bool(folder))
         if folder:
             on_root(comm, lambda: folder.save(result))
-        call.warn(*doubts)
+        call.warn(*warnings)
         if result.finished:
             call.warn(*fit_faults(state, model.settings, shard))
             on_root(comm, lambda: _conclude(result, folder, call))
@@ -165,22 +195,21 @@ def _refuse_another_run(
 
 def _prepare(
     call: Call, config: dict[str, Any], start: Params | None, arrays: Sequence[np.ndarray]
-) -> tuple[Model, Shard, Any]:
+) -> Prepared:
     """Load the data, and describe the model that will be learnt from it."""
     settings, comm, threads = Settings.from_options(config), call.comm, call.hardware.threads
 
     def reserve(demand: Demand) -> bool:
         n_rows, n_features = len(comm.share(demand.n_total)), demand.n_features
-        if start is not None and start.weights.shape[1] != n_features:
+        if start is not None and start.n_features != n_features:
             raise InputError(
-                f"--init {config['init']} has {start.weights.shape[1]} values a unit, "
+                f"--init {config['init']} has {start.n_features} values a unit, "
                 f"but the data has {n_features}"
             )
         others = resources.fit_bytes(n_rows, n_features, settings, threads)
         return resources.has_room(demand, others, comm, call["max_memory"])
 
-    non_negative = Family(settings).rule.NON_NEGATIVE
-    if start is not None and non_negative and start.weights.min() < 0:
+    if start is not None and start.is_non_negative and start.weights.min() < 0:
         call.warn(
             "the negative weights of --init are raised to 0; --signed or --combine sum keeps them"
         )
@@ -195,7 +224,7 @@ def _prepare(
     shard = Shard.of(rows, comm, settings.missing)
     held_out = None if other_rows is None else Shard.of(other_rows, comm, settings.missing)
     model = new_model(config, shard, held_out, dataset.description, identity, comm)
-    return replace(model, truth=dataset.truth), shard, held_out
+    return Prepared(replace(model, truth=dataset.truth), shard, held_out)
 
 
 def _introduce(call: Call, model: Model, stored: Model | None) -> None:

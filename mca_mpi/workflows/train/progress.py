@@ -2,7 +2,7 @@
 
 import math
 
-from mca_mpi.mca.params import FitState, describe_noise
+from mca_mpi.mca.params import FitState
 from mca_mpi.workflows.call import Progress
 
 
@@ -13,8 +13,8 @@ def clock_text(seconds: float) -> str:
 
 def figures(state: FitState) -> str:
     step = state.history[-1]
-    text = f"free energy {step.free_energy:.3f}  {describe_noise(state.params)}"
-    text += f"  πH {step.pi * len(state.usage):.3f}"
+    text = f"free energy {step.free_energy:.3f}  {state.params.noise}"
+    text += f"  πH {state.params.causes_a_row:.3f}"
     if not math.isnan(step.validation_free_energy):
         text += f"  held-out {step.validation_free_energy:.3f}"
     return text

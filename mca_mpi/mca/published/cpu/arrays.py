@@ -41,6 +41,20 @@ class Points(NamedTuple):
     starts: np.ndarray  # room for an offset into W for each slot
 
 
+class Odds(NamedTuple):
+    prior: np.ndarray  # (K,): each state's log odds against the empty one
+    differ: bool  # whether the units' do, so that those of the others depend on the candidates
+    precision: float
+    magnitudes: np.ndarray  # (n,): the squared norms whose differences the fast errors are
+
+
+class Limits(NamedTuple):
+    """The least q of a multi-unit, and of a single-unit, state in the W statistics."""
+
+    multi: float
+    single: float
+
+
 class Nonzeros(NamedTuple):
     """For each block of pixels, a list of the values that are not zero."""
 

@@ -10,7 +10,7 @@ A state's cost is its error less its log odds, in units of the error.
 """
 
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from mca_mpi.compiled.vector import (
     LANES,
     SLAB,
     WIDE,
+    Vector,
     aligned_zeros,
     load,
     padded,
@@ -29,7 +30,7 @@ from mca_mpi.compiled.vector import (
     store,
 )
 from mca_mpi.mca.published.cpu import coarse
-from mca_mpi.mca.published.cpu.arrays import SLOTS, UNUSED, Points, Units
+from mca_mpi.mca.published.cpu.arrays import SLOTS, UNUSED, Odds, Points, Units
 from mca_mpi.mca.published.cpu.choice import list_up_to, lowest_of
 from mca_mpi.mca.published.cpu.posterior import state_rows
 from mca_mpi.mca.published.states import multi_unit_states
@@ -99,12 +100,14 @@ def make_room(tree: Tree, units: Units, n_candidates: int) -> Room:
 
 
 @inlined
-def _miss(weights: Any, values: Any) -> Any:
+def _miss(weights: Vector, values: Vector) -> Vector:
     return quads.magnitude(quads.subtract(weights, values))
 
 
 @inlined
-def _tabulate(rows: np.ndarray, y: np.ndarray, room: Room, soon: Any) -> int:
+def _tabulate(
+    rows: np.ndarray, y: np.ndarray, room: Room, soon: tuple[np.ndarray, np.ndarray]
+) -> int:
     """Fill the table, and return Σ r². The two float32 rows `soon` are fetched meanwhile."""
     sums, differences, alone, table, starts = *room[:4], room.starts
     slots, base = differences.shape[1], splat(0, 1)
@@ -216,20 +219,32 @@ def _cost(units: Units, points: Points, t: int, place: int, prior: np.ndarray, n
 
 
 @inlined
-def _reach(cost: float, nat: float, step: float, width: int, slack: Any) -> float:
+def _reach(
+    cost: float, nat: float, step: float, width: int, bonus: float, rounding: float
+) -> float:
     """The coarse cost beyond which a state is negligible beside one of this true cost."""
-    limit, (bonus, rounding) = cost + NEGLIGIBLE * nat, slack
+    limit = cost + NEGLIGIBLE * nat
     return min(limit + coarse.error_margin(limit + bonus, step, width) + rounding, UNUSED)
 
 
+class Bounding(NamedTuple):
+    model: coarse.Model
+    data: coarse.Data
+    tree: Tree
+    room: Room
+    most: int
+
+
 @kernel
-def likely_errors(units: Units, points: Points, odds: Any, rounded: Any, work: Any) -> np.ndarray:
+def likely_errors(
+    units: Units, points: Points, odds: Odds, step: float, work: Bounding
+) -> np.ndarray:
     """Write the errors of the states that may matter, and `UNUSED` for the others.
 
     The single-unit errors are given, exact or estimated. Returns the points at which more than
     `most` states matter, and which are left undone.
     """
-    (prior, precision, magnitudes), (model, step, data), (tree, room, most) = odds, rounded, work
+    (prior, _, precision, magnitudes), (model, data, tree, room, most) = odds, work
     candidates, errors, listed = points.candidates, points.errors, points.listed
     (first, width), n_states, costs = units.weights.shape, len(units.sizes), room.costs
     nat, unit = np.float32(min(1 / precision, 1e30)), np.float32(step * step)
@@ -255,11 +270,11 @@ def likely_errors(units: Units, points: Points, odds: Any, rounded: Any, work: A
             if round_ == 0:
                 count = list_up_to(costs, limit, 0, listed) if limit < lowest else 0
             elif round_ == 1:
-                limit, listed_to = lowest, _reach(lowest, 1.2 * nat, step, width, (bonus, rounding))
+                limit, listed_to = lowest, _reach(lowest, 1.2 * nat, step, width, bonus, rounding)
                 count = list_up_to(costs, listed_to, n_states, listed)
             else:
                 best = min(empty, _cost(units, points, t, leader, prior, nat))
-                limit = _reach(best, nat, step, width, (bonus, rounding))
+                limit = _reach(best, nat, step, width, bonus, rounding)
                 if limit > listed_to:
                     count = list_up_to(costs, limit, n_states, listed)
             for place in listed[:count]:

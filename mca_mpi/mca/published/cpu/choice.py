@@ -1,14 +1,13 @@
 """Choosing candidates from their scores."""
 
 from functools import cache
-from typing import Any
 
 import numpy as np
 
 from mca_mpi.compiled.arithmetic import at_least, fold_minimum, least, lowest_bit, minimum
-from mca_mpi.compiled.jit import inlined, kernel, unwrapped, variant
+from mca_mpi.compiled.jit import Function, inlined, kernel, unwrapped, variant
 from mca_mpi.compiled.vector import SLAB, WIDE, load, splat, store
-from mca_mpi.mca.families.family import Rule
+from mca_mpi.mca.published.cpu.rules import join
 
 u64 = np.uint64
 
@@ -58,7 +57,7 @@ def take_best(scores: np.ndarray, first: int, last: int, candidates: np.ndarray)
 
 
 @cache
-def explain(rule: Rule) -> Any:
+def explain(rule: int) -> Function:
     """The kernel that joins one unit for each point to its explanation (n, Dp)."""
 
     def explain(weights: np.ndarray, units: np.ndarray, explanation: np.ndarray) -> None:
@@ -66,6 +65,6 @@ def explain(rule: Rule) -> Any:
         for t in range(len(units)):
             for d in range(0, width, SLAB):
                 w, at = load(weights, units[t] * width + d, WIDE), t * width + d
-                store(explanation, at, rule.join(load(explanation, at, WIDE), w))
+                store(explanation, at, join(rule, load(explanation, at, WIDE), w))
 
-    return variant(explain, rule.__name__)
+    return variant(explain, rule)

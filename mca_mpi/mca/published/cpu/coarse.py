@@ -6,7 +6,7 @@ two neighbours. So Hoeffding's inequality bounds the error of a sum over the pix
 here fail with a chance below e⁻¹⁸. Whatever they leave open is settled in float32.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,7 +23,17 @@ from mca_mpi.compiled.arithmetic import (
     zero_unless_above,
 )
 from mca_mpi.compiled.jit import inlined, kernel, unwrapped
-from mca_mpi.compiled.vector import SLAB, WIDE, aligned_zeros, load, opaque, prefetch, splat, store
+from mca_mpi.compiled.vector import (
+    SLAB,
+    WIDE,
+    Vector,
+    aligned_zeros,
+    load,
+    opaque,
+    prefetch,
+    splat,
+    store,
+)
 from mca_mpi.mca.published.cpu.arrays import (
     GROUP,
     PIXEL_BLOCK,
@@ -88,7 +98,7 @@ def error_margin(error: float, step: float, width: int) -> float:
 
 
 @inlined
-def _rounded(values: Any, step: float, dither: np.ndarray, d: int) -> Any:
+def _rounded(values: Vector, step: float, dither: np.ndarray, d: int) -> Vector:
     return quads.narrow(truncate(fma(values, 1 / step, load(dither, d, WIDE))))
 
 
@@ -141,7 +151,7 @@ def round_points(y: np.ndarray, step: float, dither: np.ndarray, data: Data, lis
 
 
 @inlined
-def _part_overlaps(panel: np.ndarray, listed: np.ndarray, begin: int, end: int) -> Any:
+def _part_overlaps(panel: np.ndarray, listed: np.ndarray, begin: int, end: int) -> Vector:
     dot, shared, i = splat(0, UNIT_REGISTERS), splat(0, UNIT_REGISTERS), u64(begin)
     while i < u64(end):
         j = i + u64(1)
@@ -155,7 +165,7 @@ def _part_overlaps(panel: np.ndarray, listed: np.ndarray, begin: int, end: int) 
 
 
 @kernel
-def overlaps(model: Model, step: float, data: Data, errors: Any, scores: np.ndarray) -> None:
+def overlaps(model: Model, step: float, data: Data, errors: np.ndarray, scores: np.ndarray) -> None:
     """Estimate the single-unit errors, and the `l1` scores up to a constant for each point."""
     for group in range(0, len(scores), GROUP):
         for block in range(len(model.panels)):

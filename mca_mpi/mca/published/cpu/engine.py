@@ -7,16 +7,16 @@ import numpy as np
 from mca_mpi.compiled.vector import SLAB, aligned_zeros
 from mca_mpi.data.preprocess.signs import Split
 from mca_mpi.data.rows import as_rows
-from mca_mpi.mca.families import summed
-from mca_mpi.mca.families.statistics import Statistics
 from mca_mpi.mca.method import Posterior
 from mca_mpi.mca.params import Params
 from mca_mpi.mca.published.cpu import gram
 from mca_mpi.mca.published.cpu import statistics as kernels
-from mca_mpi.mca.published.cpu.arrays import ByUnit, Sums
+from mca_mpi.mca.published.cpu.arrays import ByUnit, Limits, Sums
 from mca_mpi.mca.published.cpu.packed import Packed
+from mca_mpi.mca.published.cpu.rules import SUM
 from mca_mpi.mca.published.cpu.tile import Tile, make_tiles
 from mca_mpi.mca.published.engine import Engine
+from mca_mpi.mca.published.statistics import Statistics, sum_shapes
 from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel.threads import share_out
@@ -30,7 +30,7 @@ class _Adder:
 
     def __init__(self, tile: Tile, offset: float) -> None:
         self.tile, model, settings = tile, tile.model, tile.model.settings
-        shapes = tile.rule.sum_shapes(settings.n_units, model.width)
+        shapes = sum_shapes(settings, model.width)
         self.by_pixel = [aligned_zeros(shape, np.float64) for shape in shapes]
         self.by_unit = aligned_zeros((3, model.first_multi), np.float64)
         self.by_pixel[0][:] = self.by_pixel[1][:] = self.by_unit[:] = offset
@@ -46,26 +46,26 @@ class _Adder:
     def add(self, signs: np.ndarray, count_usage: bool) -> None:
         """This spoils the tile's q."""
         tile, sums, lists, offset = self.tile, self._sums, self._lists, self._sums.offset
-        points, limits = tile.points, tile.model.settings.pruning_limits
+        points, limits = tile.points, Limits(*tile.model.settings.pruning_limits)
         activity, usage, alone = self.by_unit
         marginals = tile.marginals()
         kernels.add_rows(marginals, signs, offset, activity)
         if count_usage:
             kernels.add_rows(marginals, np.ones(len(signs)), offset, usage)
         tile.clock.lap("posterior")
-        steps = [kernels.add_multi_unit(tile.rule)]
-        if tile.rule is summed:
+        steps = [kernels.add_multi_unit]
+        if tile.rule == SUM:
             steps = [gram.add_unobserved] * tile.missing + [gram.add_pairs]
         for step in steps:
             step(tile.model.units, points, signs, limits, sums)
         # Both ways give the same bits, so a few points may choose between them.
-        alone_at = points.q[:: 1 + len(signs) // 16, : len(lists.counts)] >= limits[1]
+        alone_at = points.q[:: 1 + len(signs) // 16, : len(lists.counts)] >= limits.single
         n = len(signs) * (np.count_nonzero(alone_at) > _DENSE * alone_at.size and not tile.missing)
-        terms = signs, limits[1], tile.model.n_features
-        kernels.add_every_unit(points.y[:n], points.q, terms, lists.masses, sums, alone)
-        kernels.list_by_unit(points, signs[n:], limits[1], lists)
+        terms = signs[:n], limits.single, tile.model.n_features
+        kernels.add_every_unit(points, *terms, lists.masses, sums, alone)
+        kernels.list_by_unit(points, signs[n:], limits.single, lists)
         kernels.add_single_unit(points.y, lists, offset, sums.numerators, sums.slab)
-        if tile.missing and tile.rule is not summed:
+        if tile.missing and tile.rule != SUM:
             kernels.add_single_unit(points.observed, lists, offset, sums.denominators, sums.slab)
         else:
             kernels.add_masses(lists.masses, lists.counts, offset, alone)
@@ -78,7 +78,7 @@ class CpuEngine(Engine):
     ) -> None:
         """`candidates` (n, H′) replace those of the selection."""
         super().__init__(shard, settings)
-        self._model = Packed(self.family, shard.n_features, shard.scale, shard.missing)
+        self._model = Packed(settings, shard.n_features, shard.scale, shard.missing)
         self._tiles = make_tiles(self._model, shard.n_rows, threads, shard.missing)
         self._candidates = candidates
 
@@ -123,7 +123,7 @@ class CpuEngine(Engine):
         activity, usage, alone = gained[:, :n_units]
         statistics.activity += activity
         statistics.usage += usage
-        if self.family.rule is summed:
+        if self._model.rule == SUM:
             np.fill_diagonal(statistics.sums[1], alone)
         else:
             statistics.sums[1] += alone[:, None]

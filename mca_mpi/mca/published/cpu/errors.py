@@ -4,16 +4,15 @@ Each kernel evaluates all states of the points `which`.
 """
 
 from functools import cache
-from typing import Any
 
 import numpy as np
 
 from mca_mpi.compiled import sorting
 from mca_mpi.compiled.arithmetic import as_bits, as_floats, fma, total, truncate
-from mca_mpi.compiled.jit import inlined, variant
-from mca_mpi.compiled.vector import LANES, SLAB, WIDE, load, opaque, splat, store
-from mca_mpi.mca.families.family import Rule
+from mca_mpi.compiled.jit import Function, inlined, variant
+from mca_mpi.compiled.vector import LANES, SLAB, WIDE, Vector, load, opaque, splat, store
 from mca_mpi.mca.published.cpu.arrays import SLOTS, Points, Ranking, Units
+from mca_mpi.mca.published.cpu.rules import join
 
 u64 = np.uint64
 _RUN = 8 * LANES
@@ -50,7 +49,7 @@ def _sum_over_subsets(table: np.ndarray) -> None:
 
 
 @inlined
-def _fixed_error(key: Any, gain: float, target: Any) -> Any:
+def _fixed_error(key: Vector, gain: float, target: Vector) -> Vector:
     miss = fma(as_floats(key), gain, target)
     return truncate(fma(miss, miss, 0.5))
 
@@ -69,7 +68,7 @@ def _scatter(
 
 
 @cache
-def by_ranking(n_candidates: int) -> Any:
+def by_ranking(n_candidates: int) -> Function:
     """The kernel whose cost does not depend on γ, for a maximum of non-negative weights.
 
     Rank the candidates at a pixel, and let e_k be the squared error of the k-th largest. A state
@@ -80,7 +79,9 @@ def by_ranking(n_candidates: int) -> Any:
     """
     n_steps = n_candidates - 2  # the last is never the larger of two
 
-    def by_ranking(units: Units, points: Points, which: Any, bounds: Any, ranking: Ranking) -> None:
+    def by_ranking(
+        units: Units, points: Points, which: np.ndarray, bounds: np.ndarray, ranking: Ranking
+    ) -> None:
         weights, first, (complements, room, table) = units.weights, len(units.weights), ranking
         y, candidates, errors, starts = points.y, points.candidates, points.errors, points.starts
         ranked, masks, steps = room[0], room[1], room[2]
@@ -133,7 +134,7 @@ def by_ranking(n_candidates: int) -> Any:
 
 
 @cache
-def directly(rule: Rule) -> Any:
+def directly(rule: int) -> Function:
     """The kernel that builds each state's mean from its parent's, for any H′."""
 
     def directly(units: Units, points: Points, which: np.ndarray, rows: np.ndarray) -> None:
@@ -156,10 +157,10 @@ def directly(rule: Rule) -> Any:
                 last = members[s, u64(size - 1)] * width
                 error = splat(0.0, WIDE)
                 for d in range(0, width, SLAB):
-                    mean = rule.join(load(rows, parent + d, WIDE), load(rows, last + d, WIDE))
+                    mean = join(rule, load(rows, parent + d, WIDE), load(rows, last + d, WIDE))
                     store(rows, own + d, mean)
                     miss = mean - load(y, t * width + d, WIDE)
                     error = fma(miss, miss, error)
                 errors[t, u64(first + s)] = total(error)
 
-    return variant(directly, rule.__name__)
+    return variant(directly, rule)

@@ -1,13 +1,11 @@
 """The sum rule's kernels. With G = W·Wᵀ, a state's error follows from those of its single units."""
 
-from typing import Any
-
 import numpy as np
 
 from mca_mpi.compiled.arithmetic import add_on_grid, fma, maximum, minimum, odd, total, widen
 from mca_mpi.compiled.jit import kernel
 from mca_mpi.compiled.vector import LANES, SLAB, WIDE, load, splat, store
-from mca_mpi.mca.published.cpu.arrays import Points, Sums, Units
+from mca_mpi.mca.published.cpu.arrays import Limits, Points, Sums, Units
 from mca_mpi.mca.published.cpu.posterior import list_states, state_rows
 
 u64 = np.uint64
@@ -56,8 +54,8 @@ def state_errors(units: Units, points: Points, overlaps: np.ndarray) -> None:
 
 
 @kernel
-def add_pairs(units: Units, points: Points, signs: Any, limits: Any, sums: Sums) -> None:
-    """Add the multi-unit states whose q is at least the first of `limits` to Σ⟨s·sᵀ⟩.
+def add_pairs(units: Units, points: Points, signs: np.ndarray, limits: Limits, sums: Sums) -> None:
+    """Add the multi-unit states whose q is at least its limit to Σ⟨s·sᵀ⟩.
 
     Their mass joins that of their units' own states in q, which then holds the marginals.
     """
@@ -68,7 +66,9 @@ def add_pairs(units: Units, points: Points, signs: Any, limits: Any, sums: Sums)
         if signs[t] == 0:
             continue
         both[:], chosen = 0, points.candidates[t]
-        for listed in range(list_states(q, t, first, first + len(sizes), limits[0], points.listed)):
+        for listed in range(
+            list_states(q, t, first, first + len(sizes), limits.multi, points.listed)
+        ):
             place = points.listed[listed]
             slots = members[place - first, : sizes[place - first]]
             for i in range(len(slots)):
@@ -81,7 +81,9 @@ def add_pairs(units: Units, points: Points, signs: Any, limits: Any, sums: Sums)
 
 
 @kernel
-def add_unobserved(units: Units, points: Points, signs: Any, limits: Any, sums: Sums) -> None:
+def add_unobserved(
+    units: Units, points: Points, signs: np.ndarray, limits: Limits, sums: Sums
+) -> None:
     """Add ⟨s·y⟩ of the missing values, each of which is expected at its state's mean.
 
     That is EM over these values too, and leaves one system for all columns.
@@ -89,9 +91,9 @@ def add_unobserved(units: Units, points: Points, signs: Any, limits: Any, sums: 
     (first, width), weights, starts = units.weights.shape, units.weights, points.starts
     for t in range(len(signs)):
         stop = first + len(units.sizes) if signs[t] != 0 else 0
-        for listed in range(list_states(points.q, t, 0, stop, limits[1], points.listed)):
+        for listed in range(list_states(points.q, t, 0, stop, limits.single, points.listed)):
             place = points.listed[listed]
-            if place >= first and points.q[t, place] < np.float32(limits[0]):
+            if place >= first and points.q[t, place] < np.float32(limits.multi):
                 continue
             size = state_rows(place, units, points.candidates[t], starts)
             mass = odd(signs[t] * np.float64(points.q[t, place]))

@@ -4,12 +4,13 @@ import numpy as np
 
 from mca_mpi.compiled import quads
 from mca_mpi.compiled.vector import aligned_zeros, padded
-from mca_mpi.mca.families import gaussian, summed
-from mca_mpi.mca.families.family import Family
 from mca_mpi.mca.params import Params
 from mca_mpi.mca.published.cpu import bounds, coarse, gram, scores
 from mca_mpi.mca.published.cpu.arrays import SLOTS, UNIT_BLOCK, UNUSED, Units
+from mca_mpi.mca.published.cpu.rules import MAGNITUDE, MAXIMUM, SUM
+from mca_mpi.mca.published.engine import precision
 from mca_mpi.mca.published.states import multi_unit_states
+from mca_mpi.mca.settings import Settings
 
 _WORTH_BOUNDING = 50  # states
 _LEAST_SPREAD = 130
@@ -21,9 +22,9 @@ class Packed:
 
     params: Params
 
-    def __init__(self, family: Family, n_features: int, scale: float, missing: bool) -> None:
-        self.family, self.n_features, self.scale = family, n_features, scale
-        settings = self.settings = family.settings
+    def __init__(self, settings: Settings, n_features: int, scale: float, missing: bool) -> None:
+        self.settings, self.n_features, self.scale = settings, n_features, scale
+        self.rule = SUM if settings.rule.additive else MAGNITUDE if settings.signed else MAXIMUM
         self.states = multi_unit_states(settings.n_candidates, settings.max_active)
         n_blocks = -(-settings.n_units // UNIT_BLOCK)
         self.width = padded(n_features)
@@ -43,10 +44,10 @@ class Packed:
         self.prior = np.full(padded(self.empty + 1), -UNUSED, np.float32)
         self.precision = self.largest_norm = 0.0
         self.overlaps: np.ndarray | None = None
-        """Twice the Gram matrix, for a sum. With holes, each point would need its own."""
-        if family.rule is summed and not missing:
+        """Twice the Gram matrix, for a sum. With missing values, each point would need its own."""
+        if self.rule == SUM and not missing:
             self.overlaps = np.zeros((settings.n_units, self.first_multi), np.float32)
-        self.can_rank = family.rule.NON_NEGATIVE and not missing
+        self.can_rank = self.rule == MAXIMUM and not missing
         self.coarse: coarse.Model | None = None
         self.tree: bounds.Tree | None = None
         self.step, self.distinct = 1.0, False
@@ -67,16 +68,17 @@ class Packed:
         if self.overlaps is not None:
             gram.fill_overlaps(self.units.weights, self.overlaps)
             self.largest_norm *= self.settings.max_active
-        self.precision = gaussian.precision(params, self.scale)
-        log_odds = params.log_odds
+        self.precision = precision(params, self.scale)
+        log_odds = params.log_prior.odds
+        self.odds_differ = self.settings.unit_priors or bool(np.ptp(log_odds))
         self.prior[:n_units] = log_odds
         self.prior[self.first_multi : self.empty] = self.states.sizes * log_odds[0]
         self.prior[self.empty] = 0
         if self.coarse:
-            weights, sigma = self.units.weights[:n_units], params.sigma * self.scale
-            self.step = max(float(weights.max()) + sigma, 6.5 * sigma, 1e-12) / coarse.LEVELS
+            weights, level = self.units.weights[:n_units], params.noise.level * self.scale
+            self.step = max(float(weights.max()) + level, 6.5 * level, 1e-12) / coarse.LEVELS
             coarse.round_weights(self.units.weights, n_units, self.step, self.coarse)
             mean = weights.mean(axis=0)
             variance = self.norms[:n_units].mean() - np.square(mean).sum()
             rounding = (2 * self.step) ** 2 * self.n_features
-            self.distinct = bool(variance > max(rounding, _LEAST_SPREAD * 2 * sigma**2))
+            self.distinct = bool(variance > max(rounding, _LEAST_SPREAD * 2 * level**2))

@@ -1,7 +1,6 @@
 """From the errors of a point's states to its posterior."""
 
 from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -19,10 +18,10 @@ from mca_mpi.compiled.arithmetic import (
     total,
     zero_unless_above,
 )
-from mca_mpi.compiled.jit import inlined, kernel, unwrapped, variant
-from mca_mpi.compiled.vector import LANES, SLAB, WIDE, load, prefetch, splat, store
-from mca_mpi.mca.families.family import Rule
-from mca_mpi.mca.published.cpu.arrays import Points, Units
+from mca_mpi.compiled.jit import Function, inlined, kernel, unwrapped, variant
+from mca_mpi.compiled.vector import LANES, SLAB, WIDE, Vector, load, prefetch, splat, store
+from mca_mpi.mca.published.cpu.arrays import Odds, Points, Units
+from mca_mpi.mca.published.cpu.rules import join
 
 u64 = np.uint64
 _ROUNDING = 2e-7
@@ -58,10 +57,10 @@ def state_rows(place: int, units: Units, candidates: np.ndarray, starts: np.ndar
 
 
 @inlined
-def _state_mean(join: Any, weights: np.ndarray, starts: np.ndarray, size: int, d: int) -> Any:
+def _state_mean(rule: int, weights: np.ndarray, starts: np.ndarray, size: int, d: int) -> Vector:
     mean = splat(0.0, WIDE)
     for i in range(size):
-        mean = join(mean, load(weights, starts[i] + d, WIDE))
+        mean = join(rule, mean, load(weights, starts[i] + d, WIDE))
     return mean
 
 
@@ -87,21 +86,20 @@ def _log_odds(
 
 
 @cache
-def normalise(rule: Rule) -> Any:
+def normalise(rule: int) -> Function:
     """The kernel that fills q, and `summary` (2, n): log Σ exp(prior − precision·error), ⟨error⟩.
 
-    `prior` (K,) holds each state's log odds against the empty one; with `unit_priors` its
-    multi-unit part is rewritten for each point. Where the noise is so small that the rounding of
-    the fast errors, which grows with `magnitudes`, would show, likely states are evaluated anew.
+    Where the noise is so small that the rounding of the fast errors would show, likely states are
+    evaluated anew.
     """
 
-    def normalise(units: Units, points: Points, model: Any, magnitudes: Any, summary: Any) -> None:
-        (weights, _, members, sizes), (prior, unit_priors, precision) = units, model
+    def normalise(units: Units, points: Points, model: Odds, summary: np.ndarray) -> None:
+        (weights, _, members, sizes), (prior, differ, precision, magnitudes) = units, model
         y, observed, candidates, errors, q, listed, starts = points
         first, width = weights.shape
         n_places = len(prior)
         for t in range(len(q)):
-            if unit_priors:
+            if differ:
                 for s in range(len(sizes)):
                     odds = np.float32(0)
                     for i in range(sizes[s]):
@@ -115,7 +113,7 @@ def normalise(rule: Rule) -> Any:
                     size = state_rows(listed[i], units, candidates[t], starts)
                     error = splat(0.0, WIDE)
                     for d in range(0, width, SLAB):
-                        miss = _state_mean(rule.join, weights, starts, size, d) - load(
+                        miss = _state_mean(rule, weights, starts, size, d) - load(
                             y, t * width + d, WIDE
                         )
                         if len(observed):
@@ -140,7 +138,7 @@ def normalise(rule: Rule) -> Any:
             summary[0, t] = top + np.log(norm) - precision * reference
             summary[1, t] = total(weighted) / norm
 
-    return variant(normalise, rule.__name__)
+    return variant(normalise, rule)
 
 
 @inlined
@@ -185,7 +183,7 @@ def marginalise(units: Units, points: Points, masks: np.ndarray, marginals: np.n
 
 
 @cache
-def means(rule: Rule) -> Any:
+def means(rule: int) -> Function:
     """The kernel that writes the posterior mean of each noise-free point, (n, Dp)."""
 
     def means(units: Units, points: Points, means: np.ndarray) -> None:
@@ -198,8 +196,8 @@ def means(rule: Rule) -> Any:
             for i in range(list_states(q, t, 0, first + len(sizes), negligible, listed)):
                 size = state_rows(listed[i], units, candidates[t], starts)
                 for d in range(0, width, SLAB):
-                    mean = _state_mean(rule.join, weights, starts, size, d)
+                    mean = _state_mean(rule, weights, starts, size, d)
                     at = t * width + d
                     store(means, at, fma(mean, q[t, listed[i]], load(means, at, WIDE)))
 
-    return variant(means, rule.__name__)
+    return variant(means, rule)

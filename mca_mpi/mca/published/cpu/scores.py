@@ -1,7 +1,6 @@
 """Selection scores and single-unit errors: the passes over all H units."""
 
 from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -13,9 +12,8 @@ from mca_mpi.compiled.arithmetic import (
     smaller,
     total,
 )
-from mca_mpi.compiled.jit import kernel, variant
+from mca_mpi.compiled.jit import Function, kernel, variant
 from mca_mpi.compiled.vector import SLAB, WIDE, load, opaque, prefetch, splat, store
-from mca_mpi.mca.families.family import Rule
 from mca_mpi.mca.published.cpu.arrays import (
     PIXEL_BLOCK,
     UNIT_BLOCK,
@@ -23,13 +21,16 @@ from mca_mpi.mca.published.cpu.arrays import (
     Nonzeros,
     Units,
 )
+from mca_mpi.mca.published.cpu.rules import join
 
 u64 = np.uint64  # an unsigned index spares Numba's test for a negative one
 _LEAST = 1e-36
 
 
 @kernel
-def load_points(rows: np.ndarray, split: bool, scale: float, y: np.ndarray, norms: Any) -> None:
+def load_points(
+    rows: np.ndarray, split: bool, scale: float, y: np.ndarray, norms: np.ndarray
+) -> None:
     """Copy `rows` (n, D) or their ON and OFF halves, times `scale`, to y; and find ‖y‖²."""
     (n, n_values), factor, zero = rows.shape, np.float32(scale), np.float32(0)
     for t in range(n):
@@ -75,7 +76,9 @@ def list_nonzeros(y: np.ndarray, n_features: int, which: np.ndarray, nonzeros: N
 
 
 @kernel
-def start_errors(of_points: Any, of_units: np.ndarray, which: np.ndarray, errors: Any) -> None:
+def start_errors(
+    of_points: np.ndarray, of_units: np.ndarray, which: np.ndarray, errors: np.ndarray
+) -> None:
     """‖y‖² + ‖W‖², from these squared norms."""
     for t in which:
         for h in range(0, len(of_units), SLAB):
@@ -83,7 +86,7 @@ def start_errors(of_points: Any, of_units: np.ndarray, which: np.ndarray, errors
 
 
 @cache
-def overlaps(selection: str) -> Any:
+def overlaps(selection: str) -> Function:
     """The kernel that subtracts what the non-zero pixels explain from each unit's totals.
 
     `errors[which]` loses 2·Σ W·y. With m = min(W, y), `scores`, which has a row for each of
@@ -92,7 +95,13 @@ def overlaps(selection: str) -> Any:
     """
     l1, l2 = selection == "l1", selection == "l2"
 
-    def overlaps(panels: Any, nonzeros: Nonzeros, which: Any, errors: Any, scores: Any) -> None:
+    def overlaps(
+        panels: np.ndarray,
+        nonzeros: Nonzeros,
+        which: np.ndarray,
+        errors: np.ndarray,
+        scores: np.ndarray,
+    ) -> None:
         places, values, ends = nonzeros
         for block in range(len(panels)):
             panel = panels[block]
@@ -122,10 +131,12 @@ def overlaps(selection: str) -> Any:
 
 
 @cache
-def residuals(rule: Rule) -> Any:
+def residuals(rule: int) -> Function:
     """The kernel that adds, to `out[t, h]`, the error left when unit h joins an explanation."""
 
-    def residuals(panels: np.ndarray, y: np.ndarray, explanation: np.ndarray, out: Any) -> None:
+    def residuals(
+        panels: np.ndarray, y: np.ndarray, explanation: np.ndarray, out: np.ndarray
+    ) -> None:
         for block in range(len(panels)):
             panel = panels[block]
             for first in range(0, y.shape[1], PIXEL_BLOCK):
@@ -133,16 +144,18 @@ def residuals(rule: Rule) -> Any:
                     error = splat(0.0, UNIT_REGISTERS)
                     for d in range(u64(first), u64(min(first + PIXEL_BLOCK, y.shape[1]))):
                         w = load(panel, d * u64(UNIT_BLOCK), UNIT_REGISTERS)
-                        miss = rule.join(explanation[t, d], w) - y[t, d]
+                        miss = join(rule, explanation[t, d], w) - y[t, d]
                         error = fma(miss, miss, error)
                     at = t * out.shape[1] + block * UNIT_BLOCK
                     store(out, at, error + load(out, at, UNIT_REGISTERS))
 
-    return variant(residuals, rule.__name__)
+    return variant(residuals, rule)
 
 
 @kernel
-def pack_weights(source: np.ndarray, scale: float, units: Units, sums: Any, norms: Any) -> None:
+def pack_weights(
+    source: np.ndarray, scale: float, units: Units, sums: np.ndarray, norms: np.ndarray
+) -> None:
     """Copy W (H, D), times `scale`, into `units`, and find each unit's Σ_d W and Σ_d W²."""
     (n_units, n_features), weights, panels = source.shape, units.weights, units.panels
     for h in range(n_units):

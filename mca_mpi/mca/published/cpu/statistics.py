@@ -4,16 +4,14 @@ Every accumulator starts at `offset`: see `add_on_grid`. `signs[t]` is 1 to add 
 point, −1 to take an added point out again, and 0 to pass it over.
 """
 
-from functools import cache
-from typing import Any
-
 import numpy as np
 
 from mca_mpi.compiled.arithmetic import add_on_grid, odd, widen
-from mca_mpi.compiled.jit import kernel, variant
+from mca_mpi.compiled.jit import kernel
 from mca_mpi.compiled.vector import LANES, SLAB, WIDE, load, opaque, prefetch, splat, store
-from mca_mpi.mca.published.cpu.arrays import ByUnit, Points, Sums, Units
+from mca_mpi.mca.published.cpu.arrays import ByUnit, Limits, Points, Sums, Units
 from mca_mpi.mca.published.cpu.posterior import list_states
+from mca_mpi.mca.published.cpu.rules import add_responsibilities
 
 u64 = np.uint64
 _PAIR = 2 * LANES
@@ -22,50 +20,48 @@ _DEPTH = 2 if LANES == 16 else 1
 _RUN = 80  # points, whose part of a slab stays in the first-level cache
 
 
-@cache
-def add_multi_unit(rule: Any) -> Any:
-    """The kernel that adds a maximum's multi-unit states whose q is at least the first of `limits`.
+@kernel
+def add_multi_unit(
+    units: Units, points: Points, signs: np.ndarray, limits: Limits, sums: Sums
+) -> None:
+    """Add a maximum's multi-unit states whose q is at least its limit.
 
     The single-unit states of the units involved go along, and are zeroed in q.
     """
-
-    def add_multi_unit(units: Units, points: Points, signs: Any, limits: Any, sums: Sums) -> None:
-        (weights, _, members, sizes), (limit, single_limit) = units, limits
-        y, observed, candidates, _, q, listed, _ = points
-        offset, above, below, shares = sums[:4]
-        first, width = weights.shape
-        involved = np.empty(candidates.shape[1], np.bool_)
-        for t in range(len(signs)):
-            if signs[t] == 0:
-                continue
-            involved[:] = False
-            chosen = candidates[t]
-            for i in range(list_states(q, t, first, first + len(sizes), limit, listed)):
-                s = listed[i] - first
-                for slot in members[s, : sizes[s]]:
-                    if not involved[slot]:
-                        involved[slot] = True
-                        alone = q[t, chosen[slot]]
-                        start = splat(alone if alone >= np.float32(single_limit) else 0.0, WIDE)
-                        q[t, chosen[slot]] = 0
-                        for d in range(0, width, SLAB):
-                            store(shares, slot * width + d, start)
-                mass = np.float64(q[t, listed[i]])
-                rule.add_responsibilities(weights, chosen, members[s, : sizes[s]], mass, sums)
-            sign = odd(signs[t])
-            for j in range(len(chosen)):
-                if involved[j]:
-                    for d in range(0, width, _PAIR):
-                        share = load(shares, j * width + d, 2)
-                        if len(observed):
-                            share = share * load(observed, t * width + d, 2)
-                        a = widen(share)
-                        ay = a * widen(load(y, t * width + d, 2))
-                        at = chosen[j] * width + d
-                        store(above, at, add_on_grid(load(above, at, 2), ay, sign, offset))
-                        store(below, at, add_on_grid(load(below, at, 2), a, sign, offset))
-
-    return variant(add_multi_unit, rule.__name__)
+    (weights, _, members, sizes), (limit, single_limit) = units, limits
+    y, observed, candidates, _, q, listed, _ = points
+    offset, above, below, shares = sums[:4]
+    first, width = weights.shape
+    involved = np.empty(candidates.shape[1], np.bool_)
+    for t in range(len(signs)):
+        if signs[t] == 0:
+            continue
+        involved[:] = False
+        chosen = candidates[t]
+        for i in range(list_states(q, t, first, first + len(sizes), limit, listed)):
+            s = listed[i] - first
+            for slot in members[s, : sizes[s]]:
+                if not involved[slot]:
+                    involved[slot] = True
+                    alone = q[t, chosen[slot]]
+                    start = splat(alone if alone >= np.float32(single_limit) else 0.0, WIDE)
+                    q[t, chosen[slot]] = 0
+                    for d in range(0, width, SLAB):
+                        store(shares, slot * width + d, start)
+            mass = np.float64(q[t, listed[i]])
+            add_responsibilities(weights, chosen, members[s, : sizes[s]], mass, sums)
+        sign = odd(signs[t])
+        for j in range(len(chosen)):
+            if involved[j]:
+                for d in range(0, width, _PAIR):
+                    share = load(shares, j * width + d, 2)
+                    if len(observed):
+                        share = share * load(observed, t * width + d, 2)
+                    a = widen(share)
+                    ay = a * widen(load(y, t * width + d, 2))
+                    at = chosen[j] * width + d
+                    store(above, at, add_on_grid(load(above, at, 2), ay, sign, offset))
+                    store(below, at, add_on_grid(load(below, at, 2), a, sign, offset))
 
 
 @kernel
@@ -84,7 +80,9 @@ def list_by_unit(tile: Points, signs: np.ndarray, limit: float, lists: ByUnit) -
 
 
 @kernel
-def add_single_unit(y: np.ndarray, lists: ByUnit, offset: float, sums: Any, slab: Any) -> None:
+def add_single_unit(
+    y: np.ndarray, lists: ByUnit, offset: float, sums: np.ndarray, slab: np.ndarray
+) -> None:
     """Add Σ mass·y over each unit's listed points to its row of `sums`."""
     (n, width), (points, masses, counts) = y.shape, lists
     if counts.sum() < 12 * n:
@@ -109,12 +107,20 @@ def add_single_unit(y: np.ndarray, lists: ByUnit, offset: float, sums: Any, slab
 
 
 @kernel
-def add_every_unit(y: Any, q: Any, terms: Any, room: Any, sums: Sums, alone: np.ndarray) -> None:
+def add_every_unit(
+    points: Points,
+    signs: np.ndarray,
+    limit: float,
+    n_features: int,
+    room: np.ndarray,
+    sums: Sums,
+    alone: np.ndarray,
+) -> None:
     """`list_by_unit`, `add_single_unit` and `add_masses` as one matrix product.
 
     That is for the first iterations, in which every unit has a share of every point.
     """
-    (n, width), (signs, limit, n_features), offset = y.shape, terms, sums.offset
+    y, q, n, width, offset = points.y, points.q, len(signs), points.y.shape[1], sums.offset
     out, slab, masses, last = sums.numerators, sums.slab, room.reshape(-1), len(sums.numerators) - 1
     for t in range(n):
         for h in range(u64(last + 4 & -4)):

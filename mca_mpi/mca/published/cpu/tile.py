@@ -7,8 +7,17 @@ import numpy as np
 from mca_mpi.compiled.vector import SLAB, aligned_zeros
 from mca_mpi.mca.method import Posterior
 from mca_mpi.mca.published.cpu import bounds, choice, coarse, errors, gram, posterior, scores
-from mca_mpi.mca.published.cpu.arrays import GROUP, PIXEL_BLOCK, UNUSED, Nonzeros, Points, Ranking
+from mca_mpi.mca.published.cpu.arrays import (
+    GROUP,
+    PIXEL_BLOCK,
+    UNUSED,
+    Nonzeros,
+    Odds,
+    Points,
+    Ranking,
+)
 from mca_mpi.mca.published.cpu.packed import Packed
+from mca_mpi.mca.published.engine import log_evidence
 from mca_mpi.mca.stopwatch import Stopwatch
 from mca_mpi.parallel import spans
 
@@ -20,7 +29,7 @@ class Tile:
     """One thread's workspace. After `evaluate`, `points` describes those rows."""
 
     def __init__(self, model: Packed, size: int, missing: bool) -> None:
-        self.model, self.size, self.missing, self.rule = model, size, missing, model.family.rule
+        self.model, self.size, self.missing, self.rule = model, size, missing, model.rule
         n_candidates, width, n_places = model.settings.n_candidates, model.width, len(model.prior)
         self.clock = Stopwatch()
         self.buffer = np.empty((size, model.n_features), np.float32)
@@ -43,10 +52,10 @@ class Tile:
         self._nonzeros = Nonzeros(np.zeros(lists, np.uint32), np.zeros(lists, np.float32), ends)
         self._ranking: Ranking | None = None
         n_states, cost = len(model.states), errors.cost_of_ranking(n_candidates, width)
-        if model.tree:
+        if model.coarse and model.tree:
             room = bounds.make_room(model.tree, model.units, n_candidates)
-            self._bounding = model.tree, room, int(min(n_states, cost)) // 2
-            self._coarse = coarse.make_data(size, width)
+            self._coarse, most = coarse.make_data(size, width), int(min(n_states, cost)) // 2
+            self._bounding = bounds.Bounding(model.coarse, self._coarse, model.tree, room, most)
         if model.can_rank and cost < n_states:
             slabs = aligned_zeros((3, 2 * n_candidates * SLAB), np.int32)
             table = aligned_zeros(errors.table_size(n_candidates), np.int32)
@@ -71,7 +80,7 @@ class Tile:
         left = np.arange(len(rows))
         n = len(rows) * (model.coarse is not None and model.distinct)
         estimated = model.coarse is not None and model.settings.selection == "l1"
-        # A rehearsal has to compile every kernel, so the coarse ones are called even for no point.
+        # A warm-up has to compile every kernel, so the coarse ones are called even for no point.
         if model.coarse:
             rounded = model.coarse, model.step, self._coarse
             coarse.round_points(
@@ -85,10 +94,10 @@ class Tile:
             points.candidates[:] = candidates
         points.candidates.sort(axis=1)
         self.clock.lap("selection")
-        magnitudes = self._magnitudes()
+        odds = Odds(model.prior.copy(), model.odds_differ, model.precision, self._magnitudes())
         if model.coarse:
-            odds = model.prior, model.precision, magnitudes[:n]
-            undone = bounds.likely_errors(model.units, points, odds, rounded, self._bounding)
+            some = odds._replace(magnitudes=odds.magnitudes[:n])
+            undone = bounds.likely_errors(model.units, points, some, model.step, self._bounding)
         if model.overlaps is not None:
             gram.state_errors(model.units, points, model.overlaps)
         elif not n:
@@ -96,8 +105,7 @@ class Tile:
         else:
             self._all_errors(undone)
         self.clock.lap("state errors")
-        prior = model.prior.copy(), model.params.pi.ndim > 0, model.precision
-        posterior.normalise(self.rule)(model.units, points, prior, magnitudes, self._summary)
+        posterior.normalise(self.rule)(model.units, points, odds, self._summary)
         self.clock.lap("posterior")
 
     def _magnitudes(self) -> np.ndarray:
@@ -195,7 +203,7 @@ class Tile:
         model, points, n = self.model, self.points, len(self.points.y)
         n_observed = points.observed.sum(1, float) if self.missing else model.n_features
         summed, mean_errors = self._summary[:, :n]
-        found.evidence[part] = model.family.log_evidence(model.params, summed, n_observed)
+        found.evidence[part] = log_evidence(model.params, summed, n_observed)
         found.errors[part] = mean_errors / model.scale**2
         if found.marginals.size:
             found.marginals[part] = self.marginals()[:, : model.settings.n_units]

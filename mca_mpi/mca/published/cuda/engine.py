@@ -3,22 +3,24 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.resources import files
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mca_mpi.data.rows import blocks
 from mca_mpi.errors import InputError
-from mca_mpi.mca.families import gaussian
-from mca_mpi.mca.families.statistics import Statistics
 from mca_mpi.mca.method import EVIDENCE, Posterior, Wanted
 from mca_mpi.mca.params import Params
-from mca_mpi.mca.published.engine import Engine
+from mca_mpi.mca.published.engine import Engine, log_evidence, precision
 from mca_mpi.mca.published.states import multi_unit_states
+from mca_mpi.mca.published.statistics import Statistics
 from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import Shard
 from mca_mpi.options import flag
 from mca_mpi.parallel import spans
+
+if TYPE_CHECKING:
+    import cupy
 
 SUPPORTED = {"units", "candidates", "max_active", "iterations", "seed", "weight_noise", "cut"}
 SUPPORTED |= {"selection", "greedy_rounds", "prune", "freeze", "refine", "unit_priors", "signed"}
@@ -107,7 +109,7 @@ class CudaEngine(Engine):
         )
         return {key: module.get_function(name) for key, name in names.items()}
 
-    def _launch(self, name: str, grid: tuple[int, ...], threads: int, *arguments: Any) -> None:
+    def _launch(self, name: str, grid: tuple[int, ...], threads: int, *arguments: object) -> None:
         typed = tuple(np.int32(item) if isinstance(item, int) else item for item in arguments)
         self._kernels[name](grid, (threads,), typed)
 
@@ -122,7 +124,7 @@ class CudaEngine(Engine):
             self._weights = self._cp.asarray(params.weights, order="C") * np.float32(
                 self.shard.scale
             )
-            self._log_odds = self._cp.asarray(params.log_odds)
+            self._log_odds = self._cp.asarray(params.log_prior.odds)
         self._lap("packing")
 
     def _sweep(self, index: np.ndarray | None, signs: np.ndarray | None, found: Posterior) -> None:
@@ -136,10 +138,10 @@ class CudaEngine(Engine):
                 summary[:, part] = self._normalise(y)
                 if signs is not None:
                     self._add(y, self._cp.asarray(signs[part], np.int32), index is None)
-        found.evidence[:] = self.family.log_evidence(self._params, summary[0], summary[2])
+        found.evidence[:] = log_evidence(self._params, summary[0], summary[2])
         found.errors[:] = summary[1] / self.shard.scale**2
 
-    def _select(self, y: Any) -> None:
+    def _select(self, y: "cupy.ndarray") -> None:
         settings, n = self.settings, len(y)
         tiles = (-(-n // 64), -(-settings.n_units // 64))
         greedy = settings.selection == "greedy"
@@ -153,7 +155,7 @@ class CudaEngine(Engine):
             scan, taken = "joined", end
         self._lap("selection")
 
-    def _normalise(self, y: Any) -> np.ndarray:
+    def _normalise(self, y: "cupy.ndarray") -> np.ndarray:
         n, states = len(y), (self._candidates, self._members)
         count = len(self._families)
         self._launch(
@@ -162,13 +164,12 @@ class CudaEngine(Engine):
         )
         self._lap("state errors")
         summary = self._cp.empty((3, n))
-        precision = gaussian.precision(self._params, self.shard.scale)
-        model = self._log_odds, np.float64(precision)
+        model = self._log_odds, np.float64(precision(self._params, self.shard.scale))
         self._launch("normalise", (n,), 32, y, *states, self._sizes, *model, n, self._q, summary)
         self._lap("posterior")
         return summary.get()
 
-    def _add(self, y: Any, signs: Any, count_usage: bool) -> None:
+    def _add(self, y: "cupy.ndarray", signs: "cupy.ndarray", count_usage: bool) -> None:
         (n, width), grid = y.shape, self._grid
         limit, single_limit = map(np.float32, self.settings.pruning_limits)
         self._launch(

@@ -1,246 +1,195 @@
-"""Exact changes to the state of one point of a tile: adding units, and taking them out.
-
-`luck` is a point's key for this visit. It shifts each unit's log odds by logistic noise, so that
-the best state is a draw from about the posterior. With 0 there is no noise.
-"""
-
-import math
-from typing import Any
+"""Changes to the state of a row: adding units, and removing them. Gains are in nats."""
 
 import numpy as np
 
-from mca_mpi.compiled.jit import replaceable, unwrapped
-from mca_mpi.compiled.lines import SHORTS, dot, fill, load, store, total, where_equal
-from mca_mpi.mca.search.kernels.grid import Units
-from mca_mpi.mca.search.kernels.tile import (
-    NONE,
-    SPAN,
-    Tile,
-    blank,
-    change,
-    loser,
-    misfit,
-    pull,
-    slope,
-    winner,
-)
+from mca_mpi.compiled.jit import inlined, unwrapped, viewing
+from mca_mpi.mca.search.kernels.draws import NONE, perturbation
+from mca_mpi.mca.search.kernels.found import enlist, leading
+from mca_mpi.mca.search.kernels.row import Row, apply, join, loss, rest
+from mca_mpi.parts.loops import call_join, call_screen
 
-_LOGISTIC = np.array([round(256 * math.log((i + 0.5) / (4095.5 - i))) for i in range(4096)], "i2")
-_NEVER = -(2**62)
+
+@viewing
+def active(row: Row) -> np.ndarray:
+    return row.state.units[: row.state.now.count]
+
+
+@inlined
+def _log_odds(row: Row, unit: int) -> float:
+    return row.model.log_odds[unit] - perturbation(row.key, unit) / 256
 
 
 @unwrapped
-def mixed(key: int, number: int) -> int:
-    """A key that looks unrelated to both."""
-    x = np.uint64(key) + np.uint64(number + 1) * np.uint64(0x9E3779B97F4A7C15)
-    x = (x ^ (x >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
-    x = (x ^ (x >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
-    return np.int64(x >> np.uint64(20)) + 1  # type: ignore[return-value]
+def refresh(row: Row) -> None:
+    """Set the mean and its loss from the active units."""
+    state = row.state
+    rest(row, state.mean)
+    for i in range(state.now.count):
+        join(row, state.mean, state.units[i], state.amplitudes[i], state.mean)
+    state.now.loss = loss(row, state.mean)
+
+
+@inlined
+def gain(row: Row, unit: int) -> float:
+    """By how much the log of the joint probability would rise with this unit."""
+    trial = row.room.scratch[1]
+    join(row, row.state.mean, unit, row.model.amplitudes[unit], trial)
+    return row.state.now.loss - loss(row, trial) + _log_odds(row, unit)
+
+
+@inlined
+def _add(row: Row, unit: int, found_gain: float) -> None:
+    (units, amplitudes, mean, now), place = row.state, row.state.now.count
+    while place and units[place - 1] > unit:
+        units[place], amplitudes[place] = units[place - 1], amplitudes[place - 1]
+        place -= 1
+    units[place], amplitudes[place] = unit, row.model.amplitudes[unit]
+    join(row, mean, unit, amplitudes[place], mean)
+    now.count += 1
+    now.loss -= found_gain - _log_odds(row, unit)
 
 
 @unwrapped
-def cost(units: Units, unit: int, luck: int) -> int:
-    noise = _LOGISTIC[mixed(luck, unit) >> 32 & 4095] if luck else 0
-    return units.costs[unit] + (units.nat * noise >> 8)
-
-
-@unwrapped
-def build_mean(units: Units, tile: Tile, n: int) -> None:
-    y, mean = tile.y[n], tile.means[n]
-    for d in range(0, len(y), SHORTS):
-        store(mean, d, blank(units, load(y, d)))
-    for i in range(tile.sizes[n]):
-        join(units, tile, n, tile.states[n, i])
-
-
-@replaceable
-def join(units: Units, tile: Tile, n: int, unit: int) -> None:
-    """Add the unit to the mean."""
-    row, mean = units.weights[unit], tile.means[n]
-    for d in range(0, len(mean), SHORTS):
-        store(mean, d, winner(units.form, load(mean, d), load(row, d)))
-
-
-@unwrapped
-def error(units: Units, tile: Tile, n: int) -> int:
-    y, mean, summed = tile.y[n], tile.means[n], 0
-    for start in range(0, len(y), SPAN // 4):  # a sum's mean may lie beyond the grid
-        sums = fill(0)
-        for d in range(start, min(start + SPAN // 4, len(y)), SHORTS):
-            sums = sums + misfit(units, load(y, d), load(mean, d))
-        summed += total(sums)
-    return summed
-
-
-@replaceable
-def gain(units: Units, tile: Tile, n: int, unit: int) -> int:
-    """By how much the unit would lower the error."""
-    y, mean, row, summed = tile.y[n], tile.means[n], units.weights[unit], 0
-    for start in range(0, len(y), SPAN):
-        sums = fill(0)
-        for d in range(start, min(start + SPAN, len(y)), SHORTS):
-            now = load(mean, d)
-            step = change(units.form, now, load(row, d))
-            sums = sums + dot(step, slope(units, pull(units, load(y, d), now), step))
-        summed += total(sums)
-    return summed
-
-
-@replaceable
-def prepare_losses(units: Units, tile: Tile, n: int) -> None:
-    """What each value falls by without its winner, and the cost of that step."""
-    y, mean, weights, width = tile.y[n], tile.means[n], units.weights, tile.y.shape[1]
-    for d in range(0, width, SHORTS):
-        values = load(y, d)
-        first = second = blank(units, values)
-        for i in range(tile.sizes[n]):
-            weight = load(weights, tile.states[n, i] * width + d)
-            second = winner(units.form, second, loser(units.form, first, weight))
-            first = winner(units.form, first, weight)
-        store(mean, d, first)
-        store(tile.spare, d, first - second)
-        store(tile.spare, width + d, slope(units, pull(units, values, second), first - second))
-
-
-@replaceable
-def loss(units: Units, tile: Tile, n: int, unit: int) -> int:
-    """By how much the error would rise without this active unit."""
-    mean, row, width, summed = tile.means[n], units.weights[unit], tile.y.shape[1], 0
-    for start in range(0, width, SPAN):
-        sums = fill(0)
-        for d in range(start, min(start + SPAN, width), SHORTS):
-            step = where_equal(load(row, d), load(mean, d), load(tile.spare, d), 0)
-            sums = sums + dot(step, load(tile.spare, width + d))
-        summed += total(sums)
-    return summed
-
-
-@replaceable
-def drop(units: Units, tile: Tile, n: int, unit: int) -> None:
-    """Take the unit out of the mean, after `prepare_losses`."""
-    row, mean = units.weights[unit], tile.means[n]
-    for d in range(0, len(mean), SHORTS):
-        now = load(mean, d)
-        store(mean, d, where_equal(load(row, d), now, now - load(tile.spare, d), now))
-
-
-@unwrapped
-def take_out(tile: Tile, n: int, place: int) -> int:
-    """Remove the unit at this place of the state, and return it. The mean is left as it was."""
-    state = tile.states[n]
-    unit = state[place]
-    tile.sizes[n] -= 1
-    for i in range(place, tile.sizes[n]):
-        state[i] = state[i + 1]
+def remove(row: Row, place: int) -> int:
+    """Remove the unit at this place of the state, if there is one. Returns it, or NONE."""
+    units, amplitudes, _, now = row.state
+    unit = units[place] if 0 <= place < now.count else NONE
+    if unit != NONE:
+        now.count -= 1
+        for i in range(place, now.count):
+            units[i], amplitudes[i] = units[i + 1], amplitudes[i + 1]
+    refresh(row)
     return unit
 
 
 @unwrapped
-def _put_in(units: Units, tile: Tile, n: int, unit: int) -> None:
-    state, place = tile.states[n], tile.sizes[n]
-    while place and state[place - 1] > unit:
-        state[place], place = state[place - 1], place - 1
-    state[place] = unit
-    tile.sizes[n] += 1
-    join(units, tile, n, unit)
+def screen(row: Row, first: int, count: int, length: int) -> int:
+    """Add the `length` most promising units from `first` on to `count` candidates. The new count.
 
-
-@unwrapped
-def offer(tile: Tile, n: int, count: int, unit: int) -> int:
-    """Add a unit to the `count` on offer, unless it is among them or active. The new count."""
-    known = unit == NONE
-    for i in range(count):
-        known |= tile.offers[0, i] == unit
-    for i in range(tile.sizes[n]):
-        known |= tile.states[n, i] == unit
-    tile.offers[0, count] = unit
-    return count + (not known)
-
-
-@unwrapped
-def offer_shortlist(tile: Tile, n: int) -> int:
-    """The lifted unit comes first, and so wins a tie."""
-    count = offer(tile, n, 0, tile.lifted[n])
-    for i in range(len(tile.shortlists)):
-        count = offer(tile, n, count, tile.shortlists[i, n])
+    Each is judged by the loss's slope and curvature at the present mean. That is exact for Gaussian
+    noise. For others it may fail over the whole way to the new mean, so every second place goes to
+    the unit that is best over a part of that way.
+    """
+    model, room, n_units = row.model, row.room, len(row.model.log_odds)
+    if n_units - first <= length + row.state.now.count:
+        for unit in range(first, n_units):
+            count = enlist(room.candidates, count, active(row), unit)
+        return count
+    slopes, curvatures = room.scratch[0], room.scratch[1]
+    whole, part = room.scores[0], room.scores[1]
+    apply(row, model.noise.derivatives, row.state.mean, slopes, curvatures)
+    if model.pools_zeros:  # the screen has each unit's total for them, which counts the others too
+        curvatures[row.length - 1] = 0
+        for j in range(row.length - 1):
+            slopes[j] -= slopes[row.length - 1]
+    room.scores[:] = 0
+    about = row.state.mean, slopes, curvatures, row.size
+    call_screen(
+        model.rule.screen, model.by_column, room.places, *about, whole, part, len(part), row.length
+    )
+    for h in range(first, n_units):
+        slope, curvature = whole[h], part[h]
+        step = min(max(slope, 0) / (curvature + 1e-30), 1)
+        whole[h] = slope - curvature / 2 + model.log_odds[h]
+        part[h] = step * (slope - step * curvature / 2) + model.log_odds[h]
+    for unit in active(row):
+        whole[unit] = part[unit] = -np.inf
+    for i in range(length):
+        best, scores = first, room.scores[i % 2]
+        for h in range(first, n_units):
+            best = h if scores[h] > scores[best] else best
+        whole[best] = part[best] = -np.inf
+        count = enlist(room.candidates, count, active(row), best)
     return count
 
 
 @unwrapped
-def _take_offers(units: Units, tile: Tile, n: int, offers: Any, luck: int) -> int:
-    """Add those of a range of offers that raise the joint probability, best first, up to one past
-    the cap. Returns by how much.
+def _add_best(row: Row, candidates: np.ndarray) -> float:
+    """Add the candidates that gain, best first, up to one past the cap. Returns the whole gain.
 
     A gain seldom grows as others join, so it is worked out again only when it leads.
     """
-    offered, nets, when = tile.offers[0], tile.offers[2], tile.offers[3]
-    (first, stop), won = offers, 0
-    for i in range(first, stop):
-        nets[i], when[i] = tile.offers[1, i], tile.sizes[n]
-    while first < stop and tile.sizes[n] <= units.cap:
-        best = first
-        for i in range(first, stop):
-            best = i if nets[i] > nets[best] else best
-        unit = offered[best]
-        if nets[best] <= 0:
+    now, gained = row.state.now, 0.0
+    for candidate in candidates:
+        candidate.latest, candidate.count = candidate.gain, now.count
+    while now.count <= row.model.cap:
+        best = leading(candidates)
+        if best == NONE:
             break
-        if when[best] == tile.sizes[n]:
-            _put_in(units, tile, n, unit)
-            won, nets[best] = won + nets[best], _NEVER
+        leader = candidates[best]
+        if leader.count == now.count:
+            _add(row, leader.unit, leader.latest)
+            gained, leader.latest = gained + leader.latest, 0.0
         else:
-            nets[best] = gain(units, tile, n, unit) - cost(units, unit, luck)
-            when[best] = tile.sizes[n]
-    return won
+            leader.latest, leader.count = gain(row, leader.unit), now.count
+    return gained
 
 
-@unwrapped
-def _copy(source: np.ndarray, target: np.ndarray, count: int) -> None:
+@inlined
+def _keep(row: Row, draft: np.ndarray) -> int:
+    for i in range(row.state.now.count):
+        draft[0, i], draft[1, i] = row.state.units[i], row.state.amplitudes[i]
+    return row.state.now.count
+
+
+@inlined
+def _restore(row: Row, draft: np.ndarray, count: int) -> None:
     for i in range(count):
-        target[i] = source[i]
+        row.state.units[i], row.state.amplitudes[i] = draft[0, i], draft[1, i]
+    row.state.now.count = count
+    refresh(row)
 
 
 @unwrapped
-def grow(units: Units, tile: Tile, n: int, count: int, luck: int) -> int:
-    """Take up the offers. Returns what the lifted unit is worth beyond its best stand-ins.
+def grow(row: Row, count: int, removed: int) -> float:
+    """Add the candidates that help. A `removed` unit is the first of them.
 
-    Where the cap allows, it also tries the others alone: two of them may replace it together.
+    Returns what that one is worth beyond its best stand-ins. Where the cap allows, the others are
+    also tried without it: two of them may replace it together.
     """
-    nets, state, size, rival = tile.offers[1], tile.states[n], tile.sizes[n], 0
+    candidates, drafts, rival = row.room.candidates[:count], row.room.drafts, 0.0
     for i in range(count):
-        nets[i] = gain(units, tile, n, tile.offers[0, i]) - cost(units, tile.offers[0, i], luck)
-        rival = max(rival, nets[i] if i else 0)
-    if tile.lifted[n] == NONE or not 0 < rival <= nets[0] or size + 2 > units.cap:
-        _take_offers(units, tile, n, (0, count), luck)
-        return max(nets[0] - rival, 0)
-    _copy(state, tile.drafts[0], size)
-    _copy(tile.means[n], tile.spare[0], tile.y.shape[1])
-    without = _take_offers(units, tile, n, (1, count), luck)
-    other_size, tile.sizes[n] = tile.sizes[n], size
-    _copy(state, tile.drafts[1], other_size)
-    _copy(tile.drafts[0], state, size)
-    _copy(tile.spare[0], tile.means[n], tile.y.shape[1])
-    worth = _take_offers(units, tile, n, (0, count), luck) - without
-    if worth < 0 and other_size <= units.cap:
-        _copy(tile.drafts[1], state, other_size)
-        tile.sizes[n] = other_size
-        build_mean(units, tile, n)
-    return max(worth, 0)
+        candidates[i].gain = gain(row, candidates[i].unit)
+        rival = max(rival, candidates[i].gain if i else 0.0)
+    own = candidates[0].gain if removed != NONE else 0.0
+    if not 0 < rival <= own or row.state.now.count + 2 > row.model.cap:
+        _add_best(row, candidates)
+        return max(own - rival, 0.0)
+    before = _keep(row, drafts[0])
+    without = _add_best(row, candidates[1:])
+    other = _keep(row, drafts[1])
+    _restore(row, drafts[0], before)
+    worth = _add_best(row, candidates) - without
+    if worth < 0 and other <= row.model.cap:
+        _restore(row, drafts[1], other)
+    return max(worth, 0.0)
 
 
 @unwrapped
-def prune(units: Units, tile: Tile, n: int, luck: int) -> None:
-    """Take out the least useful unit while that raises the joint probability, or past the cap."""
-    while tile.sizes[n]:
-        prepare_losses(units, tile, n)
-        worst, least, n_useless = 0, -_NEVER, 0
-        for i in range(tile.sizes[n]):
-            unit = tile.states[n, i]
-            net = loss(units, tile, n, unit) - cost(units, unit, luck)
-            n_useless += net < 0
-            if net < least:
-                worst, least = i, net
-        if not n_useless and tile.sizes[n] <= units.cap:
+def leave_each_out(row: Row) -> None:
+    """Fill `without`: the units after each are joined first, and then those before it."""
+    (units, amplitudes, _, now), without, before = row.state, row.room.without, row.room.scratch[1]
+    if now.count:
+        rest(row, without[now.count - 1])
+    for i in range(now.count - 1, 0, -1):
+        join(row, without[i], units[i], amplitudes[i], without[i - 1])
+    before[: row.width] = 0
+    for i in range(1, now.count):
+        join(row, before, units[i - 1], amplitudes[i - 1], before)
+        call_join(row.model.rule.join, without[i], before, 1.0, without[i], True, row.width)
+
+
+@unwrapped
+def prune(row: Row) -> None:
+    """Remove the least useful unit while that raises the joint probability, or past the cap."""
+    now = row.state.now
+    while now.count:
+        leave_each_out(row)
+        worst, least = 0, np.inf
+        for i in range(now.count):
+            worth = loss(row, row.room.without[i]) - now.loss + _log_odds(row, row.state.units[i])
+            if worth < least:
+                worst, least = i, worth
+        if least >= 0 and now.count <= row.model.cap:
             return
-        drop(units, tile, n, take_out(tile, n, worst))
-        if n_useless <= 1 and tile.sizes[n] <= units.cap:
-            return
+        remove(row, worst)

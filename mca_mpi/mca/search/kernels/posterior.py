@@ -1,160 +1,153 @@
-"""The posterior over the states that the search found, from the true values, in float64.
+"""Inference: the search for a new row's states, and the posterior over them.
 
-The grid only chose the states. So the evidence is a sum of true joint probabilities of distinct
-states, and a lower bound.
+The evidence is a sum of true joint probabilities of distinct states, and so a lower bound.
 """
 
 import math
-from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from mca_mpi.compiled.jit import replaceable, subroutine, unwrapped, variant
-from mca_mpi.mca.search.kernels.explore import N_STATES, Found
-from mca_mpi.mca.search.kernels.tile import NONE
+from mca_mpi.compiled.jit import unwrapped, unwrapped_kernel, viewing
+from mca_mpi.compiled.portable import total
+from mca_mpi.mca.search.kernels import moves
+from mca_mpi.mca.search.kernels.draws import NONE
+from mca_mpi.mca.search.kernels.found import (
+    MOST_TURNS,
+    NEGLIGIBLE,
+    Found,
+    enlist,
+    note_turn,
+)
+from mca_mpi.mca.search.kernels.row import Chunk, Model, Room, Row, State, apply, join, load, loss
 
-_PARTS = 16  # of a sum, on any processor
-
-
-class Exact(NamedTuple):
-    form: Any
-    weights: np.ndarray
-    """float32 (H, D). In a maximum, none is below `least` (D,), the mean of no cause."""
-    least: np.ndarray
-    log_odds: np.ndarray
-    precision: float
-
-
-@replaceable
-def prepare(model: Exact, best: np.ndarray, values: Any, owners: Any) -> None:
-    """Each value's winner and runner-up. Of equal magnitudes, the lower unit wins."""
-    first, second, of_first, of_second = values[0], values[1], owners[0], owners[1]
-    for d in range(len(first)):
-        first[d] = second[d] = model.least[d]
-        of_first[d] = of_second[d] = NONE - 1
-    for unit in best:
-        row = model.weights[unit]
-        for d in range(len(row) if unit != NONE else 0):
-            if abs(row[d]) > abs(first[d]):
-                second[d], of_second[d], first[d], of_first[d] = first[d], of_first[d], row[d], unit
-            elif abs(row[d]) > abs(second[d]):
-                second[d], of_second[d] = row[d], unit
+SHORTLIST = 20
 
 
-@replaceable
-def mean_after(model: Exact, move: np.ndarray, values: Any, owners: Any, out: Any) -> None:
-    leaves, comes, row = np.int32(move[0]), np.int32(move[1]), model.weights[move[1]]
-    first, second, of_first, of_second = values[0], values[1], owners[0], owners[1]
-    for d in range(len(out)):
-        out[d] = second[d] if of_first[d] == leaves else first[d]
-    for d in range(len(out) if comes != NONE else 0):
-        owner = of_second[d] if of_first[d] == leaves else of_first[d]
-        wins = (abs(row[d]) > abs(out[d])) | ((abs(row[d]) == abs(out[d])) & (comes < owner))
-        out[d] = row[d] if wins else out[d]
+class Results(NamedTuple):
+    """As in a `Posterior`, but the evidence lacks the log probability of no cause."""
+
+    evidence: np.ndarray
+    errors: np.ndarray
+    marginals: np.ndarray
+    means: np.ndarray
+    states: np.ndarray
+    log_probabilities: np.ndarray
 
 
-@replaceable
-def term(model: Exact, y: float, mean: float) -> float:
-    """One value's loss."""
-    return (y - mean) * (y - mean)
+@unwrapped_kernel
+def explore(model: Model, room: Room, state: State, chunk: Chunk, found: Found) -> None:
+    """Each row removes no unit and then each of its units, in turn, until none of that helps.
+
+    Between two changes no turn comes twice, so no state is listed twice.
+    """
+    for n in range(len(found.best)):
+        row, turn, quiet = load(model, room, state, chunk, n, 0), 0, 0
+        for _ in range(MOST_TURNS):
+            before, removed = state.now.count, moves.remove(row, turn - 1)
+            count = enlist(room.candidates, 0, moves.active(row), removed)
+            count = moves.screen(row, 0, count, SHORTLIST)
+            moves.grow(row, count, removed)
+            moves.prune(row)
+            changed = note_turn(found, n, moves.active(row), removed, room.candidates[:count])
+            quiet = 0 if changed else quiet + 1
+            turn = 0 if state.now.count > before else (turn + 1) % (state.now.count + 1)
+            if quiet > state.now.count:
+                break
+        found.n_likely[n] = 0
+        for move in found.moves[n, : found.n_listed[n]]:
+            found.n_likely[n] += move.loss <= NEGLIGIBLE
 
 
-@unwrapped
-def _loss(model: Exact, y: np.ndarray, mean: np.ndarray, squares: np.ndarray) -> float:
-    """`squares` is padded with zeros to a multiple of `_PARTS`."""
-    for d in range(len(mean)):
-        squares[d] = term(model, np.float64(y[d]), mean[d]) if y[d] == y[d] else 0.0
-    size = len(squares)
-    while size > _PARTS:  # fold the upper part onto the lower
-        half = size // (2 * _PARTS) * _PARTS
-        upper, size = squares[size - half :], size - half
-        for d in range(half):
-            squares[d] += upper[d]
-    summed = 0.0
-    for d in range(_PARTS):
-        summed += squares[d]
-    for d in range(len(mean), len(squares)):
-        squares[d] = 0
-    return summed
+@viewing
+def _mean_after(row: Row, move: np.void) -> np.ndarray:
+    mean = row.state.mean
+    for i in range(row.state.now.count):
+        mean = row.room.without[i] if row.state.units[i] == move.leaves else mean
+    if move.comes == NONE:
+        return mean
+    join(row, mean, move.comes, row.model.amplitudes[move.comes], row.room.scratch[1])
+    return row.room.scratch[1]
 
 
-@unwrapped
-def _list_state(best: np.ndarray, move: np.ndarray, out: np.ndarray) -> None:
-    size, comes = 0, move[1]
-    for unit in best:
-        if comes != NONE and (unit == NONE or unit > comes):
-            out[size], size, comes = comes, size + 1, NONE
-        if unit != NONE and unit != move[0]:
-            out[size], size = unit, size + 1
-    if comes != NONE:
-        out[size] = comes
-
-
-@cache
-def weigher(form: str) -> Any:
-    def weigh(model: Exact, rows: Any, found: Found, out: Any) -> None:
-        """Fill the fields of a `Posterior`, but for the constant terms of the evidence."""
-        _weigh(model, rows, found, out)
-
-    return variant(weigh, form)
-
-
-@subroutine
-def _weigh(model: Exact, rows: Any, found: Found, out: Any) -> None:
-    evidence, errors, marginals, means, states, log_probabilities = out
-    (flat, step, n_features), log_odds = rows, model.log_odds
-    values, owners = np.empty((2, n_features)), np.empty((2, n_features), np.int32)
-    mean, squares = np.empty(n_features), np.zeros(-(-n_features // _PARTS) * _PARTS)
-    joints, losses, q = np.empty(N_STATES), np.empty(N_STATES), np.empty(N_STATES)
-    for n in range(len(evidence)):
-        best, moves, (n_listed, n_weighty) = found.best[n], found.moves[n], found.counts[n]
-        n_weighed, prior = max(n_weighty, min(n_listed, states.shape[1])), 0.0
-        prepare(model, best, values, owners)
-        for unit in best:
-            prior += log_odds[unit] if unit != NONE else 0.0
+@unwrapped_kernel
+def weigh(model: Model, room: Room, state: State, chunk: Chunk, found: Found, out: Results) -> None:
+    joints, losses, q = room.by_state[0], room.by_state[1], room.by_state[2]
+    odds = model.log_odds
+    for n in range(len(found.best)):
+        row, listed, n_likely = (
+            load(model, room, state, chunk, n, 0),
+            found.moves[n],
+            found.n_likely[n],
+        )
+        n_weighed, prior = max(n_likely, min(found.n_listed[n], out.states.shape[1])), 0.0
+        for i, unit in enumerate(found.best[n]):
+            if unit != NONE:
+                state.units[i], state.amplitudes[i] = unit, model.amplitudes[unit]
+                state.now.count, prior = i + 1, prior + odds[unit]
+        moves.refresh(row)
+        if n_weighed > 1:
+            moves.leave_each_out(row)
+        top, mass, mean_loss = -np.inf, 0.0, 0.0
         for i in range(n_weighed):
-            mean_after(model, moves[i], values, owners, mean)
-            losses[i] = _loss(model, flat[n * step :], mean, squares)
-            joints[i] = prior - model.precision * losses[i]
-            joints[i] -= log_odds[moves[i, 0]] if moves[i, 0] != NONE else 0.0
-            joints[i] += log_odds[moves[i, 1]] if moves[i, 1] != NONE else 0.0
-        top, mass, loss = joints[0], 0.0, 0.0
-        for i in range(n_weighty):
-            top = max(top, joints[i])
-        for i in range(n_weighty):
+            losses[i] = loss(row, _mean_after(row, listed[i]))
+            joints[i] = prior - losses[i]
+            joints[i] -= odds[listed[i].leaves] if listed[i].leaves != NONE else 0.0
+            joints[i] += odds[listed[i].comes] if listed[i].comes != NONE else 0.0
+            top = max(top, joints[i]) if i < n_likely else top
+        for i in range(n_likely):
             q[i] = math.exp(joints[i] - top)
-            mass, loss = mass + q[i], loss + q[i] * losses[i]
-        evidence[n], errors[n] = top + math.log(mass), loss / mass
-        _describe(best, moves, q[:n_weighty], mass, marginals[n])
-        for d in range(means.shape[1]):
-            squares[d] = 0.0
-        for i in range(n_weighty if means.shape[1] else 0):
-            mean_after(model, moves[i], values, owners, mean)
-            for d in range(n_features):
-                squares[d] += q[i] * mean[d]
-        for d in range(means.shape[1]):
-            means[n, d] = squares[d] / mass
-        for place in range(min(n_weighed, states.shape[1])):
+            mass, mean_loss = mass + q[i], mean_loss + q[i] * losses[i]
+        for i in range(n_likely):
+            q[i] /= mass
+        apply(row, model.noise.summaries, state.mean, room.scratch[0], room.scratch[1])
+        out.evidence[n] = top + math.log(mass) - total(room.scratch[0], row.width)
+        out.errors[n] = mean_loss / mass
+        if out.marginals.shape[1]:
+            _marginals(moves.active(row), listed, q[:n_likely], out.marginals[n])
+        if out.means.shape[1]:
+            _posterior_mean(row, listed, q[:n_likely], out.means[n])
+        for place in range(min(n_weighed, out.states.shape[1])):
             likeliest = 0
             for i in range(n_weighed):
                 likeliest = i if joints[i] > joints[likeliest] else likeliest
-            _list_state(best, moves[likeliest], states[n, place])
-            log_probabilities[n, place] = min(joints[likeliest] - top - math.log(mass), 0.0)
+            _list_state(moves.active(row), listed[likeliest], out.states[n, place])
+            out.log_probabilities[n, place] = min(joints[likeliest] - top - math.log(mass), 0.0)
             joints[likeliest] = -np.inf
 
 
 @unwrapped
-def _describe(best: np.ndarray, moves: np.ndarray, q: np.ndarray, mass: float, out: Any) -> None:
-    """The marginals, if `out` has room for them."""
-    for h in range(len(out)):
-        out[h] = 0
-    for i in range(len(q) if len(out) else 0):
-        if moves[i, 1] != NONE:
-            out[moves[i, 1]] = min(out[moves[i, 1]] + q[i] / mass, 1.0)
+def _marginals(best: np.ndarray, listed: np.ndarray, q: np.ndarray, out: np.ndarray) -> None:
+    out[:] = 0
+    for i in range(len(q)):
+        if listed[i].comes != NONE:
+            out[listed[i].comes] = min(out[listed[i].comes] + q[i], 1.0)
     for unit in best:
-        if unit != NONE and len(out):
-            held = 0.0
-            for i in range(len(q)):
-                held += q[i] if moves[i, 0] != unit else 0.0
-            out[unit] = held / mass
+        held = 0.0
+        for i in range(len(q)):
+            held += q[i] if listed[i].leaves != unit else 0.0
+        out[unit] = held
+
+
+@unwrapped
+def _posterior_mean(row: Row, listed: np.ndarray, q: np.ndarray, out: np.ndarray) -> None:
+    summed = row.room.scratch[2]
+    summed[:] = 0
+    for i in range(len(q)):
+        mean = _mean_after(row, listed[i])
+        for d in range(len(out)):
+            summed[d] += q[i] * mean[d]
+    for d in range(len(out)):
+        out[d] = summed[d]
+
+
+@unwrapped
+def _list_state(best: np.ndarray, move: np.void, out: np.ndarray) -> None:
+    size, comes = 0, move.comes
+    for unit in best:
+        if comes != NONE and unit > comes:
+            out[size], size, comes = comes, size + 1, NONE
+        if unit != move.leaves:
+            out[size], size = unit, size + 1
+    if comes != NONE:
+        out[size] = comes

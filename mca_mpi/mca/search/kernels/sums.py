@@ -1,98 +1,117 @@
-"""The sums from which W is updated: each unit's residuals, and their number, where it wins."""
+"""What a visit adds up. Every term is rounded to a grid on which float64 adds exactly.
 
-from typing import Any, NamedTuple
+A weight moves by the mean of its residuals: one step of Fisher's scoring, which for a maximum is
+Eq. 9 under any noise. Under a positive noise the rows are weighted by their amplitude, as counts
+are by their exposure; under others by its square.
+"""
+
+import math
+from typing import NamedTuple
 
 import numpy as np
 
-from mca_mpi.compiled.jit import kernel, replaceable, unwrapped
-from mca_mpi.compiled.lines import INTS, load, load_widened, magnitude, store, where_above
-from mca_mpi.compiled.vector import aligned_zeros
-from mca_mpi.mca.search.kernels.grid import LIMIT, Units
-from mca_mpi.mca.search.kernels.tile import Tile
+from mca_mpi.compiled.jit import inlined, unwrapped
+from mca_mpi.mca.search.kernels.row import Row, apply, field
+from mca_mpi.parts.loops import call_credit
 
-ROOM = 511
-"""The points that a packed row can take."""
-_COUNT_BIT = 23
-ONE, BIAS = 1 << _COUNT_BIT, 2 * (LIMIT + 1)
-"""A point's word is ONE plus 13 bits, from which `drain` takes the BIAS off."""
+SMALL, LARGE = 2.0**10, 2.0**24
+"""The largest terms of a field's sums, and of the others."""
 
 
-class Packed(NamedTuple):
-    """One thread's. A sum and its count share a word, which halves the traffic to memory."""
+class Scales(NamedTuple):
+    """What brings the terms to the size of their grids. Each array has a row's width."""
 
-    words: np.ndarray
-    """int32 (rows, width)."""
-    loads: np.ndarray
-    """(rows,): how many points each row holds."""
-    point: np.ndarray
-    """int32 (2, width): the words of the point at hand, and what a weight must exceed to win."""
-
-
-def make_packed(n_rows: int, width: int) -> Packed:
-    words, point = (aligned_zeros((count, width), np.int32) for count in (n_rows, 2))
-    return Packed(words, np.zeros(n_rows, int), point)
+    of_weights: np.ndarray
+    """Makes a typical value count for one row."""
+    of_residuals: np.ndarray
+    at_rest: np.ndarray
+    """Up to this, a mean may be that of no cause, by chance."""
+    is_positive: bool
+    small_offset: float
+    large_offset: float
 
 
-@replaceable
-def prepare(units: Units, tile: Tile, n: int, packed: Packed, slack: int, learns: bool) -> None:
-    """A weight within a sixteenth of the winner, and `slack`, wins too, much as under Eq. 10.
+class Work(NamedTuple):
+    """For each value of the row at hand."""
 
-    What is added up is the point's residual if it `learns`, and otherwise the point.
-    """
-    y, mean = tile.y[n], tile.means[n]
-    for d in range(0, len(y), INTS):
-        winner = load_widened(mean, d)
-        size, value = magnitude(winner), load_widened(y, d) - (winner & -np.int32(learns))
-        store(packed.point, d, value + (BIAS + ONE))
-        store(packed.point, len(y) + d, size - (size >> 4) - (slack + 1))
+    residuals: np.ndarray
+    weights: np.ndarray
+    at_rest: np.ndarray
+    own: np.ndarray
+    """One unit's weighted residuals."""
+    counts: np.ndarray
+    """The rows that each of those counts for."""
 
 
-@replaceable
-def sizes(units: Units, weights: np.ndarray, d: int) -> Any:
-    """What decides whether these 16 of a unit's weights win."""
-    return magnitude(load_widened(weights, d))
+class Sums(NamedTuple):
+    """One thread's, as views of one message."""
+
+    fields: np.ndarray
+    """(fields, 2, width): residuals, and the rows behind them."""
+    pairs: np.ndarray
+    """Σ z·zᵀ, if the update needs it."""
+    usage: np.ndarray
+    worth: np.ndarray
+    """An estimate of the nats that the rows would lose if the unit were gone."""
+    columns: np.ndarray
+    """(2, width): the noise's statistic, and the number of observed values."""
+
+
+def make_sums(n_fields: int, width: int, has_pairs: bool) -> tuple[np.ndarray, Sums]:
+    shapes = (n_fields, 2, width), (n_fields * has_pairs,) * 2, (n_fields,), (n_fields,), (2, width)
+    ends = np.cumsum(list(map(math.prod, shapes)))
+    message = np.zeros(ends[-1])
+    views = map(np.reshape, np.split(message, ends[:-1]), shapes)
+    return message, Sums._make(views)
+
+
+@inlined
+def on_grid(term: float, bound: float, offset: float) -> float:
+    return (min(max(term, -bound), bound) + offset) - offset
 
 
 @unwrapped
-def add(units: Units, unit: int, packed: Packed, row: int) -> None:
-    """Add the prepared point to a row, where the unit wins."""
-    weights, words, point = units.weights[unit], packed.words[row], packed.point
-    packed.loads[row] += 1
-    for d in range(0, len(words), INTS):
-        size, old = sizes(units, weights, d), load(words, d)
-        store(words, d, where_above(size, load(point, len(words) + d), old + load(point, d), old))
+def prepare(row: Row, mean: np.ndarray, scales: Scales, work: Work) -> None:
+    """Find each value's residual about this mean, and its weight."""
+    residuals, weights, at_rest, _, _ = work
+    apply(row, row.model.noise.derivatives, mean, residuals, weights)
+    for d in range(row.width):
+        residuals[d] = residuals[d] / weights[d] if weights[d] > 0 else 0.0
+        weights[d] *= scales.of_weights[d] * (mean[d] if scales.is_positive else 1.0)
+        at_rest[d] = scales.at_rest[d] * row.size
 
 
-@kernel
-def drain(packed: Packed, above: int, totals: np.ndarray) -> None:
-    """Move the rows that hold more than `above` points to `totals` (rows, 2, D): sums, counts."""
-    for row in range(len(totals)):
-        if packed.loads[row] > above:
-            words, sums, counts = packed.words[row], totals[row, 0], totals[row, 1]
-            for d in range(len(sums)):
-                count = np.int32(np.uint32(words[d]) >> _COUNT_BIT)
-                sums[d] += np.int32((words[d] & (ONE - 1)) - count * BIAS)
-                counts[d] += count
-            for d in range(len(words)):
-                words[d] = 0
-            packed.loads[row] = 0
+@unwrapped
+def credit(
+    row: Row, mean: np.ndarray, unit: int, amplitude: float, scales: Scales, work: Work
+) -> None:
+    """After `prepare`: find the unit's own residuals, and their counts."""
+    (residuals, weights, at_rest, own, counts), factor = work, amplitude * row.size
+    terms, positive = field(row, unit), scales.is_positive
+    about = mean, residuals, at_rest
+    call_credit(row.model.rule.credit, terms, factor, *about, counts, own, positive, row.width)
+    if row.model.pools_zeros:
+        # A zero's residual is minus its term. That is taken off all columns later, at once.
+        for j in range(row.length - 1):
+            own[j] += factor * terms[j]
+        own[row.length - 1] = -factor
+        return
+    exposure, most = 1.0 if positive else factor, SMALL / abs(factor)
+    for d in range(row.width):
+        weight = min(max(counts[d] * weights[d] * exposure, -most), most)
+        own[d], counts[d] = weight * own[d], weight * factor
 
 
-@kernel
-def update(totals: np.ndarray, rates: Any, grid: Any, weights: Any, mass: np.ndarray) -> None:
-    """Eq. 9 on running sums, held as W and the count behind it. `totals` is left zeroed.
-
-    They are sums of residuals, so a weight that nearly wins is not drawn up to the winner.
-    `rates` are the decay and the inertia; `grid` is its step, and the least and the largest weight.
-    """
-    keep, inertia = np.float32(rates[0]), np.float32(rates[1])
-    step, lowest, highest = np.float32(grid[0]), np.float32(grid[1]), np.float32(grid[2])
-    for h in range(len(weights)):
-        sums, counts, row, behind = totals[h, 0], totals[h, 1], weights[h], mass[h]
-        for d in range(len(row)):
-            now = keep * behind[d] + np.float32(counts[d])
-            moved = row[d] + np.float32(sums[d]) * step / (now + inertia)
-            row[d] = min(max(moved, lowest), highest)
-            behind[d] = now if now > np.float32(1e-3) else np.float32(0)  # denormals are slow
-        for d in range(len(row)):
-            sums[d] = counts[d] = 0
+@unwrapped
+def add(row: Row, scales: Scales, work: Work, out: np.ndarray) -> None:
+    """Add a unit's `credit` to a field's sums (2, width)."""
+    residuals, behind, offset = out[0], out[1], scales.small_offset
+    own, counts = work.own, work.counts
+    if row.model.pools_zeros:
+        for j in range(row.length):
+            d = np.uint64(row.room.places[j])
+            residuals[d] += on_grid(own[j] * scales.of_residuals[d], SMALL, offset)
+    else:
+        for d in range(row.width):
+            residuals[d] += on_grid(own[d] * scales.of_residuals[d], SMALL, offset)
+            behind[d] += on_grid(counts[d], SMALL, offset)

@@ -1,136 +1,157 @@
-"""The kernel that learns: a visit to some points."""
+"""The kernels that learn: a visit to some rows, and a probe for further units."""
 
-from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from mca_mpi.compiled.jit import unwrapped, variant
-from mca_mpi.mca.search.kernels import moves, screen, sums
-from mca_mpi.mca.search.kernels.grid import Units, round_row
-from mca_mpi.mca.search.kernels.tile import NONE, TILE, Tile
+from mca_mpi.compiled.jit import inlined, unwrapped, unwrapped_kernel
+from mca_mpi.compiled.portable import total
+from mca_mpi.mca.params import VACANT
+from mca_mpi.mca.search.kernels import moves
+from mca_mpi.mca.search.kernels.draws import NONE, Visit, mixed, place_to_remove
+from mca_mpi.mca.search.kernels.found import enlist
+from mca_mpi.mca.search.kernels.row import Chunk, Model, Room, Row, State, apply, join, load
+from mca_mpi.mca.search.kernels.sums import (
+    LARGE,
+    SMALL,
+    Scales,
+    Sums,
+    Work,
+    add,
+    credit,
+    on_grid,
+    prepare,
+)
 
-VACANT = 0xFFFF
-"""Pads a stored state."""
-
-
-class Visit(NamedTuple):
-    """The same for all points of a batch."""
-
-    key: int
-    rounds: int
-    first_block: int
-    n_blocks: int
-    twins: np.ndarray
-    """(H,): the unit that was just split off each, or NONE."""
-
-
-class Tally(NamedTuple):
-    usage: np.ndarray
-    worth: np.ndarray
-    """(H,): an estimate of the error that the points would gain if the unit were gone."""
-    scalars: np.ndarray
-    """The error, and the number of values that were observed."""
-
-    @classmethod
-    def of(cls, array: np.ndarray, n_units: int) -> "Tally":
-        return cls(array[:n_units], array[n_units : 2 * n_units], array[2 * n_units :])
+SHORTLIST = 8
+BIRTHS_TRIED = 3
+_NOTABLE = 2.0  # nats of one value
 
 
-@unwrapped
-def recall(units: Units, tile: Tile, rows: Any, states: np.ndarray, start: int) -> int:
-    """Fill the tile from `start` on, and return with how many points."""
-    count = min(TILE, len(states) - start)
-    for n in range(TILE):
-        size = 0
-        if n < count:
-            round_row(units, rows, start + n, tile.y[n])
-            while size < states.shape[1] and states[start + n, size] != VACANT:
-                tile.states[n, size] = states[start + n, size]
-                size += 1
-        tile.sizes[n], tile.lifted[n] = size, NONE
-    return count
+class Stored(NamedTuple):
+    """What the rows of a chunk remember, and a number that a kernel finds for each."""
+
+    units: np.ndarray
+    amplitudes: np.ndarray
+    indices: np.ndarray
+    """Global."""
+    results: np.ndarray
 
 
-@unwrapped
-def _lift(tile: Tile, n: int, luck: int, twins: np.ndarray) -> None:
-    """A unit that has a new twin. Otherwise one at random, or none: some units help only once all
-    the others are there."""
-    size = tile.sizes[n]
-    place = moves.mixed(luck, -2) % (size + 1)
-    for i in range(size):
-        if twins[tile.states[n, (place + i) % size]] != NONE:
-            place = (place + i) % size
-            break
-    tile.lifted[n] = moves.take_out(tile, n, place) if place < size else NONE
+class Worker(NamedTuple):
+    room: Room
+    state: State
+    work: Work
+    sums: Sums
 
 
-@unwrapped
-def _improve(units: Units, tile: Tile, n: int, luck: int, visit: Visit, tally: Tally) -> None:
-    count, lifted, size = moves.offer_shortlist(tile, n), tile.lifted[n], tile.sizes[n]
-    if lifted != NONE:
-        count = moves.offer(tile, n, count, visit.twins[lifted])
-        for i in range(size):
-            count = moves.offer(tile, n, count, visit.twins[tile.states[n, i]])
-    worth = moves.grow(units, tile, n, count, luck)
-    if lifted != NONE:
-        tally.worth[lifted] += (size + 2) * worth
-    moves.prune(units, tile, n, luck)
+@inlined
+def _recall(state: State, stored: Stored, n: int) -> None:
+    for i, unit in enumerate(stored.units[n]):
+        if unit != VACANT:
+            state.units[i], state.amplitudes[i] = unit, stored.amplitudes[n, i]
+            state.now.count = i + 1
 
 
-@cache
-def visitor(form: str) -> Any:
-    def visit_points(
-        units: Units,
-        tile: Tile,
-        rows: Any,
-        states: np.ndarray,
-        indices: np.ndarray,
-        visit: Visit,
-        packed: sums.Packed,
-        tally: Tally,
-    ) -> None:
-        """Improve the `states` of the points with these global indices, and add them up."""
-        _visit(units, tile, rows, states, indices, visit, packed, tally)
-
-    return variant(visit_points, form)
-
-
-@unwrapped
-def _visit(
-    units: Units,
-    tile: Tile,
-    rows: Any,
-    states: np.ndarray,
-    indices: np.ndarray,
-    visit: Visit,
-    packed: sums.Packed,
-    tally: Tally,
+@unwrapped_kernel
+def visit_rows(
+    model: Model, scales: Scales, worker: Worker, chunk: Chunk, stored: Stored, visit: Visit
 ) -> None:
-    for start in range(0, len(states), TILE):
-        count = recall(units, tile, rows, states, start)
-        screen.prepare(units, tile)
-        for n in range(count):
-            _lift(tile, n, moves.mixed(visit.key, indices[start + n]), visit.twins)
-            moves.build_mean(units, tile, n)
-        for left in range(visit.rounds - 1, -1, -1):
-            screen.screen(units, tile, visit.first_block + left * visit.n_blocks, visit.n_blocks)
-            for n in range(count):
-                _improve(units, tile, n, moves.mixed(visit.key, indices[start + n]), visit, tally)
-                tile.lifted[n] = NONE
-                if not left:
-                    _conclude(units, tile, n, states[start + n], packed, tally)
+    """Improve each row's state, and add it to the sums. Its result is the log joint probability,
+    but for that of no cause."""
+    (room, state, work, sums), twins = worker, visit.twins
+    for n in range(len(stored.units)):
+        row = load(model, room, state, chunk, n, mixed(visit.key, stored.indices[n]))
+        _recall(state, stored, n)
+        before = state.now.count
+        removed = moves.remove(row, place_to_remove(state.units, before, row.key, twins))
+        for _ in range(visit.rounds):
+            count = enlist(room.candidates, 0, moves.active(row), removed)
+            count = moves.screen(row, 0, count, SHORTLIST)
+            if removed != NONE:
+                count = enlist(room.candidates, count, moves.active(row), twins[removed])
+                for unit in moves.active(row):
+                    count = enlist(room.candidates, count, moves.active(row), twins[unit])
+            worth = moves.grow(row, count, removed)
+            if removed != NONE:  # it had one chance in so many to be the one
+                sums.worth[removed] += on_grid((before + 1) * worth, LARGE, scales.large_offset)
+            moves.prune(row)
+            removed = NONE
+        stored.units[n] = VACANT
+        for i in range(state.now.count):
+            stored.units[n, i], stored.amplitudes[n, i] = state.units[i], state.amplitudes[i]
+        stored.results[n] = _add_row(row, scales, work, sums)
 
 
 @unwrapped
-def _conclude(
-    units: Units, tile: Tile, n: int, stored: np.ndarray, packed: sums.Packed, tally: Tally
+def _add_row(row: Row, scales: Scales, work: Work, sums: Sums) -> float:
+    model, (units, amplitudes, mean, now) = row.model, row.state
+    constants, statistics, y = row.room.scratch[0], row.room.scratch[1], row.room.y
+    apply(row, model.noise.summaries, mean, constants, statistics)
+    joint = -now.loss - total(constants, row.width)
+    for d in range(0 if model.pools_zeros else row.width):
+        sums.columns[0, d] += on_grid(statistics[d], LARGE, scales.large_offset)
+        sums.columns[1, d] += y[d] == y[d]
+    prepare(row, mean, scales, work)
+    units[now.count], amplitudes[now.count] = len(model.log_odds), 1.0  # the mean of no cause
+    for i in range(now.count + 1):
+        joint += model.log_odds[units[i]] if i < now.count else 0.0
+        sums.usage[units[i]] += 1
+        credit(row, mean, units[i], amplitudes[i], scales, work)
+        add(row, scales, work, sums.fields[units[i]])
+        for j in range(i + 1 if len(sums.pairs) else 0):
+            product = amplitudes[i] * amplitudes[j] * row.size * row.size
+            sums.pairs[units[i], units[j]] += on_grid(product, SMALL, scales.small_offset)
+    return joint
+
+
+class Probe(NamedTuple):
+    """The model has H units, and after them R that might be born."""
+
+    directions: np.ndarray
+    """(H, width): across each unit's divide."""
+    rises_only: bool
+    """Whether a further cause can only raise the mean."""
+
+
+@unwrapped_kernel
+def probe_rows(
+    model: Model, scales: Scales, worker: Worker, chunk: Chunk, stored: Stored, probe: Probe
 ) -> None:
-    tally.scalars[0] += moves.error(units, tile, n)
-    sums.prepare(units, tile, n, packed, 0, True)
-    for i in range(tile.sizes[n]):
-        stored[i] = unit = tile.states[n, i]
-        tally.usage[unit] += 1
-        sums.add(units, unit, packed, unit)
-    for i in range(tile.sizes[n], len(stored)):
-        stored[i] = VACANT
+    """Add each row to field 2h or 2h + 1 of each of its units h, by its side, and to field 2H + r
+    of each birth r that it would take. Its result is how much of it nothing explains."""
+    (room, state, work, sums), n_units = worker, len(probe.directions)
+    for n in range(len(stored.units)):
+        row = load(model, room, state, chunk, n, 0)
+        _recall(state, stored, n)
+        moves.refresh(row)
+        prepare(row, state.mean, scales, work)
+        for i, unit in enumerate(moves.active(row)):
+            credit(row, state.mean, unit, state.amplitudes[i], scales, work)
+            along = 0.0
+            for j in range(row.length):
+                along += work.own[j] * probe.directions[unit, room.places[j]]
+            add(row, scales, work, sums.fields[2 * unit + (along > 0)])
+        has_room = state.now.count < model.cap
+        stored.results[n] = _unexplained(row, probe.rises_only) if has_room else 0.0
+        for i in range(moves.screen(row, n_units, 0, BIRTHS_TRIED) if stored.results[n] else 0):
+            unit, mean = room.candidates[i].unit, room.scratch[2]
+            gain = moves.gain(row, unit)
+            if gain > 0:
+                sums.worth[n_units + unit] += on_grid(gain, LARGE, scales.large_offset)
+                join(row, state.mean, unit, model.amplitudes[unit], mean)
+                prepare(row, mean, scales, work)
+                credit(row, mean, unit, model.amplitudes[unit], scales, work)
+                add(row, scales, work, sums.fields[n_units + unit])
+
+
+@unwrapped
+def _unexplained(row: Row, rises_only: bool) -> float:
+    """The nats that the values lose beside a perfect fit, where that is more than noise would."""
+    losses, least, y, mean = row.room.scratch[0], row.room.scratch[1], row.room.y, row.state.mean
+    apply(row, row.model.noise.losses, mean, losses, losses)
+    apply(row, row.model.noise.losses, y, least, least)
+    for d in range(row.width):
+        counts = y[d] > mean[d] or not rises_only
+        losses[d] = max(losses[d] - least[d] - _NOTABLE, 0.0) if counts else 0.0
+    return total(losses, row.width)

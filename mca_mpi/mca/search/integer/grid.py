@@ -1,16 +1,15 @@
 """Data and weights as 12-bit integers. Their errors and sums are exact, so any order will do."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mca_mpi.compiled import lines
-from mca_mpi.compiled.jit import inlined, kernel, replaceable, subroutine, unwrapped
+from mca_mpi.compiled.jit import inlined, kernel, replaceable, subroutine, unwrapped, viewing
 from mca_mpi.compiled.lines import INTS, SHORTS, dot, fill, load, store
 from mca_mpi.compiled.vector import aligned_zeros
 from mca_mpi.mca.params import Params
-from mca_mpi.mca.settings import Settings
+from mca_mpi.mca.search.engine import readable
 
 LIMIT = 2047
 UNOBSERVED = 4095
@@ -39,7 +38,7 @@ class Sketches(NamedTuple):
 class Units(NamedTuple):
     form: Any
     """Its type chooses the kernels' code: None for a maximum, True for the largest magnitude, or
-    what another family adds to these fields."""
+    what another model adds to these fields."""
     weights: np.ndarray
     """int16 (H, width)."""
     costs: np.ndarray
@@ -56,37 +55,36 @@ def width_of(n_features: int) -> int:
 
 
 def units_of(
-    params: Params, weights: Any, nat: float, scale: Any, settings: Settings, old: Any, form: Any
+    params: Params, weights: np.ndarray, nat: float, scale: float, cap: int, old: Units | None
 ) -> Units:
     """From rounded `weights`. The sketches are not yet filled."""
     sketches = old.sketches if old else _empty_sketches(*weights.shape)
     nat = min(max(round(nat), 1), 1 << 40)
-    costs = np.rint(-nat * log_prior(params)[0]).astype(np.int64)
-    return Units(form, weights, costs, nat, settings.max_active, scale, sketches)
+    costs = np.rint(-nat * params.log_prior.odds).astype(np.int64)
+    return Units(None, weights, costs, nat, cap, np.float32(scale), sketches)
 
 
-def log_prior(params: Params) -> tuple[np.ndarray, float]:
-    """The log odds (H,), and log p(no cause). NumPy's logarithm differs between processors."""
-    on, off = np.array([(math.log(pi), math.log1p(-pi)) for pi in params.pi.reshape(-1)]).T
-    each = np.ones(len(params.weights))
-    return (on - off) * each, math.fsum(off * each)
+class SpacedRows(NamedTuple):
+    """Rows that may lie apart, in one flat array."""
+
+    values: np.ndarray
+    step: int
+    n_features: int
+
+    @classmethod
+    def of(cls, rows: np.ndarray) -> "SpacedRows":
+        """With no copy."""
+        (n, n_features), (step, inner) = rows.shape, rows.strides
+        if n < 2 or inner != 4 or step <= 0 or not rows.flags.aligned:
+            return cls(readable(rows).reshape(-1), n_features, n_features)
+        size = (n - 1) * (step // 4) + n_features
+        flat = np.lib.stride_tricks.as_strided(rows, (size,), (4,), writeable=False)
+        return cls(flat, step // 4, n_features)
 
 
-def readable(values: np.ndarray) -> np.ndarray:
-    """A float32 array of the one type that kernels are compiled for."""
-    view = np.require(values, np.float32, ["C", "A"]).view()
-    view.flags.writeable = False
-    return view
-
-
-def spaced_rows(rows: np.ndarray) -> tuple[np.ndarray, int, int]:
-    """Rows that may lie apart, with no copy: one flat array, the step between rows, and D."""
-    (n, n_features), (step, inner) = rows.shape, rows.strides
-    if n < 2 or inner != 4 or step <= 0 or not rows.flags.aligned:
-        return readable(rows).reshape(-1), n_features, n_features
-    size = (n - 1) * (step // 4) + n_features
-    flat = np.lib.stride_tricks.as_strided(rows, (size,), (4,), writeable=False)
-    return flat, step // 4, n_features
+@viewing
+def row_of(rows: SpacedRows, n: int) -> np.ndarray:
+    return rows.values[n * rows.step : n * rows.step + rows.n_features]
 
 
 def _empty_sketches(n_units: int, width: int) -> Sketches:
@@ -101,7 +99,7 @@ def _empty_sketches(n_units: int, width: int) -> Sketches:
 
 
 @inlined
-def _rounded(value: Any, scale: Any) -> Any:
+def _rounded(value: float, scale: float) -> np.int16:
     scaled, limit = np.float32(value * scale), np.float32(LIMIT)
     scaled = scaled if scaled < limit else limit
     scaled = scaled if scaled > -limit else -limit
@@ -109,16 +107,16 @@ def _rounded(value: Any, scale: Any) -> Any:
 
 
 @replaceable
-def round_row(units: Units, rows: Any, n: int, out: np.ndarray) -> None:
-    """Row n of `spaced_rows`."""
-    flat, step, n_features = rows
-    row, scale = flat[n * step :], units.scale
-    for d in range(n_features):
+def round_row(units: Units, row: np.ndarray, out: np.ndarray) -> None:
+    scale = units.scale
+    for d in range(len(row)):
         out[d] = _rounded(row[d], scale) if row[d] == row[d] else np.int16(UNOBSERVED)
 
 
 @kernel
-def round_weights(weights: np.ndarray, scale: Any, uneven: bool, lowest: int, out: Any) -> None:
+def round_weights(
+    weights: np.ndarray, scale: float, uneven: bool, lowest: int, out: np.ndarray
+) -> None:
     """`uneven` weights are even if positive and odd if negative, so that opposites never tie."""
     for h in range(len(weights)):
         for d in range(weights.shape[1]):
@@ -129,7 +127,9 @@ def round_weights(weights: np.ndarray, scale: Any, uneven: bool, lowest: int, ou
 
 
 @unwrapped
-def _choose_pairs(row: np.ndarray, baseline: np.ndarray, energy: Any, chosen: Any) -> Any:
+def _choose_pairs(
+    row: np.ndarray, baseline: np.ndarray, energy: np.ndarray, chosen: np.ndarray
+) -> tuple[int, np.float32]:
     """Fill `chosen` with a unit's strongest pairs. Returns their number and the factor."""
     sums, tops = 0, fill(0)
     for d in range(0, len(row), SHORTS):

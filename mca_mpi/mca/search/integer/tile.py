@@ -1,15 +1,16 @@
 """The 16 points that a thread works on at once, and what a rule makes of their weights."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numba import types
 from numba.extending import overload
 
-from mca_mpi.compiled.jit import replaceable
+from mca_mpi.compiled.jit import Function, replaceable
 from mca_mpi.compiled.lines import (
     INTS,
     SHORTS,
+    Line,
     dot,
     magnitude,
     maximum,
@@ -19,11 +20,11 @@ from mca_mpi.compiled.lines import (
     where_equal,
 )
 from mca_mpi.compiled.vector import aligned_zeros
-from mca_mpi.mca.search.kernels.grid import BLOCK, UNOBSERVED, Units
+from mca_mpi.mca.search.integer.grid import BLOCK, UNOBSERVED, Units
+from mca_mpi.mca.search.kernels.found import CANDIDATE
 from mca_mpi.mca.settings import MAX_CAUSES
 
 TILE = INTS
-NONE = -1
 SPAN = 64 * SHORTS
 """So many squared errors cannot overflow a line of int32."""
 
@@ -35,18 +36,17 @@ class Tile(NamedTuple):
     states: np.ndarray
     """(TILE, MAX_CAUSES + 1): the active units, ascending."""
     sizes: np.ndarray
-    lifted: np.ndarray
+    removed: np.ndarray
     """(TILE,): the unit that was taken out of each state to look for a better one, or NONE."""
     shortlists: np.ndarray
     """int32 (length, TILE): the units that the screen ranks highest, or NONE."""
-    offers: np.ndarray
-    """(4, many): of the units offered to one point, their numbers, their net gains at first and
-    as last found, and the state's size then."""
+    candidates: np.ndarray
+    """Of one point."""
     drafts: np.ndarray
     """(2, MAX_CAUSES + 1): one point's states while two are compared."""
     scores: np.ndarray
     squares: np.ndarray
-    spare: np.ndarray
+    scratch: np.ndarray
     """Room for the screen's scores and transpositions, and for two rows."""
     products: np.ndarray
     """For a sum: int32 (TILE, units), and room for the points laid across the lines."""
@@ -56,11 +56,11 @@ class Tile(NamedTuple):
 
 def make_tile(width: int, length: int, n_products: int = 0, n_features: int = 0) -> Tile:
     y, means = aligned_zeros((2, TILE, width), np.int16)
-    sizes, lifted = np.zeros((2, TILE), int)
+    sizes, removed = np.zeros((2, TILE), int)
     return Tile(
-        *(y, means, np.zeros((TILE, MAX_CAUSES + 1), int), sizes, lifted),
+        *(y, means, np.zeros((TILE, MAX_CAUSES + 1), int), sizes, removed),
         aligned_zeros((length, TILE), np.int32),
-        np.zeros((4, length + 1 + MAX_CAUSES), int),
+        np.zeros(length + 2 + MAX_CAUSES, CANDIDATE),
         np.zeros((2, MAX_CAUSES + 1), int),
         aligned_zeros((BLOCK, TILE), np.int32),
         aligned_zeros((2, TILE, 2 * TILE), np.int16),
@@ -71,10 +71,10 @@ def make_tile(width: int, length: int, n_products: int = 0, n_features: int = 0)
     )
 
 
-def _by_rule(for_maximum: Any, for_magnitude: Any) -> Any:
+def _by_rule(for_maximum: Function, for_magnitude: Function) -> Function:
     """A compiled function of (`Units.form`, a, b)."""
 
-    def function(signed: Any, a: Any, b: Any) -> Any:
+    def function(signed: bool | None, a: Line, b: Line) -> Line:
         raise TypeError("only a kernel can call this")
 
     overload(function, strict=False, jit_options={"forceinline": True})(
@@ -99,24 +99,24 @@ change = _by_rule(
 
 
 @replaceable
-def blank(units: Units, y: Any) -> Any:
+def blank(units: Units, y: Line) -> Line:
     """The mean of no cause."""
     return where_equal(y, UNOBSERVED, UNOBSERVED, 0)
 
 
 @replaceable
-def misfit(units: Units, y: Any, mean: Any) -> Any:
+def pair_errors(units: Units, y: Line, mean: Line) -> Line:
     """The error, in pairs of values."""
     return dot(y - mean, y - mean)
 
 
 @replaceable
-def pull(units: Units, y: Any, mean: Any) -> Any:
+def gradient(units: Units, y: Line, mean: Line) -> Line:
     """How fast the error falls as the mean rises."""
     return (y - mean) + (y - mean)
 
 
 @replaceable
-def slope(units: Units, pull: Any, step: Any) -> Any:
+def slope(units: Units, gradient: Line, step: Line) -> Line:
     """The same, on average over a step."""
-    return pull - step
+    return gradient - step

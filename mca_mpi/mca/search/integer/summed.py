@@ -1,30 +1,27 @@
 """A sum under Gaussian noise.
 
 Its screen is exact: with b = W·y and G = W·Wᵀ, unit h would save 2·(b_h − Σ_k G_kh) − G_hh, over
-the active k. A row with holes has no such G, so its residual is multiplied by W for every screen.
+the active k. A row with missing values has no such G, so each screen multiplies its residual.
 """
 
 import math
-from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from mca_mpi.compiled import lines
+from mca_mpi.compiled.cholesky import solve
 from mca_mpi.compiled.jit import inlined, kernel, unwrapped
-from mca_mpi.compiled.lines import INTS, SHORTS, dot, fill, load, store, total, where_equal
+from mca_mpi.compiled.lines import INTS, SHORTS, Line, dot, fill, load, store, total, where_equal
 from mca_mpi.compiled.vector import LANES, aligned_zeros
-from mca_mpi.mca.families import summed
-from mca_mpi.mca.families.family import Family
-from mca_mpi.mca.params import Params
-from mca_mpi.mca.search.forms import maximum
-from mca_mpi.mca.search.kernels import moves, posterior, probe, screen, sums
-from mca_mpi.mca.search.kernels.grid import BLOCK, LIMIT, UNOBSERVED, Units, width_of
-from mca_mpi.mca.search.kernels.tile import NONE, SPAN, TILE, Tile, make_tile
-from mca_mpi.mca.search.kernels.visit import VACANT
-from mca_mpi.mca.shard import Shard, largest_magnitude
-from mca_mpi.parallel import Comm
+from mca_mpi.mca.params import VACANT, Params
+from mca_mpi.mca.search.integer import moves, probe, screen, sums
+from mca_mpi.mca.search.integer.engine import MaximumEngine
+from mca_mpi.mca.search.integer.grid import BLOCK, LIMIT, UNOBSERVED, Units, width_of
+from mca_mpi.mca.search.integer.tile import SPAN, TILE, Tile, make_tile
+from mca_mpi.mca.shard import largest_magnitude
 
+Pair = tuple[Line, Line]
 _PAIRS = 128
 """So many pairs of products cannot overflow an int32."""
 _AT_ONCE = 8 if LANES == 16 else 2
@@ -43,12 +40,6 @@ class Products(NamedTuple):
     shift: int
 
 
-class Adding(NamedTuple):
-    """The form of an `Exact` sum."""
-
-    unused: int = 0
-
-
 @unwrapped
 def _cross(rows: np.ndarray, out: np.ndarray) -> None:
     """Lay 16 rows across the lines, as a panel."""
@@ -60,7 +51,7 @@ def _cross(rows: np.ndarray, out: np.ndarray) -> None:
 
 
 @inlined
-def _term(sums: Any, weights: Any, pair: Any) -> Any:
+def _term(sums: Pair, weights: Pair, pair: int) -> Pair:
     values = lines.as_shorts(fill(pair))
     return lines.add_dot(sums[0], weights[0], values), lines.add_dot(sums[1], weights[1], values)
 
@@ -120,10 +111,10 @@ def _multiply_residuals(form: Products, tile: Tile, first: int, stop: int) -> No
         lines.transpose(tile.panel, d * TILE)
     _multiply(form, tile.panel, first, stop, tile.products)
     for n in range(TILE):
-        y, products, holes = tile.y[n], tile.products[n, first:stop], 0
+        y, products, missing = tile.y[n], tile.products[n, first:stop], 0
         for d in range(tile.n_features):
-            holes += y[d] == UNOBSERVED
-        halves, share = form.halves[first:stop], (holes << 16) // tile.n_features
+            missing += y[d] == UNOBSERVED
+        halves, share = form.halves[first:stop], (missing << 16) // tile.n_features
         for i in range(len(products)):
             products[i] += halves[i] * share >> 16
 
@@ -147,12 +138,12 @@ def _score(units: Units, tile: Tile, block: int) -> None:
 
 
 @inlined
-def _clipped(residual: Any) -> Any:
+def _clipped(residual: Line) -> Line:
     return lines.maximum(lines.minimum(residual, 2 * LIMIT), -2 * LIMIT)
 
 
 @inlined
-def _observed(y: Any, weights: Any) -> Any:
+def _observed(y: Line, weights: Line) -> Line:
     return where_equal(y, UNOBSERVED, 0, weights)
 
 
@@ -195,7 +186,9 @@ moves.prepare_losses.of(Products)(lambda units, tile, n: None)
 
 
 @sums.prepare.of(Products)
-def _prepare_sums(units: Units, tile: Tile, n: int, packed: Any, slack: int, learns: bool) -> None:
+def _prepare_sums(
+    units: Units, tile: Tile, n: int, packed: sums.Packed, slack: int, learns: bool
+) -> None:
     """Always the residual, and every unit wins every value that was observed."""
     y, mean = tile.y[n], tile.means[n]
     for d in range(0, len(y), INTS):
@@ -225,25 +218,6 @@ def _unexplained(units: Units, tile: Tile, n: int) -> int:
     return summed
 
 
-@posterior.prepare.of(Adding)
-def _add_up(model: posterior.Exact, best: np.ndarray, values: Any, owners: Any) -> None:
-    mean = values[0]
-    for d in range(len(mean)):
-        mean[d] = 0
-    for unit in best:
-        row = model.weights[unit]
-        for d in range(len(mean) if unit != NONE else 0):
-            mean[d] += row[d]
-
-
-@posterior.mean_after.of(Adding)
-def _mean_after(model: posterior.Exact, move: Any, values: Any, owners: Any, out: Any) -> None:
-    mean, leaves, comes = values[0], model.weights[move[0]], model.weights[move[1]]
-    down, up = np.float64(move[0] != NONE), np.float64(move[1] != NONE)
-    for d in range(len(out)):
-        out[d] = mean[d] - down * leaves[d] + up * comes[d]
-
-
 @kernel
 def _count_pairs(states: np.ndarray, counts: np.ndarray) -> None:
     """Add the lower triangle of Σ s·sᵀ."""
@@ -255,16 +229,11 @@ def _count_pairs(states: np.ndarray, counts: np.ndarray) -> None:
                 counts[state[i], state[j]] += 1
 
 
-class Form(maximum.Form):
-    SCREENS_ALL, UPDATES_BY_UNIT = True, False
+class SumEngine(MaximumEngine):
+    MODEL = "binary", "sum", "gaussian"
 
-    def __init__(self, family: Family, shard: Shard) -> None:
-        super().__init__(family, shard)
-        self.name = "sum"
-
-    def make_tile(self, length: int) -> Tile:
-        n_places = width_of(self.settings.n_units)
-        return make_tile(self.width, length, n_places, self.shard.n_features)
+    def make_tile(self, length: int, n_units: int) -> Tile:
+        return make_tile(self.width, length, width_of(n_units), self.shard.n_features)
 
     def pack(self, params: Params, ceiling: float, old: Units | None = None) -> Units:
         return self._with_products(self._rounded(params, ceiling, old, False), self.shard.missing)
@@ -283,47 +252,47 @@ class Form(maximum.Form):
         return units._replace(form=form, sketches=units.sketches._replace(block=BLOCK))
 
     def reach(self, params: Params) -> float:
-        causes = min(math.fsum(params.unit_pi), self.settings.max_active)
-        return 1.5 * largest_magnitude(params.weights) * math.sqrt(1 + causes) + 4 * params.sigma
+        spread = math.sqrt(1 + min(params.causes_a_row, self.settings.max_active))
+        return 1.5 * largest_magnitude(params.weights) * spread + 4 * params.noise.level
 
-    def exact(self, params: Params) -> posterior.Exact:
-        return super().exact(params)._replace(form=Adding())
+    def _make_room(self, params: Params) -> None:
+        super()._make_room(params)
+        self.running["mass"] = np.zeros((params.n_units,) * 2)  # the lower triangle of Σ s·sᵀ
 
-    def make_mass(self) -> np.ndarray:
-        """The lower triangle of the running Σ s·sᵀ."""
-        return np.zeros((self.settings.n_units,) * 2)
+    def _blocks_a_round(self, rounds: int) -> int:
+        return len(self.units.sketches.starts)  # all cost hardly more than some
 
-    def update(
-        self, params: Params, batch: maximum.Batch, mass: np.ndarray, bounds: Any, comm: Comm
+    def _update(
+        self, params: Params, batch: range, totals: np.ndarray, how: sums.Stepping
     ) -> Params:
         """Recursive least squares. A missing value has no residual, as if it lay at its mean."""
         if "W" not in self.settings.freeze:
-            (decay, inertia), pairs = batch.rates, np.zeros(mass.shape, np.int32)
-            _count_pairs(np.ascontiguousarray(batch.states), pairs)
-            mass *= decay
-            mass += comm.allreduce(pairs)
-            mass[mass < 1e-9] = 0  # denormals are slow
-            step = summed.solve(mass, inertia, batch.totals[:, 0], np.float32)
-            step /= float(batch.units.scale)
-            np.clip(np.add(step, params.weights, out=step), *bounds, out=params.weights)
-            batch.totals[:] = 0
+            running, mine = self.running["mass"], self.mine(batch)
+            pairs = np.zeros(running.shape, np.int32)
+            _count_pairs(np.ascontiguousarray(self.states[mine.start :: mine.step]), pairs)
+            running *= how.decay
+            running += self.comm.allreduce(pairs)
+            running[running < 1e-9] = 0  # denormals are slow
+            step = solve(running, how.prior_count, totals[:, 0], np.float32)
+            step /= float(self.units.scale)
+            np.add(step, params.weights, out=step).clip(how.lowest, how.highest, params.weights)
+        totals[:] = 0
         return params
 
-    def pack_recruits(self, params: Params, recruits: np.ndarray, units: Units) -> Units:
-        outsiders = replace(params, weights=recruits, pi=np.asarray(params.pi.mean()))
-        rounded = self._rounded(outsiders, LIMIT / float(units.scale), None, False)
+    def _pack_births(self, births: Params) -> Units:
+        rounded = self._rounded(births, LIMIT / float(self.units.scale), None, False)
         return self._with_products(rounded, True)
 
-    def summed(self, totals: np.ndarray, units: Units, about: Any = 0) -> np.ndarray:
-        return super().summed(totals, units) + totals[..., 1, :] * about
+    def _summed(self, totals: np.ndarray, about: np.ndarray | int = 0) -> np.ndarray:
+        return super()._summed(totals) + totals[..., 1, :] * about
 
-    def seed(self, params: Params, row: np.ndarray, state: np.ndarray) -> np.ndarray:
-        residual = row - params.weights[state].sum(axis=0)
-        return np.where(np.abs(residual) > 1.5 * params.sigma, residual, 0)
+    def _lacking(self, params: Params, rows: np.ndarray, means: np.ndarray) -> np.ndarray:
+        return np.where(np.abs(rows - means) > 1.5 * params.noise.level, rows - means, 0)
 
-    def restart(self, mass: np.ndarray, unit: int, counts: np.ndarray) -> None:
-        mass[unit] = mass[:, unit] = 0
-        mass[unit, unit] = counts.max()
+    def restart(self, unit: int, counts: np.ndarray) -> None:
+        running = self.running["mass"]
+        running[unit] = running[:, unit] = 0
+        running[unit, unit] = counts.max()
 
-    def merge(self, mass: np.ndarray, heir: int, spare: int) -> None:
-        self.restart(mass, heir, np.minimum(mass[heir, heir], mass[spare, spare]))
+    def merge(self, kept: int, freed: int) -> None:
+        self.restart(kept, self.running["mass"].diagonal()[[kept, freed]].min())

@@ -2,17 +2,18 @@
 
 import math
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from mca_mpi.compiled.jit import replaceable, unwrapped, variant
+from mca_mpi.compiled.jit import Function, replaceable, unwrapped, variant
 from mca_mpi.compiled.lines import SHORTS, dot, fill, load, magnitude, maximum, total, where_above
-from mca_mpi.mca.search.kernels import moves, sums
-from mca_mpi.mca.search.kernels.grid import Units
-from mca_mpi.mca.search.kernels.screen import screen
-from mca_mpi.mca.search.kernels.tile import NONE, SPAN, TILE, Tile
-from mca_mpi.mca.search.kernels.visit import recall
+from mca_mpi.mca.search.integer import moves, sums
+from mca_mpi.mca.search.integer.grid import Units
+from mca_mpi.mca.search.integer.screen import screen
+from mca_mpi.mca.search.integer.tile import SPAN, TILE, Tile
+from mca_mpi.mca.search.integer.visit import Points, recall
+from mca_mpi.mca.search.kernels.draws import NONE
 
 _TRIED = 3
 
@@ -20,8 +21,12 @@ _TRIED = 3
 class Probe(NamedTuple):
     directions: np.ndarray
     """int16 (H, width): across each unit's divide."""
-    recruits: Units
+    births: Units
     """R units that are not in the model."""
+    packed: sums.Packed
+    unexplained: np.ndarray
+    gains: np.ndarray
+    """The results, (n,) and (R,)."""
 
 
 @replaceable
@@ -57,18 +62,10 @@ def unexplained(units: Units, tile: Tile, n: int) -> int:
 
 
 @unwrapped
-def _probe(
-    units: Units,
-    tile: Tile,
-    rows: Any,
-    states: np.ndarray,
-    probe: Probe,
-    packed: sums.Packed,
-    out: Any,
-) -> None:
-    (lacks, gains), recruits, slack = out, probe.recruits, noise_level(units) // 2
-    for start in range(0, len(states), TILE):
-        count = recall(units, tile, rows, states, start)
+def _probe(units: Units, tile: Tile, points: Points, probe: Probe) -> None:
+    births, packed, slack = probe.births, probe.packed, noise_level(units) // 2
+    for start in range(0, len(points.states), TILE):
+        count = recall(units, tile, points, start)
         for n in range(count):
             moves.build_mean(units, tile, n)
             sums.prepare(units, tile, n, packed, 0, False)
@@ -76,37 +73,27 @@ def _probe(
                 unit = tile.states[n, i]
                 half = side(units, tile, n, unit, probe.directions[unit])
                 sums.add(units, unit, packed, 2 * unit + half)
-            lacks[start + n] = unexplained(units, tile, n) if tile.sizes[n] < units.cap else 0
-            tile.sizes[n] = 0  # these are not the recruits' numbers
-        screen(recruits, tile, 0, len(recruits.sketches.starts))
+            probe.unexplained[start + n] = (
+                unexplained(units, tile, n) if tile.sizes[n] < units.cap else 0
+            )
+            tile.sizes[n] = 0  # these are not the births' numbers
+        screen(births, tile, 0, len(births.sketches.starts))
         for n in range(count):
-            for i in range(_TRIED if lacks[start + n] else 0):
+            for i in range(_TRIED if probe.unexplained[start + n] else 0):
                 unit = tile.shortlists[i, n]
                 if unit == NONE:
                     break
-                net = moves.gain(recruits, tile, n, unit) - recruits.costs[unit]
+                net = moves.gain(births, tile, n, unit) - births.costs[unit]
                 if net > 0:
-                    gains[unit] += net
+                    probe.gains[unit] += net
                     sums.prepare(units, tile, n, packed, slack, False)  # so that it may spread
-                    sums.add(recruits, unit, packed, 2 * len(units.weights) + unit)
+                    sums.add(births, unit, packed, 2 * len(units.weights) + unit)
 
 
 @cache
-def prober(form: str) -> Any:
-    def probe_points(
-        units: Units,
-        tile: Tile,
-        rows: Any,
-        states: np.ndarray,
-        probe: Probe,
-        packed: sums.Packed,
-        out: Any,
-    ) -> None:
-        """Add each point to row 2h or 2h + 1 of each of its units h, by its side, and to row
-        2H + r of each recruit r that it would take.
-
-        `out` is what each point lacks (n,), and each recruit's net gain (R,).
-        """
-        _probe(units, tile, rows, states, probe, packed, out)
+def prober(form: str) -> Function:
+    def probe_points(units: Units, tile: Tile, points: Points, probe: Probe) -> None:
+        """As the general engine's `probe_rows`."""
+        _probe(units, tile, points, probe)
 
     return variant(probe_points, form)

@@ -16,18 +16,18 @@ def _symmetric_sums(log_odds: np.ndarray, depth: int) -> np.ndarray:
     return table
 
 
-def tail(pi: np.ndarray, max_active: int) -> float:
+def tail(probabilities: np.ndarray, max_active: int) -> float:
     """P(|s| > γ) for priors (H,), summed over the unit that is the (γ + 1)-th to be on."""
-    log_off = np.log1p(-pi)
-    log_odds = np.log(pi) - log_off
+    log_off = np.log1p(-probabilities)
+    log_odds = np.log(probabilities) - log_off
     exactly_full = _symmetric_sums(log_odds, max_active)[-1, :-1]
     return min(1.0, float(np.exp(exactly_full + log_odds + np.cumsum(log_off)).sum()))
 
 
-def truncation_factors(pi: np.ndarray, max_active: int) -> np.ndarray:
+def truncation_factors(probabilities: np.ndarray, max_active: int) -> np.ndarray:
     """For each unit, P(|s| <= γ) / P(at most γ − 1 of the others are on)."""
-    log_off = np.log1p(-pi)
-    log_odds = np.log(pi) - log_off
+    log_off = np.log1p(-probabilities)
+    log_odds = np.log(probabilities) - log_off
     before = _symmetric_sums(log_odds, max_active)
     after = _symmetric_sums(log_odds[::-1], max_active - 1)[:, ::-1]
     after_at_most = np.logaddexp.accumulate(after, axis=0)

@@ -17,8 +17,9 @@ from mca_mpi.compiled.lines import (
     transpose,
     where_above,
 )
-from mca_mpi.mca.search.kernels.grid import Units
-from mca_mpi.mca.search.kernels.tile import NONE, TILE, Tile, change, pull, slope, winner
+from mca_mpi.mca.search.integer.grid import Units
+from mca_mpi.mca.search.integer.tile import TILE, Tile, change, gradient, slope, winner
+from mca_mpi.mca.search.kernels.draws import NONE
 
 _BARRED = -(2**31)
 _UNIT_BITS = 0xFFFF
@@ -40,15 +41,15 @@ def score(units: Units, tile: Tile, block: int) -> None:
         for n in range(TILE):
             mean = winner(units.form, load(tile.means, n * width + d), baseline)
             store(squares, n * SHORTS, mean)
-            store(squares, (TILE + n) * SHORTS, pull(units, load(tile.y, n * width + d), mean))
+            store(squares, (TILE + n) * SHORTS, gradient(units, load(tile.y, n * width + d), mean))
         transpose(squares, 0)
         transpose(squares, TILE * SHORTS)
         for p in range(TILE):
-            mean, pulls = load(squares, p * SHORTS), load(squares, (TILE + p) * SHORTS)
+            mean, gradients = load(squares, p * SHORTS), load(squares, (TILE + p) * SHORTS)
             listed = entries[starts[d // 2 + p] : starts[d // 2 + p + 1]]
             for i in range(len(listed)):
                 at, step = listed[i, 0], change(units.form, mean, as_shorts(fill(listed[i, 1])))
-                store(scores, at, add_dot(load(scores, at), step, slope(units, pulls, step)))
+                store(scores, at, add_dot(load(scores, at), step, slope(units, gradients, step)))
 
 
 @unwrapped
@@ -57,7 +58,7 @@ def _rank(units: Units, tile: Tile, first: int, count: int) -> None:
     scores, keys = tile.scores, tile.shortlists
     for n in range(TILE):
         for i in range(-1, tile.sizes[n]):
-            place = (tile.lifted[n] if i < 0 else tile.states[n, i]) - first
+            place = (tile.removed[n] if i < 0 else tile.states[n, i]) - first
             if 0 <= place < count:
                 scores[place, n] = _BARRED
     for i in range(count):
@@ -73,7 +74,7 @@ def _rank(units: Units, tile: Tile, first: int, count: int) -> None:
 
 @unwrapped
 def screen(units: Units, tile: Tile, first_block: int, n_blocks: int) -> None:
-    """Fill the shortlists from so many blocks of units. No active or lifted unit is listed."""
+    """Fill the shortlists from so many blocks of units. No active or removed unit is listed."""
     keys, size = tile.shortlists, units.sketches.block
     for place in range(0, keys.size, TILE):
         store(keys, place, fill(_BARRED))

@@ -6,9 +6,8 @@ larger in both places, and the loss, m − y·log m, is the product of the point
 """
 
 import math
-from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from mca_mpi.compiled.jit import inlined, kernel
 from mca_mpi.compiled.lines import (
     INTS,
     SHORTS,
+    Line,
     as_ints,
     as_shorts,
     dot,
@@ -27,17 +27,15 @@ from mca_mpi.compiled.lines import (
     where_above,
 )
 from mca_mpi.compiled.vector import aligned_zeros
-from mca_mpi.data.rows import agreeing, blocks
-from mca_mpi.mca.families import poisson
-from mca_mpi.mca.families.family import Family
+from mca_mpi.data.rows import value_blocks
 from mca_mpi.mca.params import Params
-from mca_mpi.mca.search.forms import maximum
-from mca_mpi.mca.search.kernels import explore, grid, posterior, probe, sums, tile
-from mca_mpi.mca.search.kernels.grid import Units
-from mca_mpi.mca.search.kernels.tile import SPAN, Tile
-from mca_mpi.mca.shard import Shard, largest_magnitude
-from mca_mpi.parallel import Comm
-from mca_mpi.parallel.sums import exact_sum
+from mca_mpi.mca.search.engine import readable
+from mca_mpi.mca.search.integer import explore, grid, probe, sums, tile
+from mca_mpi.mca.search.integer.engine import MaximumEngine
+from mca_mpi.mca.search.integer.grid import Units
+from mca_mpi.mca.search.integer.tile import SPAN, Tile
+from mca_mpi.mca.shard import largest_magnitude
+from mca_mpi.parallel.sums import N_DIGITS, digits, from_digits
 
 MOST_COUNTS, _MOST_WEIGHT = 8191, 4094
 """On the grid. 64 of their products fit an int32."""
@@ -62,14 +60,8 @@ class Rates(NamedTuple):
     background learns from those values too, or it would sink to the unluckiest unit's weight."""
 
 
-class Counting(NamedTuple):
-    """The form of an `Exact` model of counts."""
-
-    unused: int = 0
-
-
 @inlined
-def _log(x: Any) -> Any:
+def _log(x: float) -> np.float32:
     """Of a float32, to 1e-6, by steps that every processor takes alike."""
     bits = np.int32(np.float32(x).view(np.int32) - np.int32(0x3F3504F3))
     near_one = np.int32((bits & np.int32(0x7FFFFF)) + np.int32(0x3F3504F3)).view(np.float32)
@@ -98,29 +90,30 @@ def _round_rates(weights: np.ndarray, form: Rates, nat: float, out: np.ndarray) 
 
 
 @grid.round_row.of(Rates)
-def _round_row(units: Units, rows: Any, n: int, out: np.ndarray) -> None:
+def _round_row(units: Units, row: np.ndarray, out: np.ndarray) -> None:
     """A missing value is 0 in both places."""
-    (flat, step, n_features), steps, pairs = rows, units.form.steps, flat_pairs(out)
-    row, most = flat[n * step :], np.float32(MOST_COUNTS)
-    for d in range(n_features):
+    steps, pairs, most = units.form.steps, flat_pairs(out), np.float32(MOST_COUNTS)
+    for d in range(len(row)):
         scaled = np.float32(row[d] * units.scale + np.float32(0.5))
         count = np.int32(scaled if scaled < most else most)
         pairs[d] = np.int32(count - (steps[d] << 16)) if row[d] == row[d] else np.int32(0)
 
 
 tile.blank.of(Rates)(lambda units, y: y - y)
-tile.pull.of(Rates)(lambda units, y, mean: y)
-tile.slope.of(Rates)(lambda units, pull, step: pull)
-tile.misfit.of(Rates)(lambda units, y, mean: fill(0) - dot(y, mean))
+tile.gradient.of(Rates)(lambda units, y, mean: y)
+tile.slope.of(Rates)(lambda units, gradient, step: gradient)
+tile.pair_errors.of(Rates)(lambda units, y, mean: fill(0) - dot(y, mean))
 
 
 @explore.rounding.of(Rates)
-def _rounding(units: Units, error: int, loss: int) -> float:
+def _rounding(units: Units, error: int, loss: float) -> float:
     return 10 * units.nat + (abs(error) + abs(loss)) / 256
 
 
 @sums.prepare.of(Rates)
-def _prepare_sums(units: Units, tile: Tile, n: int, packed: Any, slack: int, learns: bool) -> None:
+def _prepare_sums(
+    units: Units, tile: Tile, n: int, packed: sums.Packed, slack: int, learns: bool
+) -> None:
     """Always the point. In learning, row H takes it where the background wins, and H + 1 all."""
     y, mean, point, n_units = tile.y[n], tile.means[n], packed.point, len(units.weights)
     width, plain, every = point.shape[1], packed.words[n_units], packed.words[n_units + 1]
@@ -137,7 +130,7 @@ def _prepare_sums(units: Units, tile: Tile, n: int, packed: Any, slack: int, lea
 
 
 @sums.sizes.of(Rates)
-def _sizes(units: Units, weights: np.ndarray, d: int) -> Any:
+def _sizes(units: Units, weights: np.ndarray, d: int) -> Line:
     return as_ints(load(weights, 2 * d)) & _FIRST
 
 
@@ -172,11 +165,6 @@ def _unexplained(units: Units, tile: Tile, n: int) -> int:
     return summed
 
 
-@posterior.term.of(Counting)
-def _term(model: posterior.Exact, y: float, mean: float) -> float:
-    return mean - y * math.log(mean) if y else mean
-
-
 @kernel
 def _split_gains(summed: np.ndarray, counts: np.ndarray, gains: np.ndarray) -> None:
     """In nats, from the halves' sums and counts (H, 2, D). Each rate gains half a nat by chance."""
@@ -202,153 +190,129 @@ def _background_loss(background: np.ndarray, summed: np.ndarray, counts: np.ndar
     return loss
 
 
-class Form(maximum.Form):
-    TOP, EXTRA_ROWS = MOST_COUNTS, 2
-    UPDATES_BY_UNIT = False
+class PoissonEngine(MaximumEngine):
+    MODEL = "binary", "max", "poisson"
+    TOP, PLACES, EXTRA_ROWS = MOST_COUNTS, 2, 2
+    _behind: np.ndarray | float = 0.0
+    """The running count behind the background."""
 
-    def __init__(self, family: Family, shard: Shard) -> None:
-        super().__init__(family, shard)
-        self.name, self.width = "poisson", grid.width_of(2 * shard.n_features)
-        self.sums_width = self.width // 2
-        self._behind = np.zeros(shard.n_features, np.float32)
-        """The running count behind the background."""
-
-    def make_mass(self) -> np.ndarray:
-        mass = super().make_mass()
-        self._behind = mass[-2]
-        return mass
+    def _make_room(self, params: Params) -> None:
+        super()._make_room(params)
+        self._behind, constants = self.running["mass"][-2], np.zeros(N_DIGITS)
+        for block in value_blocks(self.shard.rows, self.comm):
+            constants += digits(
+                params.noise.evaluate(block[block > 0][None], np.ones(1)).constants[0]
+            )
+        self._constant = from_digits(self.comm.allreduce(constants))
 
     def pack(self, params: Params, ceiling: float, old: Units | None = None) -> Units:
         """A whole count stays whole on the grid, if it can."""
-        background, scale = _background(params), MOST_COUNTS / max(ceiling, 1e-9)
+        background, scale = readable(params.resting), MOST_COUNTS / max(ceiling, 1e-9)
         scale = math.floor(scale) or scale
         span = math.frexp(max(ceiling / float(background.min()), 2))[1] * _LOG_2
         log_scale = np.float32(_MOST_WEIGHT / span)
         nat = max(1, round(scale * float(log_scale)))
-        # Room above the units, for recruits.
+        # Room above the units, for births.
         room = np.minimum(16 * params.weights.max(axis=0).astype(float) + 4, ceiling)
         steps = np.clip(np.ceil(room * nat / _MOST_WEIGHT), 1, MOST_COUNTS).astype(np.int32)
-        form = Rates(background, steps, log_scale, aligned_zeros(self.sums_width, np.int32))
-        n_points = max(math.fsum(params.unit_pi) / len(params.weights) * self.shard.n_total, 1)
-        by_chance = background + _CHANCE * np.sqrt(
-            background / n_points + background / (self._behind + 1)
-        )
+        form = Rates(background, steps, log_scale, aligned_zeros(self.width // 2, np.int32))
+        n_points = max(params.causes_a_row / params.n_units * self.shard.n_total, 1)
+        variance = background / n_points + background / (self._behind + 1)
+        by_chance = background + _CHANCE * np.sqrt(variance)
         form.near[:] = self._on_grid(by_chance[None], form, nat)[0, ::2]
-        return self._packed(params, form, nat, scale, old)
+        return self._packed_as(params, form, nat, scale, old)
 
-    def _packed(self, params: Params, form: Rates, nat: int, scale: Any, old: Any) -> Units:
+    def _packed_as(
+        self, params: Params, form: Rates, nat: int, scale: float, old: Units | None
+    ) -> Units:
         weights = self._on_grid(params.weights, form, nat)
-        units = grid.units_of(params, weights, nat, np.float32(scale), self.settings, old, form)
+        units = grid.units_of(params, weights, nat, scale, self.settings.max_active, old)
         judged = np.zeros_like(weights)
-        judged[:, : 2 * self.shard.n_features : 2] = self.profiles(params.weights, params, units)
-        grid.sketch(weights, judged, self.sums_width <= grid.SKETCH, units.sketches)
-        return units
+        judged[:, : 2 * params.n_features : 2] = self.profiles(params, params.weights)
+        grid.sketch(weights, judged, self.width <= 2 * grid.SKETCH, units.sketches)
+        return units._replace(form=form)
 
     def _on_grid(self, weights: np.ndarray, form: Rates, nat: int) -> np.ndarray:
         out = aligned_zeros((len(weights), self.width), np.int16)
-        _round_rates(grid.readable(weights), form, float(nat), out)
+        _round_rates(readable(weights), form, float(nat), out)
         return out
 
     def reach(self, params: Params) -> float:
-        return max(2 * largest_magnitude(self.exact(params).weights) + 30, 255)
+        return max(2 * largest_magnitude(np.maximum(params.weights, params.resting)) + 30, 255)
 
-    def exact(self, params: Params) -> posterior.Exact:
-        rates, least = poisson.expected(params, params.weights), _background(params).astype(float)
-        odds = grid.log_prior(params)[0]
-        return posterior.Exact(Counting(), grid.readable(rates), least, odds, 1.0)
-
-    def log_normalisers(self, params: Params | None = None) -> np.ndarray:
-        parts = [poisson.log_factorials(block) for _, block in blocks(self.shard.rows)]
-        return np.concatenate([np.zeros(0), *parts])
-
-    def start(self, bands: Iterable[Any], rng: np.random.Generator, pi: np.ndarray) -> Params:
-        totals, counts = np.hstack([(np.nansum(it, axis=0), (it == it).sum(0)) for it in bands])
-        mean = (totals + _LEAST_COUNT) / np.maximum(counts, 1)
-        factors = 0.5 + rng.random((self.settings.n_units, len(mean)))
-        return Params(mean * factors, np.nan, pi, (mean / 2).astype(np.float32))
-
-    def fixed_loss(self, comm: Comm) -> float:
-        with agreeing(self.shard.rows, comm):
-            losses = self.log_normalisers()
-        return exact_sum(losses, comm)
-
-    def loss(self, params: Params, batch: maximum.Batch, error: float, n_observed: int) -> float:
-        every, units = batch.totals[-1], batch.units
-        plain = _background_loss(_background(params), self.summed(every, units), every[1])
+    def _loss(self, params: Params, error: float, n_observed: float) -> float:
+        every, units = self._totals[-1], self.units
+        plain = _background_loss(readable(params.resting), self._summed(every), every[1])
         return plain + error * float(units.scale) ** 2 / units.nat
 
-    def update(
-        self, params: Params, batch: maximum.Batch, mass: np.ndarray, bounds: Any, comm: Comm
+    def _update(
+        self, params: Params, batch: range, totals: np.ndarray, how: sums.Stepping
     ) -> Params:
         """The background is updated as a unit that is always on."""
-        frozen, step = self.settings.freeze, 1 / float(batch.units.scale)
-        background = _background(params).copy()
-        if "W" not in frozen:
-            _update(batch.totals, batch.rates, (step, *bounds), params.weights, mass)
-        if "background" not in frozen:
-            steps = step, min(_LEAST_COUNT / self.shard.n_total, bounds[1]), bounds[1]
-            _update(batch.totals[-2:], batch.rates, steps, background[None], mass[-2:])
-        batch.totals[:] = 0
-        return replace(params, background=background)
+        background, running = params.resting.copy(), self.running["mass"]
+        if "W" not in self.settings.freeze:
+            _update_rates(totals, how, params.weights, running)
+        if self.settings.learns_noise:
+            how = how._replace(lowest=min(_LEAST_COUNT / self.shard.n_total, how.highest))
+            _update_rates(totals[-2:], how, background[None], running[-2:])
+        totals[:] = 0
+        return replace(params, noise=params.noise.with_resting(background))
 
-    def doubts(self, params: Params, ceiling: float) -> list[str]:
-        step = ceiling / MOST_COUNTS
-        if step**2 <= max(1, float(np.median(_background(params)))):
-            return []
+    def end_pass(self) -> float:
+        return super().end_pass() - self._constant
+
+    def warnings(self, params: Params) -> list[str]:
+        step = self.survey.largest / MOST_COUNTS
+        if step**2 <= max(1, float(np.median(params.resting))):
+            return super().warnings(params)
         return [
-            f"counts of up to {ceiling:.3g} made search round all to steps of {step:.3g}, "
-            "which is coarser than the noise of the low ones: leave out the brightest columns"
+            *super().warnings(params),
+            f"counts of up to {self.survey.largest:.3g} made search round all to steps of "
+            f"{step:.3g}, which is coarser than the noise of the low ones: add --no-fast-paths",
         ]
 
-    def pack_recruits(self, params: Params, recruits: np.ndarray, units: Units) -> Units:
-        outsiders = replace(params, weights=recruits, pi=np.asarray(params.pi.mean()))
-        return self._packed(outsiders, units.form, units.nat, units.scale, None)
+    def _pack_births(self, births: Params) -> Units:
+        units = self.units
+        return self._packed_as(births, units.form, units.nat, float(units.scale), None)
 
-    def _apart(self, halves: np.ndarray, units: Units) -> np.ndarray:
-        low, high = (self._on_grid(half, units.form, units.nat) for half in halves)
+    def _apart(self, halves: np.ndarray) -> np.ndarray:
+        low, high = (self._on_grid(half, self.units.form, self.units.nat) for half in halves)
         high -= low
         return high
 
-    def first_directions(self, params: Params, units: Units, rng: Any) -> np.ndarray:
-        spread = rng.uniform(-0.2, 0.2, self.shard.n_features) * np.reshape([1, -1], (2, 1, 1))
-        return self._apart(poisson.expected(params, params.weights) * (1 + spread), units)
+    def first_directions(self, params: Params, rng: np.random.Generator) -> np.ndarray:
+        self._repack(params)
+        spread = rng.uniform(-0.2, 0.2, params.n_features) * np.reshape([1, -1], (2, 1, 1))
+        return self._apart(np.maximum(params.weights, params.resting) * (1 + spread))
 
-    def compare(self, totals: np.ndarray, params: Params, units: Units, out: Any) -> Any:
-        halves = totals[: 2 * len(params.weights)].reshape(len(params.weights), 2, 2, -1)
-        summed, counts = self.summed(halves, units), halves[:, :, 1]
-        out[:] = self._apart(
-            ((summed + params.weights[:, None]) / (counts + 1)).swapaxes(0, 1), units
-        )
-        gains = np.empty(len(halves))
+    def compare(self, params: Params, halves: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        summed, counts, gains = self._summed(halves), halves[:, :, 1], np.empty(len(halves))
+        rates = (summed + params.weights[:, None]) / (counts + 1)
+        directions[:] = self._apart(rates.swapaxes(0, 1))
         _split_gains(summed, counts.astype(np.int64), gains)
-        return gains * units.nat
+        return gains * self.units.nat
 
-    def summed(self, totals: np.ndarray, units: Units, about: Any = 0) -> np.ndarray:
-        return (totals[..., 0, :] + float(sums.BIAS) * totals[..., 1, :]) / float(units.scale)
+    def _summed(self, totals: np.ndarray, about: np.ndarray | int = 0) -> np.ndarray:
+        return (totals[..., 0, :] + float(sums.BIAS) * totals[..., 1, :]) / float(self.units.scale)
 
-    def seed(self, params: Params, row: np.ndarray, state: np.ndarray) -> np.ndarray:
-        rate = poisson.expected(params, params.weights[state].max(axis=0, initial=0))
-        return np.where(np.sqrt(row) > np.sqrt(rate) + 0.75, row, 0)
+    def _lacking(self, params: Params, rows: np.ndarray, means: np.ndarray) -> np.ndarray:
+        return np.where(np.sqrt(rows) > np.sqrt(means) + 0.75, rows, 0)
 
-    def profiles(self, weights: np.ndarray, params: Params, units: Units) -> np.ndarray:
+    def profiles(self, params: Params, weights: np.ndarray) -> np.ndarray:
         """In square roots, whose noise is the same at any rate."""
-        excess = np.sqrt(poisson.expected(params, weights)) - np.sqrt(_background(params))
+        excess = np.sqrt(np.maximum(weights, params.resting)) - np.sqrt(params.resting)
         return (excess * np.float32(grid.LIMIT / (excess.max() + 1e-9))).astype(np.int16)
 
 
-def _background(params: Params) -> np.ndarray:
-    assert params.background is not None
-    return grid.readable(params.background)
-
-
 @kernel
-def _update(totals: np.ndarray, rates: Any, steps: Any, weights: Any, mass: np.ndarray) -> None:
+def _update_rates(
+    totals: np.ndarray, how: sums.Stepping, weights: np.ndarray, running: np.ndarray
+) -> None:
     """As `sums.update`, from sums of counts."""
-    (keep, inertia), (step, lowest, highest) = rates, steps
     for h in range(len(weights)):
-        summed, counts, row, behind = totals[h, 0], totals[h, 1], weights[h], mass[h]
+        summed, counts, row, behind = totals[h, 0], totals[h, 1], weights[h], running[h]
         for d in range(len(row)):
-            now = keep * behind[d] + counts[d]
-            excess = summed[d] * step + counts[d] * (sums.BIAS * step - row[d])
-            row[d] = min(max(row[d] + excess / (now + inertia), lowest), highest)
+            now = how.decay * behind[d] + counts[d]
+            excess = summed[d] * how.step + counts[d] * (sums.BIAS * how.step - row[d])
+            row[d] = min(max(row[d] + excess / (now + how.prior_count), how.lowest), how.highest)
             behind[d] = now if now > 1e-3 else 0

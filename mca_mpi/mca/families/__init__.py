@@ -1,1 +1,0 @@
-"""What a model is: a rule by which causes combine, and the noise about their mean."""

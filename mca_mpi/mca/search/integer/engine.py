@@ -1,0 +1,324 @@
+"""A maximum, or the largest magnitude, under Gaussian noise: what the kernels are written for.
+
+A `ceiling` is the largest magnitude that the grid holds.
+"""
+
+import math
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from mca_mpi.compiled.jit import kernel
+from mca_mpi.compiled.vector import aligned_zeros
+from mca_mpi.mca.params import Params
+from mca_mpi.mca.search.engine import CHUNK, Engine, Explorer, Probed, Tally, readable
+from mca_mpi.mca.search.integer import explore, grid, probe, sums, visit
+from mca_mpi.mca.search.integer.grid import SpacedRows, Units
+from mca_mpi.mca.search.integer.tile import Tile, make_tile
+from mca_mpi.mca.search.kernels import posterior
+from mca_mpi.mca.search.kernels.draws import Visit
+from mca_mpi.mca.search.kernels.found import Found
+from mca_mpi.mca.search.kernels.row import Chunk, Model
+from mca_mpi.mca.search.kernels.visit import SHORTLIST
+from mca_mpi.mca.search.schedule import Plan, most_moves
+from mca_mpi.mca.search.survey import Survey
+from mca_mpi.mca.settings import Settings
+from mca_mpi.mca.shard import largest_magnitude
+from mca_mpi.parallel.shares import Shares
+from mca_mpi.parallel.threads import share_out
+
+_BLOCKS_A_VISIT = 2
+_COARSER = 16
+"""The grid for a new row that reaches beyond the model's own."""
+
+
+@kernel
+def _compare(halves: np.ndarray, nat: float, directions: np.ndarray, gains: np.ndarray) -> None:
+    n_features = halves.shape[3]
+    apart, terms = np.empty(n_features, np.float32), np.empty(n_features, np.float32)
+    noise, zero, one = np.float32(nat / 2), np.float32(0), np.float32(1)
+    sizes = apart.view(np.int32)
+    for h in range(len(gains)):
+        low, high = halves[h, 0], halves[h, 1]
+        for d in range(n_features):
+            few, many = np.float32(low[1, d]), np.float32(high[1, d])
+            gap = np.float32(high[0, d]) / max(many, one) - np.float32(low[0, d]) / max(few, one)
+            apart[d] = gap * (few * many / max(few + many, one))
+            terms[d] = apart[d] * gap - noise if few * many > 0 else zero
+        gain, largest, most = np.int64(0), np.int32(0), np.int32(0)
+        for d in range(n_features):  # as integers, which add in any order
+            gain += np.int64(terms[d])
+            largest = max(largest, np.int32(sizes[d] & 0x7FFFFFFF))
+            most = max(most, np.int32(low[1, d] + high[1, d]))
+        factor = np.float32(1023 / (np.int32(largest).view(np.float32) + 1))
+        for d in range(n_features):
+            directions[h, d] = np.int16(apart[d] * factor)
+        gains[h] = gain - most * nat * math.log(2)  # which half it is must be told, too
+
+
+class MaximumEngine(Engine):
+    """Worth and gains are errors on the grid."""
+
+    MODEL = "binary", "max", "gaussian"
+    TOP = grid.LIMIT
+    """The ceiling, on the grid."""
+    PLACES = 1
+    """That a value takes on the grid."""
+    EXTRA_ROWS = 0
+    """Of sums, beyond one for each unit."""
+
+    @classmethod
+    def supports(cls, settings: Settings) -> bool:
+        return (settings.amplitudes, settings.combine, settings.noise_model) == cls.MODEL
+
+    @property
+    def form(self) -> str:
+        """Kernels are cached under it."""
+        return f"{self.settings.rule.__name__}_{self.settings.noise_model}"
+
+    @property
+    def width(self) -> int:
+        return grid.width_of(self.PLACES * self.shard.n_features)
+
+    def make_tile(self, length: int, n_units: int) -> Tile:
+        return make_tile(self.width, length)
+
+    def pack(self, params: Params, ceiling: float, old: Units | None = None) -> Units:
+        """The model on the grid. It takes over the arrays of `old`."""
+        signed = self.settings.signed
+        units = self._rounded(params, ceiling, old, signed)._replace(form=signed or None)
+        whole = signed or self.width <= 2 * grid.SKETCH
+        grid.sketch(units.weights, units.weights, whole, units.sketches)
+        return units
+
+    def _rounded(self, params: Params, ceiling: float, old: Units | None, uneven: bool) -> Units:
+        scale = np.float32(grid.LIMIT / max(ceiling, 1e-34))
+        weights = old.weights if old else aligned_zeros((params.n_units, self.width), np.int16)
+        lowest = 0 if params.is_non_negative else -grid.LIMIT
+        grid.round_weights(readable(params.weights), scale, uneven, lowest, weights)
+        nat = 1 / (0.5 / (params.noise.level * float(scale)) ** 2)
+        return grid.units_of(params, weights, nat, float(scale), self.settings.max_active, old)
+
+    # Inference
+
+    def reach(self, params: Params) -> float:
+        """The ceiling for new rows: from the model alone, so that none depends on another."""
+        largest = largest_magnitude(params.weights.clip(0 if params.is_non_negative else -np.inf))
+        return largest + max(largest, 4 * params.noise.level)
+
+    def explorer(self, params: Params, model: Model) -> Explorer:
+        """The grid only chooses the states. The general engine weighs them, by the true values."""
+        ceiling = self.reach(params)
+        on_grid = cache(lambda factor: self.pack(params, factor * ceiling)._replace(cap=model.cap))
+        tiles = [self.make_tile(posterior.SHORTLIST, params.n_units) for _ in self.threads]
+        on_grid(1)
+
+        def search(thread: int, rows: np.ndarray, units: Units) -> Found:
+            found = Found.empty(len(rows), model.cap)
+            explore.explorer(self.form)(units, tiles[thread], SpacedRows.of(rows), found)
+            return found
+
+        def explore_chunk(thread: int, chunk: Chunk) -> Found:
+            rows = chunk.values.reshape(-1, params.n_features)
+            found = search(thread, rows, on_grid(1))
+            if (beyond := (np.abs(rows) > ceiling).any(axis=1)).any():
+                coarse = search(thread, rows[beyond], on_grid(_COARSER))
+                for whole, some in zip(found, coarse, strict=True):
+                    whole[beyond] = some
+                found.n_likely[beyond] = coarse.n_listed  # they may still be clipped
+            return found
+
+        return explore_chunk
+
+    # Learning
+
+    def _make_room(self, params: Params) -> None:
+        n_units, n_features = params.weights.shape
+        self.running["mass"] = np.zeros((n_units + self.EXTRA_ROWS, n_features), np.float32)
+        self._totals = np.zeros((n_units + self.EXTRA_ROWS, 2, n_features), np.int32)
+        self._tiles = [self.make_tile(SHORTLIST, n_units) for _ in self.threads]
+        # With the rows that a probe needs. Memory that is never touched costs nothing.
+        shape = 2 * n_units + most_moves(n_units), self.width // self.PLACES
+        self._packed = [sums.make_packed(*shape) for _ in self.threads]
+        self._joints_by_batch: list[float] = []
+        self.units = self.pack(params, self.survey.largest)
+        is_shared = self.MODEL == MaximumEngine.MODEL and "W" not in self.settings.freeze
+        self.shares = Shares(self.comm, n_units, n_features) if is_shared else None
+
+    def floor(self, survey: Survey) -> float:
+        return 1e-6 * survey.largest
+
+    def least_noise(self) -> float:
+        return 1 / float(self.units.scale) / 2
+
+    def _repack(self, params: Params) -> None:
+        self.units = self.pack(params, self.survey.largest, self.units)
+        self.clock.lap("packing")
+
+    def _add_up(
+        self, batch: range, work: Callable[[int, visit.Points], None], totals: np.ndarray
+    ) -> None:
+        """Do the work on this rank's points of the batch, and move their sums to `totals`."""
+        lock = threading.Lock()
+
+        def chunk(thread: int, part: slice) -> None:
+            indices = np.arange(*part.indices(self.shard.n_rows))
+            rows = SpacedRows.of(self.shard.rows.read(part, self.buffers[thread][: len(indices)]))
+            points = visit.Points(rows, self.states[indices], self.shard.start + indices)
+            work(thread, points)
+            self.states[part] = points.states
+            with lock:
+                sums.drain(self._packed[thread], sums.ROOM - CHUNK, totals)
+
+        def finish(_: int, rows: slice) -> None:
+            for words, loads, point in self._packed:
+                sums.drain(sums.Packed(words[rows], loads[rows], point), 0, totals[rows])
+
+        self.sweep(batch, chunk)
+        share_out(self.threads, len(totals), max(1, (1 << 17) // self.width), finish)
+        self.clock.lap("packing")
+
+    def _blocks_a_round(self, rounds: int) -> int:
+        """The rounds of a first visit screen all units between them."""
+        n_blocks = len(self.units.sketches.starts)
+        return -(-n_blocks // rounds) if rounds > 1 else min(n_blocks, _BLOCKS_A_VISIT)
+
+    def visit(self, batch: range, how: Visit, totals: np.ndarray) -> np.ndarray:
+        """Local. Returns each unit's usage and worth, the error, and the observed values."""
+        n_units, each = len(self.units.weights), self._blocks_a_round(how.rounds)
+        first = (how.turn + batch.start * each) % len(self.units.sketches.starts)
+        tallies, mine = np.zeros((len(self.threads), 2 * n_units + 8), np.int64), self.mine(batch)
+        jobs = [
+            visit.Job(how, first, each, packed, *np.split(tally, [n_units, 2 * n_units]))
+            for packed, tally in zip(self._packed, tallies, strict=True)
+        ]
+
+        def work(thread: int, points: visit.Points) -> None:
+            visit.visitor(self.form)(self.units, self._tiles[thread], points, jobs[thread])
+
+        self._add_up(batch, work, totals)
+        tallies[0, 2 * n_units + 1] = self.shard.n_observed[mine.start :: mine.step].sum()
+        return tallies.sum(axis=0)
+
+    def learn(self, params: Params, batch: range, how: Visit, plan: Plan) -> tuple[Params, Tally]:
+        self._repack(params)
+        tally, n_units = self.comm.allreduce(self.visit(batch, how, self._totals)), params.n_units
+        usage, worth, scale = tally[:n_units], tally[n_units : 2 * n_units], float(self.units.scale)
+        of_noise = np.array([int(tally[2 * n_units]) / scale**2, tally[2 * n_units + 1]])
+        if self.shares:
+            totals = self.shares.summed(self._totals)
+        else:
+            self.comm.allreduce((totals := self._totals)[n_units * ("W" in self.settings.freeze) :])
+        self.clock.lap("allreduce")
+        prior = math.fsum(usage * params.log_prior.odds) + len(batch) * params.log_prior.none
+        self._joints_by_batch.append(prior - self._loss(params, *of_noise))
+        top = self.survey.largest
+        lowest = self.floor(self.survey) if params.is_non_negative else -top
+        stepping = sums.Stepping(plan.decay, plan.prior_count, 1 / scale, lowest, top)
+        return self._update(params, batch, totals, stepping), Tally(usage, worth, of_noise)
+
+    def _loss(self, params: Params, error: float, n_observed: float) -> float:
+        """−log p(y | s) over a batch."""
+        level = params.noise.level
+        return 0.5 / level**2 * error + n_observed * (math.log(level) + math.log(math.tau) / 2)
+
+    def _update(
+        self, params: Params, batch: range, totals: np.ndarray, how: sums.Stepping
+    ) -> Params:
+        """W is changed in place, and the engine's totals are left zeroed."""
+        if shares := self.shares:
+            sums.update(totals, how, params.weights[shares.mine], self.running["mass"][shares.mine])
+            self.clock.lap("shared m-step")
+            shares.join(params.weights)
+            self.clock.lap("allreduce")
+        if not shares or totals is not self._totals:
+            self._totals[:] = 0
+        return params
+
+    def end_pass(self) -> float:
+        if self.shares:
+            self.shares.join(self.running["mass"])
+            self.clock.lap("allreduce")
+        joints, self._joints_by_batch = self._joints_by_batch, []
+        return math.fsum(joints)
+
+    def warnings(self, params: Params) -> list[str]:
+        top, largest, found = self.survey.largest, self.shard.largest, []
+        if top < largest:
+            found.append(
+                f"a few rows hold values up to {largest:.3g}, far beyond the others: "
+                f"learning took them to be ±{top:.3g}"
+            )
+        if params.noise.level < top / self.TOP and self.settings.learns_noise:
+            found.append(
+                f"σ is below {top / self.TOP:.3g}, the step to which search rounds this data, "
+                "and so may be too high. If the data has a large offset, subtract that"
+            )
+        return found
+
+    # Moving units
+
+    def first_directions(self, params: Params, rng: np.random.Generator) -> np.ndarray:
+        self._repack(params)
+        directions = aligned_zeros(self.units.weights.shape, np.int16)
+        directions[:] = rng.integers(-1023, 1024, self.width)
+        return directions
+
+    def _pack_births(self, births: Params) -> Units:
+        """On the grid of the model's own units."""
+        return self.pack(births, grid.LIMIT / float(self.units.scale))
+
+    def probe(
+        self, params: Params, batch: range, directions: np.ndarray, births: np.ndarray
+    ) -> Probed:
+        prior = params.prior.with_probabilities(params.probabilities, separate=False)
+        born = self._pack_births(replace(params, weights=births, prior=prior))
+        totals = np.zeros((2 * params.n_units + len(births), 2, params.n_features), np.int32)
+        unexplained = np.zeros(len(self.mine(batch)), np.int64)
+        gains = np.zeros((len(self.threads), len(births)), np.int64)
+
+        def work(thread: int, points: visit.Points) -> None:
+            results = unexplained[(points.indices[0] - self.shard.start) // batch.step :]
+            how = probe.Probe(directions, born, self._packed[thread], results, gains[thread])
+            probe.prober(self.form)(self.units, self._tiles[thread], points, how)
+
+        self._add_up(batch, work, totals)
+        return Probed(self.comm.allreduce(totals), self.comm.allreduce(gains.sum(0)), unexplained)
+
+    def _summed(self, totals: np.ndarray, about: np.ndarray | int = 0) -> np.ndarray:
+        """The values that a probe added up in `totals` (..., 2, D), for weights `about`."""
+        return totals[..., 0, :] / float(self.units.scale)
+
+    def estimate(
+        self, params: Params, sums: np.ndarray, old: np.ndarray, prior_count: float, born: bool
+    ) -> np.ndarray:
+        summed = self._summed(sums, 0 if born else old)
+        return (summed + old * prior_count) / (sums[..., 1, :] + prior_count)
+
+    def gain_by_chance(self, params: Params, weights: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        return np.count_nonzero(counts, axis=1) * (self.units.nat // 2)
+
+    def compare(self, params: Params, halves: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        gains = np.empty(len(halves))
+        _compare(halves, float(self.units.nat), directions, gains)
+        return gains
+
+    def seeds(self, params: Params, rows: np.ndarray, causes: np.ndarray) -> np.ndarray:
+        ceiling = self.TOP / float(self.units.scale)
+        return np.clip(self._lacking(params, rows, params.mean(causes > 0)), -ceiling, ceiling)
+
+    def _lacking(self, params: Params, rows: np.ndarray, means: np.ndarray) -> np.ndarray:
+        return np.where(np.abs(rows) > np.abs(means) + 1.5 * params.noise.level, rows, 0)
+
+    def profiles(self, params: Params, weights: np.ndarray) -> np.ndarray:
+        rounded = np.rint(weights * self.units.scale).astype(np.int16)
+        return rounded - self.units.sketches.baseline[: params.n_features]
+
+    def restart(self, unit: int, counts: np.ndarray) -> None:
+        self.running["mass"][unit] = counts
+
+    def merge(self, kept: int, freed: int) -> None:
+        self.restart(kept, self.running["mass"][[kept, freed]].min(axis=0))

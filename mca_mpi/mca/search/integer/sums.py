@@ -1,0 +1,107 @@
+"""The sums from which W is updated: each unit's residuals, and their number, where it wins."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mca_mpi.compiled.jit import kernel, replaceable, unwrapped
+from mca_mpi.compiled.lines import INTS, Line, load, load_widened, magnitude, store, where_above
+from mca_mpi.compiled.vector import aligned_zeros
+from mca_mpi.mca.search.integer.grid import LIMIT, Units
+from mca_mpi.mca.search.integer.tile import Tile
+
+ROOM = 511
+"""The points that a packed row can take."""
+_COUNT_BIT = 23
+ONE, BIAS = 1 << _COUNT_BIT, 2 * (LIMIT + 1)
+"""A point's word is ONE plus 13 bits, from which `drain` takes the BIAS off."""
+
+
+class Packed(NamedTuple):
+    """One thread's. A sum and its count share a word, which halves the traffic to memory."""
+
+    words: np.ndarray
+    """int32 (rows, width)."""
+    loads: np.ndarray
+    """(rows,): how many points each row holds."""
+    point: np.ndarray
+    """int32 (2, width): the words of the point at hand, and what a weight must exceed to win."""
+
+
+def make_packed(n_rows: int, width: int) -> Packed:
+    words, point = (aligned_zeros((count, width), np.int32) for count in (n_rows, 2))
+    return Packed(words, np.zeros(n_rows, int), point)
+
+
+@replaceable
+def prepare(units: Units, tile: Tile, n: int, packed: Packed, slack: int, learns: bool) -> None:
+    """A weight within a sixteenth of the winner, and `slack`, wins too, much as under Eq. 10.
+
+    What is added up is the point's residual if it `learns`, and otherwise the point.
+    """
+    y, mean = tile.y[n], tile.means[n]
+    for d in range(0, len(y), INTS):
+        winner = load_widened(mean, d)
+        size, value = magnitude(winner), load_widened(y, d) - (winner & -np.int32(learns))
+        store(packed.point, d, value + (BIAS + ONE))
+        store(packed.point, len(y) + d, size - (size >> 4) - (slack + 1))
+
+
+@replaceable
+def sizes(units: Units, weights: np.ndarray, d: int) -> Line:
+    """What decides whether these 16 of a unit's weights win."""
+    return magnitude(load_widened(weights, d))
+
+
+@unwrapped
+def add(units: Units, unit: int, packed: Packed, row: int) -> None:
+    """Add the prepared point to a row, where the unit wins."""
+    weights, words, point = units.weights[unit], packed.words[row], packed.point
+    packed.loads[row] += 1
+    for d in range(0, len(words), INTS):
+        size, old = sizes(units, weights, d), load(words, d)
+        store(words, d, where_above(size, load(point, len(words) + d), old + load(point, d), old))
+
+
+@kernel
+def drain(packed: Packed, above: int, totals: np.ndarray) -> None:
+    """Move the rows that hold more than `above` points to `totals` (rows, 2, D): sums, counts."""
+    for row in range(len(totals)):
+        if packed.loads[row] > above:
+            words, sums, counts = packed.words[row], totals[row, 0], totals[row, 1]
+            for d in range(len(sums)):
+                count = np.int32(np.uint32(words[d]) >> _COUNT_BIT)
+                sums[d] += np.int32((words[d] & (ONE - 1)) - count * BIAS)
+                counts[d] += count
+            for d in range(len(words)):
+                words[d] = 0
+            packed.loads[row] = 0
+
+
+class Stepping(NamedTuple):
+    decay: float
+    prior_count: float
+    step: float
+    """Of the grid."""
+    lowest: float
+    highest: float
+    """The range of a weight."""
+
+
+@kernel
+def update(totals: np.ndarray, how: Stepping, weights: np.ndarray, running: np.ndarray) -> None:
+    """Eq. 9 on running sums, held as W and the count behind it. `totals` is left zeroed.
+
+    They are sums of residuals, so a weight that nearly wins is not drawn up to the winner.
+    """
+    keep, prior_count = np.float32(how.decay), np.float32(how.prior_count)
+    step, lowest, highest = np.float32(how.step), np.float32(how.lowest), np.float32(how.highest)
+    for h in range(len(weights)):
+        sums, counts, row, behind = totals[h, 0], totals[h, 1], weights[h], running[h]
+        for d in range(len(row)):
+            now = keep * behind[d] + np.float32(counts[d])
+            moved = row[d] + np.float32(sums[d]) * step / (now + prior_count)
+            row[d] = min(max(moved, lowest), highest)
+            behind[d] = now if now > np.float32(1e-3) else np.float32(0)  # denormals are slow
+        for d in range(len(row)):
+            sums[d] = counts[d] = 0

@@ -1,0 +1,105 @@
+"""The kernel that learns: a visit to some points."""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from mca_mpi.compiled.jit import Function, unwrapped, variant
+from mca_mpi.mca.params import VACANT
+from mca_mpi.mca.search.integer import moves, screen, sums
+from mca_mpi.mca.search.integer.grid import SpacedRows, Units, round_row, row_of
+from mca_mpi.mca.search.integer.tile import TILE, Tile
+from mca_mpi.mca.search.kernels.draws import NONE, Visit, mixed, place_to_remove
+from mca_mpi.mca.search.kernels.found import enlist
+
+
+class Points(NamedTuple):
+    rows: SpacedRows
+    states: np.ndarray
+    indices: np.ndarray
+    """Global."""
+
+
+class Job(NamedTuple):
+    """What a thread does with the points of a batch, and where it adds them up."""
+
+    visit: Visit
+    first_block: int
+    n_blocks: int
+    """Of units, that a round screens."""
+    packed: sums.Packed
+    usage: np.ndarray
+    worth: np.ndarray
+    error: np.ndarray
+    """(1,)."""
+
+
+@unwrapped
+def recall(units: Units, tile: Tile, points: Points, start: int) -> int:
+    """Fill the tile from `start` on, and return with how many points."""
+    states = points.states
+    count = min(TILE, len(states) - start)
+    for n in range(TILE):
+        size = 0
+        if n < count:
+            round_row(units, row_of(points.rows, start + n), tile.y[n])
+            while size < states.shape[1] and states[start + n, size] != VACANT:
+                tile.states[n, size] = states[start + n, size]
+                size += 1
+        tile.sizes[n], tile.removed[n] = size, NONE
+    return count
+
+
+@unwrapped
+def _improve(units: Units, tile: Tile, n: int, key: int, job: Job) -> None:
+    count, removed, state = moves.enlist_shortlist(tile, n), tile.removed[n], moves.active(tile, n)
+    if removed != NONE:
+        count = enlist(tile.candidates, count, state, job.visit.twins[removed])
+        for unit in state:
+            count = enlist(tile.candidates, count, state, job.visit.twins[unit])
+    worth = moves.grow(units, tile, n, count, key)
+    if removed != NONE:
+        job.worth[removed] += (len(state) + 2) * worth
+    moves.prune(units, tile, n, key)
+    tile.removed[n] = NONE
+
+
+@unwrapped
+def _conclude(units: Units, tile: Tile, n: int, stored: np.ndarray, job: Job) -> None:
+    job.error[0] += moves.error(units, tile, n)
+    sums.prepare(units, tile, n, job.packed, 0, True)
+    for i in range(tile.sizes[n]):
+        stored[i] = unit = tile.states[n, i]
+        job.usage[unit] += 1
+        sums.add(units, unit, job.packed, unit)
+    for i in range(tile.sizes[n], len(stored)):
+        stored[i] = VACANT
+
+
+@unwrapped
+def _visit(units: Units, tile: Tile, points: Points, job: Job) -> None:
+    visit = job.visit
+    for start in range(0, len(points.states), TILE):
+        count, indices = recall(units, tile, points, start), points.indices[start:]
+        screen.prepare(units, tile)
+        for n in range(count):
+            key, size = mixed(visit.key, indices[n]), tile.sizes[n]
+            place = place_to_remove(tile.states[n], size, key, visit.twins)
+            tile.removed[n] = moves.take_out(tile, n, place) if place < size else NONE
+            moves.build_mean(units, tile, n)
+        for left in range(visit.rounds - 1, -1, -1):
+            screen.screen(units, tile, job.first_block + left * job.n_blocks, job.n_blocks)
+            for n in range(count):
+                _improve(units, tile, n, mixed(visit.key, indices[n]), job)
+                if not left:
+                    _conclude(units, tile, n, points.states[start + n], job)
+
+
+@cache
+def visitor(form: str) -> Function:
+    def visit_points(units: Units, tile: Tile, points: Points, job: Job) -> None:
+        """Improve the states of the points, and add them up."""
+        _visit(units, tile, points, job)
+
+    return variant(visit_points, form)

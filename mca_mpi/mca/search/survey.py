@@ -1,0 +1,41 @@
+"""What search learns of the data before it starts, from a sample of all ranks' rows."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from mca_mpi.mca.shard import Shard
+from mca_mpi.parallel import Comm
+from mca_mpi.parts.noise import Moments
+
+SAMPLE = 2048
+_HEADROOM = 8
+
+
+class Survey(NamedTuple):
+    largest: float
+    """The data's largest magnitude, unless a few rows go far beyond the others."""
+    moments: Moments
+    """Of the values, clipped to that."""
+    reach: np.ndarray
+    """(D,): a generous bound on each column's magnitudes."""
+
+
+def survey(shard: Shard, comm: Comm) -> Survey:
+    """Collective."""
+    sample = shard.spaced(SAMPLE, comm)
+    peaks = np.sort(np.fmax.reduce(np.abs(sample), axis=1, initial=0))
+    peaks = peaks[peaks > 0]
+    usual = float(peaks[(len(peaks) - 1) * 99 // 100]) if len(peaks) else math.inf
+    largest = min(shard.largest, _HEADROOM * usual)
+
+    def of_columns(band: np.ndarray) -> tuple[np.ndarray, ...]:
+        values, seen = np.clip(band.astype(float), -largest, largest), ~np.isnan(band)
+        counts, totals = seen.sum(axis=0), np.nansum(values, axis=0)
+        squares = np.where(seen, values - totals / np.maximum(counts, 1), 0) ** 2
+        return counts, totals, squares.sum(axis=0), np.fmax.reduce(np.abs(values), initial=0)
+
+    n_bands = max(1, min(sample.size >> 20, shard.n_features // 2))
+    *moments, tops = np.hstack(list(map(of_columns, np.array_split(sample, n_bands, axis=1))))
+    return Survey(largest, Moments(*moments), _HEADROOM * np.where(tops > 0, tops, largest))
