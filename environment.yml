@@ -18,10 +18,9 @@ dependencies:
   - pandas>=2.2
   - pillow>=10.3
   - psutil>=5.9
-  - pyarrow>=16
   - scikit-image>=0.24
   - scikit-learn>=1.6
-  - scipy>=1.13
+  - scipy>=1.15
   - threadpoolctl>=3.2
   - tifffile>=2024.1
   - tqdm>=4.66

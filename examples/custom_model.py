@@ -3,7 +3,7 @@
     python examples/custom_model.py
     mpirun -n 2 python -m mpi4py examples/custom_model.py
 
-It learns known causes, stops and resumes, and saves and loads. The exit code is 1 if it falls short.
+It learns known causes, stops and resumes, and saves and loads. It exits 1 if it falls short.
 """
 
 import sys

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Install into .venv if need be, then run the linters, the type checker and every test: alone, under
-# MPICH and under Open MPI.
+# Install into .venv if need be, then run the linters, the type checker, the manual's build and every
+# test: alone, under MPICH and under Open MPI.
 set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
 cd "$ROOT"
@@ -17,13 +17,14 @@ under_mpi() {
         -m pytest --with-mpi -x -q -p no:cacheprovider "${3:-tests/mpi}" </dev/null
 }
 
-prepare_venv "$ROOT/.venv" mpich,nvrtc,test
+prepare_venv "$ROOT/.venv" docs,mpich,nvrtc,test
 prepare_venv "$ROOT/.venv-openmpi" openmpi,test &
 installing=$!
-.venv/bin/ruff check mca_mpi tests
-.venv/bin/ruff format --check mca_mpi tests
+.venv/bin/ruff check mca_mpi tests examples/*.py docs/conf.py
+.venv/bin/ruff format --check mca_mpi tests examples/*.py docs/conf.py
 .venv/bin/mypy
 .venv/bin/lint-imports --no-cache --no-logo
+.venv/bin/sphinx-build -q -W -E docs build/manual
 wait "$installing"
 .venv/bin/python -m pytest -q -n 2 --dist loadfile --ignore tests/mpi --durations 10
 echo "== compiled for the plainest processor of this kind, which rounds differently"
@@ -32,3 +33,12 @@ under_mpi .venv 3
 under_mpi .venv 7 tests/mpi/test_collectives.py
 under_mpi .venv-openmpi 2
 .venv-openmpi/bin/python -m pytest -q -n 2 --dist loadfile tests/cli tests/jobs -m "launcher and not any_mpi"
+
+if [ -n "${MCA_MPI_TEST_LONG:-}" ]; then
+    echo "== at the lowest declared versions"
+    prepare_venv "$ROOT/.venv-lowest" mpich,test
+    # Each `name>=version` of install_requires, as `name==version.*`, whose first release may be withdrawn.
+    sed -n '/^install_requires/,/^$/s/^ *\(.*\)>=\(.*\)/\1==\2.*/p' setup.cfg >.venv-lowest/lowest.txt
+    .venv-lowest/bin/python -m pip install --quiet -r .venv-lowest/lowest.txt imagecodecs
+    MCA_MPI_TEST_LONG= .venv-lowest/bin/python -m pytest -q -n 2 --dist loadfile --ignore tests/mpi
+fi

@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from mca_mpi.compiled.jit import Function, kernel, unwrapped, variant
+from mca_mpi.compiled.jit import Function, unwrapped, variant
 from mca_mpi.compiled.vector import SLAB, WIDE, aligned_zeros, load, padded, store
 
 
@@ -16,16 +16,15 @@ def solve(
 ) -> np.ndarray:
     """X (H, D) with (A + ridge·I)·X = right, for a symmetric A given by its lower triangle."""
     factor, n_features = np.array(lower.T, float, order="C"), right.shape[1]
-    _factorise(factor, ridge)
     found = aligned_zeros((len(right), padded(n_features)), dtype)
     found[:, :n_features] = right
     slab = aligned_zeros((len(right), SLAB), dtype)
-    _substitution(found.dtype.name)(factor.astype(dtype, copy=False), found, slab)
+    _solver(found.dtype.name)(factor, float(ridge), found, slab)
     return found[:, :n_features]
 
 
-@kernel
-def _factorise(matrix: np.ndarray, ridge: float) -> None:
+@unwrapped
+def factorise(matrix: np.ndarray, ridge: float) -> None:
     """Cholesky's factor, from the upper triangle into both. No pivot falls below the ridge."""
     for h in range(len(matrix)):
         row = matrix[h, h:]
@@ -47,17 +46,23 @@ def _eliminate(shares: np.ndarray, slab: np.ndarray, h: int, first: int, stop: i
     store(slab, h * SLAB, values * (1 / shares[h]))
 
 
-@cache
-def _substitution(dtype: str) -> Function:
-    def substitute(factor: np.ndarray, values: np.ndarray, slab: np.ndarray) -> None:
-        """Solve in place for `values` (H, a multiple of SLAB). `slab` (H, SLAB) is scratch."""
-        n_units, width = values.shape
-        for d in range(0, width, SLAB):
-            for h in range(n_units):
-                store(slab, h * SLAB, load(values, h * width + d, WIDE))
-                _eliminate(factor[h], slab, h, 0, h)
-            for h in range(n_units - 1, -1, -1):
-                _eliminate(factor[h], slab, h, h + 1, n_units)
-                store(values, h * width + d, load(slab, h * SLAB, WIDE))
+@unwrapped
+def substitute(factor: np.ndarray, values: np.ndarray, slab: np.ndarray) -> None:
+    """Solve in place for `values` (H, a multiple of SLAB). `slab` (H, SLAB) is scratch."""
+    n_units, width = values.shape
+    for d in range(0, width, SLAB):
+        for h in range(n_units):
+            store(slab, h * SLAB, load(values, h * width + d, WIDE))
+            _eliminate(factor[h], slab, h, 0, h)
+        for h in range(n_units - 1, -1, -1):
+            _eliminate(factor[h], slab, h, h + 1, n_units)
+            store(values, h * width + d, load(slab, h * SLAB, WIDE))
 
-    return variant(substitute, dtype)
+
+@cache
+def _solver(dtype: str) -> Function:
+    def solver(matrix: np.ndarray, ridge: float, values: np.ndarray, slab: np.ndarray) -> None:
+        factorise(matrix, ridge)
+        substitute(matrix.astype(values.dtype), values, slab)
+
+    return variant(solver, dtype)

@@ -154,8 +154,8 @@ def replaceable(usual: Function) -> Any:
 
 
 def inlined(function: Function) -> Function:
-    """An `unwrapped` subroutine that LLVM merges into its callers."""
-    return subroutine(function, forceinline=True, _nrt=False)
+    """A subroutine that LLVM merges into its callers."""
+    return subroutine(function, forceinline=True)
 
 
 def viewing(function: Function) -> Function:

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from mca_mpi.data.fingerprint import fingerprint
 from mca_mpi.data.options import Normalisation
 from mca_mpi.data.preprocess.counts import normalise
-from mca_mpi.data.rows import InMemory, RowSource, canonical, is_sparse, value_blocks
+from mca_mpi.data.rows import InMemory, Rows, RowSource, canonical, is_sparse, value_blocks
 from mca_mpi.errors import InputError, rewording
 from mca_mpi.estimators.base import (
     Estimator,
@@ -31,7 +31,7 @@ from mca_mpi.estimators.base import (
 from mca_mpi.estimators.images import OfImages
 from mca_mpi.estimators.views import Viewed
 from mca_mpi.mca.inference import infer, mass_held
-from mca_mpi.mca.method import Posterior, Wanted
+from mca_mpi.mca.method import EVIDENCE, Posterior, Wanted
 from mca_mpi.mca.params import Params
 from mca_mpi.mca.settings import PUBLISHED_ONLY, Hardware, Settings, choose_method
 from mca_mpi.mca.shard import Shard
@@ -225,7 +225,7 @@ class MCA(OfImages, Viewed):
         -------
         ndarray of shape (n, H)
         """
-        marginals = self._infer(X, marginals=True).marginals
+        marginals = self._infer(X, Wanted(marginals=True)).marginals
         return marginals if getattr(X, "dtype", None) == np.float32 else marginals.astype(float)
 
     def inverse_transform(self, X: Matrix) -> np.ndarray:
@@ -253,7 +253,7 @@ class MCA(OfImages, Viewed):
         -------
         ndarray of shape (n, D)
         """
-        return self._infer(X, means=True).means
+        return self._infer(X, Wanted(means=True)).means
 
     def score_samples(self, X: Matrix) -> np.ndarray:
         """Each row's evidence in nats: a lower bound on its log-likelihood.
@@ -279,7 +279,7 @@ class MCA(OfImages, Viewed):
         states : bool ndarray of shape (n, k, H)
         probabilities : ndarray of shape (n, k)
         """
-        found = self._infer(X, n_states=_count("k", k))
+        found = self._infer(X, Wanted(n_states=_count("k", k)))
         states = np.zeros((*found.states.shape[:2], len(self.components_) + 1), bool)
         np.put_along_axis(states, found.states, True, axis=2)  # the padding marks a further column
         return states[..., :-1], np.exp(found.log_probabilities)
@@ -444,7 +444,7 @@ class MCA(OfImages, Viewed):
         rows, steps = self._rows(X, settings), self._model.description.normalisation
         if not steps:
             return rows
-        own = rows if isinstance(rows, InMemory) else rows.copy()
+        own = rows if isinstance(rows, Rows) else rows.copy()
         return normalise(own, Normalisation.from_options(steps), "X", Comm())[0]
 
     def _params(self) -> Params:
@@ -453,11 +453,11 @@ class MCA(OfImages, Viewed):
         values = {name: getattr(self, _attribute(name)) for name in settings.parameters}
         return checked_params(values, settings, "the fitted model")
 
-    def _infer(self, X: Matrix, **wanted: int) -> Posterior:
+    def _infer(self, X: Matrix, wanted: Wanted = EVIDENCE) -> Posterior:
         params, settings, threads = self._for_inference()
         with self._in_own_words():
             rows = self._new_rows(X, settings)
-        return infer(rows, params, settings, Wanted(**wanted), threads)
+        return infer(rows, params, settings, wanted, threads)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -472,7 +472,7 @@ def _attribute(parameter: str) -> str:
     return "components_" if parameter == "W" else f"{parameter}_"
 
 
-def _count(name: str, value: object) -> int:
+def _count(name: str, value: int) -> int:
     if not whole().accepts(value):
         raise InputError(f"{name} must be an integer >= 1, not {value!r}")
     return int(value)

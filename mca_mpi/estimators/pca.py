@@ -2,18 +2,25 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import numpy.typing as npt
-from scipy import sparse
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from mca_mpi.data.dataset import Description, precision_of
 from mca_mpi.data.preprocess.counts import normalise_counts
 from mca_mpi.errors import InputError
-from mca_mpi.estimators.base import Estimator, is_mapped, refuse_to_replace, unmasked
+from mca_mpi.estimators.base import (
+    Estimator,
+    Matrix,
+    Seed,
+    Shape,
+    is_mapped,
+    refuse_to_replace,
+    unmasked,
+)
 from mca_mpi.estimators.views import chosen_units, shaped
 from mca_mpi.parallel import Comm, together
 from mca_mpi.pca import fit, model, prepare
@@ -25,11 +32,10 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-MatrixLike: TypeAlias = npt.ArrayLike | sparse.sparray | sparse.spmatrix
 _NO_MASKS = "EMPCA takes no missing values. Fill them, or leave out their rows"
 
 
-def _form(X: MatrixLike) -> dict[str, Any]:
+def _form(X: Matrix) -> dict[str, Any]:
     return {"accept_sparse": "csr", "dtype": None if is_mapped(X) else [np.float64, np.float32]}
 
 
@@ -81,7 +87,7 @@ class EMPCA(Estimator):
         cardinality: int | Sequence[int] | None = None,
         nonneg: bool = False,
         scale: bool = False,
-        random_state: int | np.random.RandomState | None = 0,
+        random_state: Seed = 0,
         comm: object = None,
         *,
         center: bool = True,
@@ -95,9 +101,7 @@ class EMPCA(Estimator):
     ) -> None:
         self._remember(locals())
 
-    def fit(
-        self, X: MatrixLike, y: object = None, sample_weight: npt.ArrayLike | None = None
-    ) -> Self:
+    def fit(self, X: Matrix, y: object = None, sample_weight: npt.ArrayLike | None = None) -> Self:
         """Find the components of some rows.
 
         Parameters
@@ -120,7 +124,7 @@ class EMPCA(Estimator):
         self._warn(warnings)
         return self
 
-    def fit_covariance(self, covariance: MatrixLike) -> Self:
+    def fit_covariance(self, covariance: Matrix) -> Self:
         """Find the components of a covariance matrix.
 
         Parameters
@@ -138,7 +142,7 @@ class EMPCA(Estimator):
 
     def variance_path(
         self,
-        X: MatrixLike,
+        X: Matrix,
         cardinalities: Iterable[int],
         sample_weight: npt.ArrayLike | None = None,
         *,
@@ -169,7 +173,7 @@ class EMPCA(Estimator):
         self._warn(warnings)
         return path
 
-    def transform(self, X: MatrixLike) -> np.ndarray:
+    def transform(self, X: Matrix) -> np.ndarray:
         """Compute the scores of some rows. This needs no other rank.
 
         Parameters
@@ -210,9 +214,7 @@ class EMPCA(Estimator):
             )
         return model.reconstruct(scores, self.components_, self.mean_, self.scale_)
 
-    def save(
-        self, path: str | Path, *, overwrite: bool = False, shape: str | Sequence[int] | None = None
-    ) -> None:
+    def save(self, path: str | Path, *, overwrite: bool = False, shape: Shape = None) -> None:
         """Write the `pca.h5` of `mca-mpi pca`.
 
         Parameters
@@ -279,7 +281,7 @@ class EMPCA(Estimator):
         units: int | Sequence[int] | None = None,
         *,
         columns: int | None = None,
-        shape: str | Sequence[int] | None = None,
+        shape: Shape = None,
         ax: "Axes | None" = None,
     ) -> "Figure":
         """Draw the components, with their shares of the variance.
@@ -309,9 +311,9 @@ class EMPCA(Estimator):
         if about.layout.shape:
             return plot_tiles(about.layout.recombine(loadings), labels, columns, ax)
         names = about.feature_names or [f"column {n + 1}" for n in range(self.n_features_in_)]
-        return plot_names(loadings, labels, names, None, columns, ax)
+        return plot_names(loadings, labels, names, "weight", columns, ax)
 
-    def _about(self, shape: str | Sequence[int] | None, guess: bool = False) -> Description:
+    def _about(self, shape: Shape, guess: bool = False) -> Description:
         check_is_fitted(self)
         names = tuple(getattr(self, "feature_names_in_", ())) or None
         about = self._description or Description(feature_names=names)
@@ -322,7 +324,7 @@ class EMPCA(Estimator):
         return normalise_counts(rows, steps) if steps else rows
 
     def _prepare(
-        self, X: MatrixLike, weights: npt.ArrayLike | None, is_covariance: bool = False
+        self, X: Matrix, weights: npt.ArrayLike | None, is_covariance: bool = False
     ) -> tuple[Settings, prepare.Prepared, list[str]]:
         comm = Comm(self.comm)
         with together(comm), self._in_own_words():

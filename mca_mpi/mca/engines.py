@@ -31,7 +31,7 @@ def local_e_step(
     shard: Shard, settings: Settings, hardware: Hardware, slot: int = 0
 ) -> published.Engine | general.Engine:
     """`slot` is this rank's number on its host, by which the ranks take its GPUs in turn."""
-    if device_name(settings, hardware) != "cpu":
+    if hardware.device != "cpu" and settings.method == "published":
         return cuda.CudaEngine(shard, settings, slot)
     if settings.method == "published":
         return CpuEngine(shard, settings, hardware.threads)

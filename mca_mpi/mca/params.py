@@ -80,9 +80,9 @@ class Params:
     @cached_property
     def log_prior(self) -> LogPrior:
         """By the C library, since NumPy's logarithm differs between processors."""
-        distinct, which = np.unique(self.probabilities, return_inverse=True)
-        on, off = np.array([(math.log(it), math.log1p(-it)) for it in distinct]).T
-        return LogPrior((on - off)[which], math.fsum(off[which]))
+        each = self.probabilities.tolist()
+        off = [math.log1p(-it) for it in each]
+        return LogPrior(np.subtract(list(map(math.log, each)), off), math.fsum(off))
 
     @property
     def resting(self) -> np.ndarray:
@@ -102,7 +102,8 @@ class Params:
 
     def with_parts(self, prior: Prior, noise: Noise, frozen: Collection[str]) -> Self:
         """With these parts, but for the parameters that are `frozen`."""
-        prior, noise = prior.keeping(self.prior, frozen), noise.keeping(self.noise, frozen)
+        if frozen:
+            prior, noise = prior.keeping(self.prior, frozen), noise.keeping(self.noise, frozen)
         return replace(self, prior=prior, noise=noise)
 
     def mean(self, causes: np.ndarray) -> np.ndarray:
@@ -170,9 +171,11 @@ class Memory:
     def gathered(self, comm: Comm) -> "Memory":
         """Collective. With the states of all rows on rank 0."""
         used = max(comm.allgather((self.states != VACANT).any(axis=0).sum()))
-        arrays = (it for it in (self.states, self.amplitudes) if it is not None)
-        parts = [comm.gather(array[:, :used]) for array in arrays]
-        return Memory(self.shared, *map(np.concatenate, parts)) if comm.is_root else self
+        states = comm.gather(self.states[:, :used])
+        amplitudes = [] if self.amplitudes is None else comm.gather(self.amplitudes[:, :used])
+        if not comm.is_root:
+            return self
+        return Memory(self.shared, np.vstack(states), np.vstack(amplitudes) if amplitudes else None)
 
 
 @dataclass(frozen=True)

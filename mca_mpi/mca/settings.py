@@ -100,7 +100,7 @@ class Settings(Options):
         if self.freeze:
             self._check_frozen()
         if self.signed and self.noise.is_positive():
-            raise InputError(f"--noise-model {self.noise_model} cannot go with --signed")
+            raise InputError(f"--noise-model {self.noise_model} is not built for --signed")
         if self.method == "search":
             self._check_search()
         else:
@@ -110,8 +110,8 @@ class Settings(Options):
         known = self.parameters
         for name in (name for name in self.freeze if name not in known):
             raise InputError(
-                f"--freeze must be some of {', '.join(known)}: "
-                f"--noise-model {self.noise_model} has no {name} for --freeze to hold"
+                f"--freeze must be some of {', '.join(known)}, not {','.join(self.freeze)!r}: "
+                f"this model has no {name}"
             )
         object.__setattr__(self, "freeze", tuple(sorted(self.freeze, key=known.index)))
 

@@ -2,4 +2,4 @@
 
 from mca_mpi import lazy
 
-_, __getattr__, _ = lazy.exports(__name__, {"EMPCA": "mca_mpi"})
+__getattr__ = lazy.exports(__name__, {"EMPCA": "mca_mpi"})[1]

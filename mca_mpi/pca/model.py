@@ -1,15 +1,12 @@
 """Fitted components, and how they apply to rows."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
 
-from mca_mpi.data.rows import Rows, blocks
+from mca_mpi.data.rows import RowSource, blocks
 from mca_mpi.parallel import spans
-
-RowSource: TypeAlias = np.ndarray | sparse.csr_array | Rows
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,9 @@ class Settings(Options):
     disjoint: bool | None = option(
         None, SWITCH, "give no column to two components (default: with --nonneg, unless --alpha)"
     )
-    alpha: float | None = option(None, _FRACTION, "the largest |cosine| between two components")
+    alpha: float | None = option(
+        None, _FRACTION, "the largest absolute cosine between two components"
+    )
     joint: bool = option(False, SWITCH, "after deflation, optimise all components together")
     method: str = option(
         "search",

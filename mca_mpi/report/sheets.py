@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from mca_mpi.analysis.features import strongest
@@ -36,9 +35,7 @@ def _new(width: float, height: float, **how: Any) -> Figure:
     return pyplot.figure(figsize=(width, height), FigureClass=Sheet, **how)
 
 
-def plot_tiles(
-    fields: np.ndarray, labels: Sequence[str], columns: int | None, ax: Axes | None
-) -> Figure:
+def plot_tiles(fields: np.ndarray, labels: Sequence[str], columns: int | None, ax: Any) -> Figure:
     """Pictures or vectors under their labels, as one image, which is quick for thousands."""
     tiles = tiles_of(fields)
     tiles = tiles.repeat(zoom := math.ceil(24 / tiles.shape[2]), axis=1).repeat(zoom, axis=2)
@@ -49,7 +46,7 @@ def plot_tiles(
     across, letters = width + gap, _LETTER_INCHES * (max(map(len, labels)) + 0.5)
     inches = max(min(_INCHES / columns, 1.1 * math.sqrt(width / height)), letters)
     if ax is not None:
-        wide, high = ax.get_window_extent().size / ax.figure.dpi
+        wide, high = np.divide(ax.get_window_extent().size, ax.figure.dpi)
         inches = min(wide / columns, high / rows * across / (height + 0.2 * width))
     shrink = min(1, inches / letters)
     strip = math.ceil(shrink * _LABEL_INCHES * across / inches)
@@ -73,7 +70,7 @@ def plot_names(
     names: Sequence[str],
     measure: str,
     columns: int | None,
-    ax: Axes | None,
+    ax: Any,
 ) -> Figure:
     """A chart of each unit's top names."""
     if ax is not None and len(strengths) > 1:

@@ -44,7 +44,7 @@ class Stack:
     axes: str
     """A letter each, as tifffile has them. Three samples, S, are red, green and blue."""
     calibration: Calibration = Calibration()
-    doubts: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     @property
     def is_colour(self) -> bool:
@@ -141,7 +141,7 @@ def _as_series(stack: Stack, path: Path) -> Stack:
     if series.ndim < stack.values.ndim + (len(file.series) == 1):
         return stack
     warning = f"{path} is taken as {len(stack.values)} frames in a row: its axes are not kept"
-    return replace(stack, calibration=replace(stack.calibration, flavour=""), doubts=(warning,))
+    return replace(stack, calibration=replace(stack.calibration, flavour=""), warnings=(warning,))
 
 
 def read_stack(path: Path) -> Stack:

@@ -153,17 +153,20 @@ class Engine:
     def _scales(self, params: Params, n_rows: int, width: int) -> Scales:
         noise, is_positive = params.noise, params.noise.is_positive()
         means = np.stack([noise.typical_means(self.survey.moments), params.resting])
-        typical, at_rest = noise.evaluate(means, means).curvatures
+        curvatures = noise.evaluate(means, means).curvatures
+        typical, at_rest = curvatures * np.maximum(means, 1e-30) if is_positive else curvatures
         n_a_unit = max(params.causes_a_row / params.n_units * self.shard.n_total, 1)
-        learnt = bool(noise.resting_parameter) / (self.running["counts"][-1] + 1)
-        arrays = np.ones((3, width))
+        # A learnt mean of no cause would sink to the least of the weights that are as good as it.
+        error = np.sqrt((1 / n_a_unit + 1 / (self.running["counts"][-1] + 1)) / curvatures[1])
+        of_weights, of_residuals, by_chance = arrays = np.ones((3, width))
         arrays[:, : params.n_features] = (
-            1 / (typical * np.maximum(means[0], 1e-30) if is_positive else typical),
+            1 / typical,
             (SMALL if is_positive else 1) / self.survey.reach,
-            np.abs(means[1]) + _CHANCE * np.sqrt((1 / n_a_unit + learnt) / at_rest),
+            np.abs(means[1]) + _CHANCE * error * bool(noise.resting_parameter),
         )
+        most = max(1.0, float((at_rest / typical).max()))
         offsets = grid_offset(n_rows, SMALL), grid_offset(n_rows, LARGE)
-        return Scales(arrays[0], arrays[1], arrays[2], is_positive, *offsets)
+        return Scales(of_weights, of_residuals, by_chance, most, *offsets)
 
     def _run(
         self,
@@ -226,18 +229,20 @@ class Engine:
         if len(free):
             among = np.ix_(free, free) if len(pairs) else ()
             behind = FieldSums(sums.fields[free, 0], counts[free], pairs[among])
-            fields[free] = self.clipped(
-                params, fields[free] + params.rule.step(behind, plan.prior_count)
-            )
+            moved = fields[free] + params.rule.step(behind, plan.prior_count)
+            fields[free] = self._clipped(params, moved, behind.counts)
         if is_free[-1] and params.noise.discrete:  # at least half a count in all the rows
             fields[-1] = np.maximum(fields[-1], 0.5 / self.shard.n_total)
         noise = params.noise.with_resting(fields[-1])
         tally = Tally(sums.usage[:-1], sums.worth[:-1], noise.statistics(*sums.columns))
         return replace(params, weights=fields[:-1].astype(np.float32), noise=noise), tally
 
-    def clipped(self, params: Params, weights: np.ndarray) -> np.ndarray:
+    def _clipped(self, params: Params, weights: np.ndarray, counts: np.ndarray | int) -> np.ndarray:
+        """Half a count below any upper limit, at which other values would be impossible."""
         low = self.floor(self.survey) if params.is_non_negative else -np.inf
-        return np.clip(weights, low, params.noise.limits[1])
+        return np.clip(
+            weights, low, params.noise.limits[1] - 0.5 * params.noise.discrete / (counts + 1)
+        )
 
     def least_noise(self) -> float:
         return 1e-7 * self.survey.largest  # the rounding of float32
@@ -296,7 +301,8 @@ class Engine:
         self, params: Params, sums: np.ndarray, old: np.ndarray, prior_count: float, born: bool
     ) -> np.ndarray:
         """New weights from a probe's sums (..., 2, D), for a half of a unit or for a birth."""
-        return self.clipped(params, old + sums[..., 0, :] / (sums[..., 1, :] + prior_count))
+        counts = sums[..., 1, :]
+        return self._clipped(params, old + sums[..., 0, :] / (counts + prior_count), counts)
 
     def gain_by_chance(self, params: Params, weights: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """Of each field that was fitted to its own rows: half a nat for each weight they inform."""
@@ -323,12 +329,13 @@ class Engine:
         losses, least = (params.noise.evaluate(rows, it).losses for it in (means, rows))
         lacking = np.where(losses - least > 1.5**2 / 2, params.rule.lacking(rows, means), 0)
         # Under a multiplicative update, a weight of 0 would stay so.
-        return self.clipped(params, (lacking + 0.02 * means * params.noise.is_positive()) / sizes)
+        lacking += 0.02 * means * params.noise.is_positive()
+        return self._clipped(params, lacking / sizes, 1)
 
     def profiles(self, params: Params, weights: np.ndarray) -> np.ndarray:
         """Rows of integers, by which to tell whether two units are alike."""
-        even = np.sqrt(weights) if params.noise.is_positive() else weights
-        even = even - np.median(even, axis=0) * (len(even) > 2)
+        usual = np.median(params.weights, axis=0) * (params.n_units > 2)
+        even = np.sqrt(weights) - np.sqrt(usual) if params.noise.is_positive() else weights - usual
         return np.rint(even * (2047 / (np.abs(even).max() or 1)))
 
     def restart(self, unit: int, counts: np.ndarray) -> None:

@@ -99,8 +99,8 @@ class Learner:
         return Update(params, free_energy, usage, n_rows, memory=self._memory())
 
     def _updated(self, params: Params) -> Params:
-        usage, of_noise, n_rows = np.split(self._running, [params.n_units, -1])
-        prior = params.prior.updated(usage, n_rows[0], self.settings.unit_priors)
+        usage, of_noise = self._running[: params.n_units], self._running[params.n_units : -1]
+        prior = params.prior.updated(usage, self._running[-1], self.settings.unit_priors)
         noise = params.noise.updated(of_noise).at_least(self.e_step.least_noise())
         return params.with_parts(prior, noise, self.settings.freeze)
 
@@ -109,9 +109,9 @@ class Learner:
         if not schedule.moves_units(iteration, self.settings) or params.n_units < 2:
             return update
         found = propose(engine, params, generator(self.settings.seed, Stream.REFINEMENT, iteration))
-        profiles = (engine.profiles(params, it) for it in (params.weights, found.births))
+        of_units, of_births = (engine.profiles(params, it) for it in (params.weights, found.births))
         costs, partners = recycling.costs_of_freeing(self._worth, update.usage, found)
-        moves = recycling.choose(*profiles, gains=found.gains, costs=costs, partners=partners)
+        moves = recycling.choose(of_units, of_births, found.gains, costs, partners)
         moved, probabilities = (
             replace(params, weights=params.weights.copy()),
             params.probabilities.copy(),

@@ -34,7 +34,7 @@ class Denoised(NamedTuple):
 
 def _report_input(call: Call, loaded: Loaded) -> None:
     subject = loaded.subject
-    call.warn(*subject.stack.doubts)
+    call.warn(*subject.stack.warnings)
     if subject.mask is not None:
         call.say(loaded.mask_note)
         if subject.mask.mean() > 0.6 and not call["invert_mask"]:

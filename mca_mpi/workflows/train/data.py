@@ -107,7 +107,10 @@ def new_model(
     nothing = Params(np.zeros((0, shard.n_features), np.float32), *parts)
     other = held_out and fingerprint(held_out.rows, held_out.start, comm)
     state, config = FitState(nothing, (), np.zeros(0)), config | {"validation_fingerprint": other}
-    rows, kept = shard.spaced(_STORED_ROWS, comm), held_out and held_out.spaced(_STORED_HELD, comm)
+    rows, kept = (
+        shard.spaced(_STORED_ROWS, comm),
+        held_out.spaced(_STORED_HELD, comm) if held_out else None,
+    )
     return Model(
         state, config, about, rows, shard.n_total, digest, config["iterations"], validation=kept
     )

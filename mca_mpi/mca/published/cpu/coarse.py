@@ -151,7 +151,9 @@ def round_points(y: np.ndarray, step: float, dither: np.ndarray, data: Data, lis
 
 
 @inlined
-def _part_overlaps(panel: np.ndarray, listed: np.ndarray, begin: int, end: int) -> Vector:
+def _part_overlaps(
+    panel: np.ndarray, listed: np.ndarray, begin: int, end: int
+) -> tuple[Vector, Vector]:
     dot, shared, i = splat(0, UNIT_REGISTERS), splat(0, UNIT_REGISTERS), u64(begin)
     while i < u64(end):
         j = i + u64(1)

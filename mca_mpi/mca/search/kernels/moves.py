@@ -66,12 +66,13 @@ def remove(row: Row, place: int) -> int:
 def screen(row: Row, first: int, count: int, length: int) -> int:
     """Add the `length` most promising units from `first` on to `count` candidates. The new count.
 
-    Each is judged by the loss's slope and curvature at the present mean. That is exact for Gaussian
-    noise. For others it may fail over the whole way to the new mean, so every second place goes to
-    the unit that is best over a part of that way.
+    Each is judged by the loss's slope and curvature at the present mean, which is exact for
+    Gaussian noise. A positive noise's curvature changes on the way to the new mean, so half as many
+    again are added that are best over a part of that way.
     """
     model, room, n_units = row.model, row.room, len(row.model.log_odds)
-    if n_units - first <= length + row.state.now.count:
+    more = length // 2 * model.is_positive
+    if n_units - first <= length + more + row.state.now.count:
         for unit in range(first, n_units):
             count = enlist(room.candidates, count, active(row), unit)
         return count
@@ -94,8 +95,8 @@ def screen(row: Row, first: int, count: int, length: int) -> int:
         part[h] = step * (slope - step * curvature / 2) + model.log_odds[h]
     for unit in active(row):
         whole[unit] = part[unit] = -np.inf
-    for i in range(length):
-        best, scores = first, room.scores[i % 2]
+    for i in range(length + more):
+        best, scores = first, whole if i < length else part
         for h in range(first, n_units):
             best = h if scores[h] > scores[best] else best
         whole[best] = part[best] = -np.inf

@@ -60,13 +60,13 @@ def explore(model: Model, room: Room, state: State, chunk: Chunk, found: Found) 
 
 
 @viewing
-def _mean_after(row: Row, move: np.void) -> np.ndarray:
+def _mean_after(row: Row, leaves: int, comes: int) -> np.ndarray:
     mean = row.state.mean
     for i in range(row.state.now.count):
-        mean = row.room.without[i] if row.state.units[i] == move.leaves else mean
-    if move.comes == NONE:
+        mean = row.room.without[i] if row.state.units[i] == leaves else mean
+    if comes == NONE:
         return mean
-    join(row, mean, move.comes, row.model.amplitudes[move.comes], row.room.scratch[1])
+    join(row, mean, comes, row.model.amplitudes[comes], row.room.scratch[1])
     return row.room.scratch[1]
 
 
@@ -90,7 +90,7 @@ def weigh(model: Model, room: Room, state: State, chunk: Chunk, found: Found, ou
             moves.leave_each_out(row)
         top, mass, mean_loss = -np.inf, 0.0, 0.0
         for i in range(n_weighed):
-            losses[i] = loss(row, _mean_after(row, listed[i]))
+            losses[i] = loss(row, _mean_after(row, listed[i].leaves, listed[i].comes))
             joints[i] = prior - losses[i]
             joints[i] -= odds[listed[i].leaves] if listed[i].leaves != NONE else 0.0
             joints[i] += odds[listed[i].comes] if listed[i].comes != NONE else 0.0
@@ -111,7 +111,8 @@ def weigh(model: Model, room: Room, state: State, chunk: Chunk, found: Found, ou
             likeliest = 0
             for i in range(n_weighed):
                 likeliest = i if joints[i] > joints[likeliest] else likeliest
-            _list_state(moves.active(row), listed[likeliest], out.states[n, place])
+            move = listed[likeliest]
+            _list_state(moves.active(row), move.leaves, move.comes, out.states[n, place])
             out.log_probabilities[n, place] = min(joints[likeliest] - top - math.log(mass), 0.0)
             joints[likeliest] = -np.inf
 
@@ -134,7 +135,7 @@ def _posterior_mean(row: Row, listed: np.ndarray, q: np.ndarray, out: np.ndarray
     summed = row.room.scratch[2]
     summed[:] = 0
     for i in range(len(q)):
-        mean = _mean_after(row, listed[i])
+        mean = _mean_after(row, listed[i].leaves, listed[i].comes)
         for d in range(len(out)):
             summed[d] += q[i] * mean[d]
     for d in range(len(out)):
@@ -142,12 +143,12 @@ def _posterior_mean(row: Row, listed: np.ndarray, q: np.ndarray, out: np.ndarray
 
 
 @unwrapped
-def _list_state(best: np.ndarray, move: np.void, out: np.ndarray) -> None:
-    size, comes = 0, move.comes
+def _list_state(best: np.ndarray, leaves: int, comes: int, out: np.ndarray) -> None:
+    size = 0
     for unit in best:
         if comes != NONE and unit > comes:
             out[size], size, comes = comes, size + 1, NONE
-        if unit != move.leaves:
+        if unit != leaves:
             out[size], size = unit, size + 1
     if comes != NONE:
         out[size] = comes

@@ -4,7 +4,7 @@ Zeros may be *pooled*: under the sum, and a noise that allows it, all of a row's
 value, whose weight is the sum of theirs. The row is then as long as its non-zeros, plus one.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -15,7 +15,14 @@ from mca_mpi.mca.search.kernels.found import CANDIDATE, N_STATES
 from mca_mpi.mca.settings import MAX_CAUSES
 from mca_mpi.parts.loops import NoiseLoops, RuleLoops, call_join, call_noise
 
-_NOW = np.dtype([("count", int), ("loss", float)])
+
+class Now(Protocol):
+    """A NumPy record, since a kernel cannot change a tuple's numbers."""
+
+    count: int
+    """Of the active units."""
+    loss: float
+    """Of their mean."""
 
 
 class Model(NamedTuple):
@@ -31,6 +38,8 @@ class Model(NamedTuple):
     """The noise's."""
     n_features: int
     cap: int
+    is_positive: bool
+    """Of the noise."""
     pools_zeros: bool
     rule: RuleLoops
     noise: NoiseLoops
@@ -51,8 +60,7 @@ class State(NamedTuple):
     """The first `now.count` are active, in ascending order."""
     amplitudes: np.ndarray
     mean: np.ndarray
-    now: np.void
-    """The count, and the loss of the mean."""
+    now: Now
 
 
 class Room(NamedTuple):
@@ -93,7 +101,7 @@ def _padded(length: int, step: int = STRIDE) -> int:
     return -(-length // step) * step
 
 
-def pack(params: Params, cap: int, pools_zeros: bool, screens: bool = True) -> Model:
+def pack(params: Params, cap: int, pools_zeros: bool) -> Model:
     (n_units, n_features), amplitudes = (
         params.weights.shape,
         params.prior.amplitudes(params.n_units),
@@ -103,13 +111,14 @@ def pack(params: Params, cap: int, pools_zeros: bool, screens: bool = True) -> M
     if params.is_non_negative:
         np.maximum(weights, 0, out=weights)
     weights[:, n_features] = weights.sum(axis=1)
-    by_column = np.zeros(((n_features + 1) * screens, _padded(n_units, 8)), np.float32)
+    by_column = np.zeros((n_features + 1, _padded(n_units, 8)), np.float32)
     by_column[:, :n_units] = weights[:n_units, : len(by_column)].T * amplitudes
     own = params.noise.columns(n_features)
     columns = np.ones((len(own), weights.shape[1]))
     columns[:, :n_features] = own
     arrays = weights, by_column, params.log_prior.odds, np.array(amplitudes, float), columns
-    return Model(*arrays, n_features, cap, pools_zeros, params.rule.loops, params.noise.loops)
+    loops = params.rule.loops, params.noise.loops
+    return Model(*arrays, n_features, cap, params.noise.is_positive(), pools_zeros, *loops)
 
 
 def make_room(model: Model) -> tuple[Room, State]:
@@ -126,7 +135,8 @@ def make_room(model: Model) -> tuple[Room, State]:
         drafts=np.zeros((2, 2, most)),
         by_state=np.zeros((3, N_STATES)),
     )
-    return room, State(np.zeros(most, int), np.zeros(most), np.zeros(width), np.zeros(1, _NOW)[0])
+    now = np.zeros(1, [("count", int), ("loss", float)])[0]
+    return room, State(np.zeros(most, int), np.zeros(most), np.zeros(width), now)
 
 
 @unwrapped

@@ -26,7 +26,8 @@ class Scales(NamedTuple):
     of_residuals: np.ndarray
     at_rest: np.ndarray
     """Up to this, a mean may be that of no cause, by chance."""
-    is_positive: bool
+    most_weight: float
+    """At a limit of the means the curvature has no bound, and would hold a weight there."""
     small_offset: float
     large_offset: float
 
@@ -77,7 +78,8 @@ def prepare(row: Row, mean: np.ndarray, scales: Scales, work: Work) -> None:
     apply(row, row.model.noise.derivatives, mean, residuals, weights)
     for d in range(row.width):
         residuals[d] = residuals[d] / weights[d] if weights[d] > 0 else 0.0
-        weights[d] *= scales.of_weights[d] * (mean[d] if scales.is_positive else 1.0)
+        weight = weights[d] * scales.of_weights[d] * (mean[d] if row.model.is_positive else 1.0)
+        weights[d] = min(weight, scales.most_weight)
         at_rest[d] = scales.at_rest[d] * row.size
 
 
@@ -87,7 +89,7 @@ def credit(
 ) -> None:
     """After `prepare`: find the unit's own residuals, and their counts."""
     (residuals, weights, at_rest, own, counts), factor = work, amplitude * row.size
-    terms, positive = field(row, unit), scales.is_positive
+    terms, positive = field(row, unit), row.model.is_positive
     about = mean, residuals, at_rest
     call_credit(row.model.rule.credit, terms, factor, *about, counts, own, positive, row.width)
     if row.model.pools_zeros:
@@ -109,8 +111,8 @@ def add(row: Row, scales: Scales, work: Work, out: np.ndarray) -> None:
     own, counts = work.own, work.counts
     if row.model.pools_zeros:
         for j in range(row.length):
-            d = np.uint64(row.room.places[j])
-            residuals[d] += on_grid(own[j] * scales.of_residuals[d], SMALL, offset)
+            place = np.uint64(row.room.places[j])
+            residuals[place] += on_grid(own[j] * scales.of_residuals[place], SMALL, offset)
     else:
         for d in range(row.width):
             residuals[d] += on_grid(own[d] * scales.of_residuals[d], SMALL, offset)
