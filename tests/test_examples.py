@@ -1,5 +1,6 @@
-"""The example notebooks run, draw their pictures, and are stored without them."""
+"""The examples run. The notebooks draw their pictures, and are stored without them."""
 
+import re
 from pathlib import Path
 
 import nbformat
@@ -28,3 +29,21 @@ def test_a_notebook_runs(path, tmp_path):
             assert sum("image/png" in output.get("data", ()) for output in cell.outputs) == 1
     assert "Warning" not in told
     assert ("free energy" in told) == ("progress=False" not in path.read_text("utf-8"))
+
+
+def test_a_custom_model_on_one_rank_and_on_two(python, tmp_path):
+    script = EXAMPLES / "custom_model.py"
+    alone, shared = (python("-m", "mpi4py", script, ranks=n, cwd=tmp_path) for n in (None, 2))
+    assert alone.returncode == shared.returncode == 0, alone.stderr + shared.stderr
+    assert alone.stdout == shared.stdout and "found 16 of 16" in alone.stdout
+    text, manual = script.read_text("utf-8"), (EXAMPLES.parent / "docs/api.md").read_text("utf-8")
+    for module, imported in re.findall(r"from (mca_mpi\S*) import (.*)", text):
+        assert all(f"{module}.{name}`" in manual for name in imported.split(", "))
+    assert len(text.splitlines()) <= 200
+
+
+def test_a_custom_model_that_falls_short_exits_with_1(python, tmp_path):
+    text = (EXAMPLES / "custom_model.py").read_text("utf-8")
+    (tmp_path / "few.py").write_text(text.replace("MCA(len(bars)", "MCA(3"), "utf-8")
+    done = python("few.py", cwd=tmp_path)
+    assert done.returncode == 1 and re.search(r"found [0-3] of 16", done.stdout), done.stderr

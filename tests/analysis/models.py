@@ -6,9 +6,10 @@ from mca_mpi.data.dataset import Description, Layout
 from mca_mpi.data.options import Preprocessing
 from mca_mpi.data.preprocess import describe, preprocess_patches
 from mca_mpi.data.synthetic import gabor
-from mca_mpi.mca.params import FitState, Params, Step
+from mca_mpi.mca.params import FitState, Step
 from mca_mpi.mca.settings import Settings
 from mca_mpi.store.model import Model, write_model
+from tests.mca.problems import params_of
 
 SIDE = 16
 WAVES = [(0.0, 0.16), (np.pi / 2, 0.16), (np.pi / 4, 0.12)]
@@ -30,7 +31,7 @@ def model_of(weights, description=None, *, usage=None, done=3, sigma=1.5, sample
     history = tuple(Step(-100.0 + step, sigma, 0.1, 500, 0.0) for step in range(done))
     usage = np.full(count, 50.0) if usage is None else np.asarray(usage, float)
     return Model(
-        FitState(Params(weights, sigma, np.asarray(0.1)), history, usage),
+        FitState(params_of(weights, sigma, np.asarray(0.1)), history, usage),
         settings.to_options() | more.pop("config", {}),
         description or Description(Layout()),
         weights if samples is None else samples,

@@ -22,7 +22,7 @@ import json
 from mca_mpi.compiled import jit
 jit._cache_folder = lambda folder: None  # cached code cannot be inspected
 from mca_mpi.mca import em
-from mca_mpi.mca.families import maximum
+from mca_mpi.mca.published.cpu.rules import MAXIMUM
 from mca_mpi.mca.published.cpu import errors
 from mca_mpi.mca.published.cpu import scores
 from mca_mpi.mca.published.cpu import statistics
@@ -31,8 +31,8 @@ from mca_mpi.mca.settings import Settings
 for selection in ("l1", "l2", "greedy"):
     em.compile_kernels(Settings(12, 12, 4, selection=selection), 1352)
 kernels = (
-    *(scores.overlaps("l1"), scores.overlaps("l2"), scores.residuals(maximum)),
-    *(errors.by_ranking(12), statistics.add_single_unit, statistics.add_multi_unit(maximum)),
+    *(scores.overlaps("l1"), scores.overlaps("l2"), scores.residuals(MAXIMUM)),
+    *(errors.by_ranking(12), statistics.add_single_unit, statistics.add_multi_unit),
     statistics.add_every_unit,
 )
 print(json.dumps({k.py_func.__qualname__: k.inspect_asm(k.signatures[0]) for k in kernels}))

@@ -61,7 +61,7 @@ def test_any_index(form, index):
 def test_moments_have_the_bits_of_the_plain_array(form):
     ours, plain = (Shard.of(rows, Comm()) for rows in FORMS[form])
     assert ours.largest == plain.largest
-    np.testing.assert_array_equal(ours.column_moments(Comm()), plain.column_moments(Comm()))
+    np.testing.assert_array_equal(ours.moments(Comm()), plain.moments(Comm()))
 
 
 @pytest.mark.parametrize(

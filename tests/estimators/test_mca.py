@@ -25,7 +25,7 @@ def exact_posteriors(model, rows):
 
 
 def test_scikit_learn_checks():
-    results = check_estimator(MCA(n_components=3, max_iter=9), on_skip=None)
+    results = check_estimator(MCA(n_components=3, max_iter=9, method="published"), on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 40
 
 

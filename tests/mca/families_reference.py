@@ -8,19 +8,20 @@ from scipy.stats import norm, poisson
 
 
 def mean_of(params, state):
-    """A maximum above the background, if there is one; otherwise a sum."""
+    """By the rule's title, over the background if there is one."""
     rows = params.weights[list(state)].astype(float)
-    if params.background is None:
-        return rows.sum(axis=0)
-    return np.vstack([rows, params.background]).max(axis=0)
+    terms = np.vstack([getattr(params.noise, "background", 0 * params.weights[0]), rows])
+    if params.rule.title == "sum":
+        return terms.sum(axis=0)
+    return np.take_along_axis(terms, np.abs(terms).argmax(axis=0)[None], axis=0)[0]
 
 
 def posterior(y, params, states):
-    y, pi = y.astype(float), np.broadcast_to(params.pi, len(params.weights))
+    y, pi = y.astype(float), np.broadcast_to(params.prior.pi, len(params.weights))
     on = np.array([[h in state for h in range(len(pi))] for state in states])
     means = np.array([mean_of(params, state) for state in states])
-    counts = params.background is not None
-    densities = poisson.logpmf(y, means) if counts else norm.logpdf(y, means, params.sigma)
+    counts = hasattr(params.noise, "background")
+    densities = poisson.logpmf(y, means) if counts else norm.logpdf(y, means, params.noise.sigma)
     joint = np.log(np.where(on, pi, 1 - pi)).sum(axis=1) + densities[:, y == y].sum(axis=1)
     evidence = logsumexp(joint)
     q = np.exp(joint - evidence)

@@ -13,10 +13,22 @@ from mca_mpi.mca.params import Params
 from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel.comm import Comm
+from mca_mpi.parts.binary import Binary
+from mca_mpi.parts.gaussian import Gaussian
+from mca_mpi.parts.maximum import LargestMagnitude, Maximum
+from mca_mpi.parts.poisson import Poisson
+from mca_mpi.parts.summed import Sum
 from tests.mca import families_reference, reference
 
 SUM, POISSON = {"combine": "sum"}, {"noise_model": "poisson"}
 needs_gpu = pytest.mark.skipif(not find_spec("cupy"), reason="needs CuPy and a GPU")
+
+
+def params_of(weights, noise, pi, signed=False, rule=None):
+    """`noise` is σ, or a background."""
+    noise = Poisson(np.float32(noise)) if np.ndim(noise) else Gaussian(noise)
+    rule = rule or (LargestMagnitude if signed else Maximum)
+    return Params(weights, Binary(np.asarray(pi)), rule(), noise)
 
 
 def problem(n=60, units=9, features=37, noise=1.5, seed=0, signed=False, sigma=4.0, active=2.5):
@@ -31,20 +43,29 @@ def problem(n=60, units=9, features=37, noise=1.5, seed=0, signed=False, sigma=4
     W = truth + 0.4 * noise * rng.standard_normal(truth.shape)
     W = W if signed else np.abs(W) + 1e-3
     pi = np.asarray(min(0.5, active / units))
-    return Y.astype(np.float32), Params(W.astype(np.float32), sigma, pi)
+    return Y.astype(np.float32), params_of(W.astype(np.float32), sigma, pi, signed)
 
 
 def problem_of(family, n, units=9, features=37, seed=0, missing=False, size=3.0, sigma=None):
-    """The same for `SUM` or `POISSON`. A weight is about `size`."""
+    """The same for `SUM`, `POISSON` or both. A weight is about `size`."""
     rng, pi = np.random.default_rng(seed), np.asarray(min(0.5, 2.5 / units))
     truth = rng.gamma(1.0, size, (units, features)) * (rng.random((units, features)) < 0.5)
     if family is SUM:
-        params = Params(truth * rng.choice([-1, 1], truth.shape), sigma or size / 2, pi)
+        params = params_of(
+            truth * rng.choice([-1, 1], truth.shape), sigma or size / 2, pi, rule=Sum
+        )
     else:
-        params = Params(truth, np.nan, pi, np.float32(size * rng.uniform(0.05, 0.3, features)))
+        params = params_of(
+            truth,
+            size * rng.uniform(0.05, 0.3, features),
+            pi,
+            rule=Sum if "combine" in family else None,
+        )
     causes = rng.random((n, units)) < pi
     means = np.array([families_reference.mean_of(params, np.flatnonzero(on)) for on in causes])
-    rows = np.float32(rng.normal(means, params.sigma) if family is SUM else rng.poisson(means))
+    rows = np.float32(
+        rng.normal(means, params.noise.sigma) if family is SUM else rng.poisson(means)
+    )
     near = params.weights * rng.uniform(0.9, 1.1, truth.shape)
     return with_holes(rows, 0.25 * missing), replace(params, weights=np.float32(near))
 
@@ -65,8 +86,7 @@ def listed(found, n):
 def bits(state):
     """All of a fit that must not depend on ranks, threads or stops."""
     params, history = state.params, [(step.free_energy, step.n_used) for step in state.history]
-    noise = np.float64(params.sigma) if params.background is None else params.background
-    return [array.tobytes() for array in (params.weights, params.pi, noise, state.usage)], history
+    return [np.asarray(it).tobytes() for it in (*params.stored().values(), state.usage)], history
 
 
 def checked_candidates(Y, params, settings):
@@ -96,7 +116,7 @@ def assert_iteration_matches(Y, params, settings, state_sets=None, device="cpu")
             for candidates in checked_candidates(Y, params, settings)
         ]
     expected = reference.iteration(
-        *(Y, params.weights, params.sigma, params.pi, state_sets, settings.max_active),
+        *(Y, params.weights, params.noise.sigma, params.prior.pi, state_sets, settings.max_active),
         cut=float(settings.cut != "none"),
         signed=settings.signed,
         prune=settings.prune,
@@ -106,8 +126,8 @@ def assert_iteration_matches(Y, params, settings, state_sets=None, device="cpu")
     assert state.history[0].n_used == expected.n_used
     for name, found in {
         "W": state.params.weights,
-        "sigma": state.params.sigma,
-        "pi": state.params.pi,
+        "sigma": state.params.noise.sigma,
+        "pi": state.params.prior.pi,
         "free_energy": state.history[0].free_energy,
         "usage": state.usage,
     }.items():

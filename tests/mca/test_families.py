@@ -11,20 +11,29 @@ from threadpoolctl import threadpool_limits
 from mca_mpi import MCA
 from mca_mpi.analysis.comparison.recovery import all_bars_found
 from mca_mpi.bench.mca.prosper import old_numpy_names
+from mca_mpi.compiled.cholesky import solve
 from mca_mpi.data.synthetic import generate
 from mca_mpi.mca import em
-from mca_mpi.mca.families import summed
-from mca_mpi.mca.families.family import Family
 from mca_mpi.mca.inference import infer
 from mca_mpi.mca.method import Wanted
-from mca_mpi.mca.params import Params
-from mca_mpi.mca.search.kernels.visit import VACANT
+from mca_mpi.mca.params import VACANT
 from mca_mpi.mca.settings import Hardware, Settings
 from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel import Comm
 from mca_mpi.parallel.launch import lone_communicator
+from mca_mpi.parts.binary import Binary
+from mca_mpi.parts.summed import Sum
 from tests.mca import families_reference as plain
-from tests.mca.problems import POISSON, SUM, bits, by_search, listed, problem_of, with_holes
+from tests.mca.problems import (
+    POISSON,
+    SUM,
+    bits,
+    by_search,
+    listed,
+    params_of,
+    problem_of,
+    with_holes,
+)
 from tests.mca.reference import all_states, truncated_states
 
 ALL = Wanted(marginals=True, means=True, n_states=64)
@@ -38,7 +47,9 @@ DRAWN = {
 
 
 def published_sum(**options):
-    return Settings.chosen(SUM | {"weight_noise": 0, "cut": "none", "prune": 0} | options, {})
+    return Settings.chosen(
+        SUM | {"method": "published", "weight_noise": 0, "cut": "none", "prune": 0} | options, {}
+    )
 
 
 def fit(rows, settings, start=None, until=None, threads=1):
@@ -61,7 +72,7 @@ def assert_is_the_posterior_of_its_states(rows, params, settings):
 @HOLES
 def test_search_against_enumeration(family, missing):
     rows, params = problem_of(family, 100, 8, missing=missing)
-    params, states = replace(params, pi=np.linspace(0.2, 0.5, 8)), all_states(8)
+    params, states = replace(params, prior=Binary(np.linspace(0.2, 0.5, 8))), all_states(8)
     settings = by_search(units=8, unit_priors=True, missing=missing, **family)
     found = assert_is_the_posterior_of_its_states(rows, params, settings)
     exact = [plain.posterior(y, params, states) for y in rows]
@@ -111,7 +122,7 @@ def test_a_published_step_of_the_sum(missing, rounds):
     weights, sigma = plain.summed_step(rows, params, [truncated_states(11, c, 3) for c in chosen])
     found = fit(rows, settings, params).params
     assert np.abs(found.weights - weights).max() < 1e-4 * np.abs(weights).max()
-    assert found.sigma == pytest.approx(sigma, rel=1e-4)
+    assert found.noise.sigma == pytest.approx(sigma, rel=1e-4)
 
 
 def test_the_cut_takes_points_out_of_a_sum_exactly():
@@ -132,12 +143,18 @@ def test_a_step_of_the_sum_agrees_with_prosper():
         schedule = pytest.importorskip("prosper.em.annealing").LinearAnnealing(1)
         schedule["T"] = [(0, 1.0), (-1, 1.0)]
         model = theirs.BSC_ET(20, 9, 5, 3, comm=lone_communicator())
-        start = {"W": params.weights.T.astype(float), "sigma": params.sigma, "pi": float(params.pi)}
+        start = {
+            "W": params.weights.T.astype(float),
+            "sigma": params.noise.sigma,
+            "pi": float(params.prior.pi),
+        }
         data = {"y": rows.astype(float), "candidates": chosen}
         expected = model.M_step(schedule, start, model.E_step(schedule, start, data), data)
     found = fit(rows, settings, params).params
     assert np.abs(found.weights - expected["W"].T).max() < 1e-4 * np.abs(found.weights).max()
-    assert (found.sigma, found.pi) == pytest.approx((expected["sigma"], expected["pi"]), rel=1e-5)
+    assert (found.noise.sigma, found.prior.pi) == pytest.approx(
+        (expected["sigma"], expected["pi"]), rel=1e-5
+    )
 
 
 @given(st.integers(1, 40), st.integers(1, 70), st.integers(0, 99))
@@ -147,8 +164,8 @@ def test_the_solve_even_of_units_that_are_never_on_or_always_together(units, fea
     on[:, 0], on[:, units // 2] = on[:, -1], False
     pairs, right = on.T @ on.astype(float), rng.standard_normal((units, features))
     expected = np.linalg.solve(pairs + 0.25 * np.eye(units), right)
-    assert np.allclose(summed.solve(np.tril(pairs), 0.25, right), expected, atol=1e-9)
-    assert np.allclose(summed.solve(np.tril(pairs), 0.25, right, np.float32), expected, atol=1e-4)
+    assert np.allclose(solve(np.tril(pairs), 0.25, right), expected, atol=1e-9)
+    assert np.allclose(solve(np.tril(pairs), 0.25, right, np.float32), expected, atol=1e-4)
 
 
 @FAMILIES
@@ -168,12 +185,14 @@ def test_the_update_and_the_free_energy_of_one_batch(family, missing):
         )
         assert np.abs(state.params.weights - start.weights - step).max() < 0.03
         return
-    levels = np.log(means / start.background)
-    owns = np.log(np.maximum(start.weights / start.background, 1))
-    near = start.background + 3 * np.sqrt(start.background * (1 + 1 / (120 * start.pi)))
+    levels = np.log(means / start.noise.background)
+    owns = np.log(np.maximum(start.weights / start.noise.background, 1))
+    near = start.noise.background + 3 * np.sqrt(
+        start.noise.background * (1 + 1 / (120 * start.prior.pi))
+    )
     for old, new, wins in zip(
-        [*start.weights, start.background],
-        [*state.params.weights, state.params.background],
+        [*start.weights, start.noise.background],
+        [*state.params.weights, state.params.noise.background],
         [*(on.T[:, :, None] & (owns[:, None] >= levels * 15 / 16)), means <= near],
         strict=True,
     ):
@@ -194,21 +213,21 @@ def test_bars(drawn, family, holes):
         params = fit(rows, by_search(units=10, seed=seed, missing=holes > 0, **family)).params
         least = 0.5 * (drawn == "poisson")
         found += all_bars_found(params.weights, np.maximum(data.truth.weights, least))
-        noise = params.background.mean() * 4 if least else params.sigma
-        assert (noise, 10 * params.pi) == pytest.approx((2, 2), rel=0.1)
+        noise = params.noise.background.mean() * 4 if least else params.noise.sigma
+        assert (noise, 10 * params.prior.pi) == pytest.approx((2, 2), rel=0.1)
     assert found >= 9
 
 
 def test_the_background_does_not_sink_where_no_point_is_empty():
     drawn = DRAWN["poisson"] | {"patch_size": 12, "generator_pi_h": 7}
     params = fit(generate("bars", drawn, Comm()).rows, by_search(units=24, **POISSON)).params
-    assert params.background.mean() == pytest.approx(0.5, rel=0.05)
+    assert params.noise.background.mean() == pytest.approx(0.5, rel=0.05)
 
 
 @pytest.mark.learning
 def test_the_published_method_finds_summed_bars():
     runs = [generate("bars", DRAWN["sum"] | {"seed": seed}, Comm()) for seed in range(3)]
-    fits = [MCA(10, **SUM).fit(data.rows).components_ for data in runs]
+    fits = [MCA(10, method="published", **SUM).fit(data.rows).components_ for data in runs]
     assert sum(all_bars_found(weights, runs[0].truth.weights) for weights in fits) >= 2
 
 
@@ -240,8 +259,8 @@ def test_hidden_counts_of_genes_are_predicted_better_than_by_their_means(test_da
 def test_a_frozen_parameter_of_counts_stays_and_the_others_move(frozen):
     rows, start = problem_of(POISSON, 300)
     params = fit(rows, by_search(units=9, iterations=4, freeze=(frozen,), **POISSON), start).params
-    for name, field in {"W": "weights", "background": "background", "pi": "pi"}.items():
-        same = np.allclose(getattr(params, field), getattr(start, field), atol=1e-4)  # the floor
+    for name in ("W", "background", "pi"):
+        same = np.allclose(params.stored()[name], start.stored()[name], atol=1e-4)  # the floor
         assert same == (name == frozen)
 
 
@@ -259,7 +278,7 @@ def test_odd_sizes(family, n, features, units):
 )
 def test_threads_and_stops_change_no_bit(options):
     settings = Settings.chosen({"method": "search", "units": 20, "iterations": 9} | options, {})
-    family, state = POISSON if settings.counts else SUM, None
+    family, state = POISSON if settings.noise.discrete else SUM, None
     rows = problem_of(family, 3000, 20, missing=settings.missing)[0]
     whole = fit(rows, settings)
     for until in range(1, 10):
@@ -271,20 +290,20 @@ def test_threads_and_stops_change_no_bit(options):
 
 @FAMILIES
 def test_samples_and_gains_follow_the_model(family):
-    params, model = problem_of(family, 1)[1], Family(by_search(units=9, **family))
-    points, causes = model.sample(params, range(3000), 0)
+    params = problem_of(family, 1)[1]
+    points, causes = params.sample(range(3000), 0)
     means = np.array([plain.mean_of(params, np.flatnonzero(on)) for on in causes])
-    assert np.allclose(model.sample(params, range(3000), 0, noise=False)[0], means, atol=1e-4)
-    scaled = (points - means) / (params.sigma if family is SUM else np.sqrt(means))
+    assert np.allclose(params.sample(range(3000), 0, noise=False)[0], means, atol=1e-4)
+    scaled = (points - means) / (params.noise.sigma if family is SUM else np.sqrt(means))
     assert (scaled.mean(), scaled.var()) == pytest.approx((0, 1), abs=0.03)
-    even = replace(params, pi=np.asarray(0.5))
+    even = replace(params, prior=Binary(np.asarray(0.5)))
     both = [plain.posterior(points[0], even, [state]).evidence for state in ((3,), ())]
-    gain = model.noise.gain(params, points[:1], params.weights[3:4].astype(float))
+    gain = params.gains(points[:1], params.alone()[3:4]).sum()
     assert gain == pytest.approx(both[0] - both[1], rel=1e-5)
 
 
 def test_a_row_of_holes_has_the_prior_for_its_posterior():
-    params = Params(np.eye(3, dtype=np.float32), 1.0, np.asarray(0.25))
+    params = params_of(np.eye(3, dtype=np.float32), 1.0, 0.25, rule=Sum)
     settings = published_sum(units=3, missing=True)
     found = infer(np.full((1, 3), np.nan, np.float32), params, settings, ALL)
     assert np.allclose(found.evidence, 0, atol=1e-5) and np.allclose(found.means, 0.25, atol=1e-5)

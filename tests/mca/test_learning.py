@@ -7,17 +7,17 @@ from hypothesis import strategies as st
 from scipy.stats import binom
 
 from mca_mpi.analysis.comparison.recovery import all_bars_found
+from mca_mpi.data.preprocess.signs import Split
 from mca_mpi.data.synthetic import generate
-from mca_mpi.mca import em, prior
-from mca_mpi.mca.params import Params
-from mca_mpi.mca.published import schedule
+from mca_mpi.mca import em
+from mca_mpi.mca.published import cap, schedule
 from mca_mpi.mca.published.refine import refine
 from mca_mpi.mca.published.states import multi_unit_states
 from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel.comm import Comm
 from tests.mca import reference
-from tests.mca.problems import assert_iteration_matches, problem
+from tests.mca.problems import assert_iteration_matches, params_of, problem
 
 pytestmark = pytest.mark.learning
 ALONE = Comm()
@@ -37,12 +37,12 @@ def test_random_problems_match_the_reference(seed, candidates, spare_units, feat
 @given(st.lists(st.floats(1e-6, 0.99), min_size=1, max_size=12), st.integers(1, 12))
 def test_tail_of_the_prior(pi, max_active):
     expected = reference.count_distribution(pi)[max_active + 1 :].sum()
-    assert prior.tail(np.array(pi), max_active) == pytest.approx(expected, rel=1e-9, abs=0)
+    assert cap.tail(np.array(pi), max_active) == pytest.approx(expected, rel=1e-9, abs=0)
 
 
 def test_the_prior_far_from_the_truncation():
-    assert prior.tail(np.full(400, 1e-6), 4) == pytest.approx(binom.sf(4, 400, 1e-6), rel=1e-9)
-    assert prior.truncation_factors(np.full(5000, 0.5), 4) == pytest.approx(625, rel=0.01)
+    assert cap.tail(np.full(400, 1e-6), 4) == pytest.approx(binom.sf(4, 400, 1e-6), rel=1e-9)
+    assert cap.truncation_factors(np.full(5000, 0.5), 4) == pytest.approx(625, rel=0.01)
 
 
 @given(st.integers(1, 9), st.integers(1, 9))
@@ -69,7 +69,9 @@ def test_the_start_and_the_weight_noise():
     learner = learner_for(rows, Settings())
     start = em.first_state(learner).params
     assert (start.weights / rows.mean(0) - 1).std() == pytest.approx(0.005, rel=0.05)
-    assert start.sigma == pytest.approx(np.sqrt(rows.var(0).mean())) and start.pi == 0.02
+    assert (
+        start.noise.sigma == pytest.approx(np.sqrt(rows.var(0).mean())) and start.prior.pi == 0.02
+    )
     settings = Settings(n_iterations=6, weight_noise=0.01)
     noisy = [schedule.with_noise(start, t, settings, learner.shard).weights for t in range(4)]
     levels = [(weights - start.weights).std() / start.weights.mean() for weights in noisy]
@@ -97,18 +99,28 @@ def test_refinement_finds_all_bars(side, noise, factor, seed):
     settings = Settings(2 * side, 6, 4, 60, seed, refine=True)
     params = em.fit(Shard.of(data.rows, ALONE), settings, ALONE).params
     assert all_bars_found(params.weights, data.truth.weights)
-    assert params.sigma / factor == pytest.approx(noise, rel=0.1, abs=0.02 + (noise == 0))
-    assert params.pi * side == pytest.approx(1, rel=0.1)
+    assert params.noise.sigma / factor == pytest.approx(noise, rel=0.1, abs=0.02 + (noise == 0))
+    assert params.prior.pi * side == pytest.approx(1, rel=0.1)
 
 
 def test_a_move_is_kept_only_if_the_free_energy_rises():
     data = generate("bars", {}, ALONE)
     learner = learner_for(data.rows, Settings(10, 6, 4, refine=True))
-    right = Params(np.maximum(data.truth.weights, 0.01), 2.0, np.asarray(0.2))
+    right = params_of(np.maximum(data.truth.weights, 0.01), 2.0, np.asarray(0.2))
     kept, _, moved = refine(learner, right, 0)
     assert kept is right and moved == 0
-    duplicated = Params(right.weights[[0, 0, *range(2, 10)]], 2.0, right.pi)
+    duplicated = params_of(right.weights[[0, 0, *range(2, 10)]], 2.0, right.prior.pi)
     mended, _, moved = refine(learner, duplicated, 0)
     assert moved and all_bars_found(mended.weights, data.truth.weights)
     before, after = (em.free_energy(learner.e_step, p, ALONE) for p in (duplicated, mended))
     assert after > before
+
+
+@pytest.mark.parametrize("method", ["published", "search"])
+def test_rows_held_in_another_form_give_the_same_bits(method):
+    signed, _ = problem(700, signed=True)
+    signed[::7, 3] = np.nan
+    forms = Split(signed), np.maximum(np.hstack([signed, -signed]), 0)
+    settings, alone = Settings(9, 5, 2, 10, refine=True, method=method), Comm()
+    ours, plain = (em.fit(Shard.of(rows, alone, True), settings, alone) for rows in forms)
+    assert np.array_equal(ours.params.weights, plain.params.weights)

@@ -10,7 +10,6 @@ from mca_mpi.data.rows import InMemory
 from mca_mpi.denoising import denoise
 from mca_mpi.errors import InputError, StorageError
 from mca_mpi.mca import em
-from mca_mpi.mca.families.family import Family
 from mca_mpi.mca.published import learner
 from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import Shard
@@ -49,6 +48,8 @@ def test_same_bits(comm, change, kind):
         (900, {"signed": True, "unit_priors": True, "max_active": 2}),
         (900, {"freeze": ("W",)}),
         (2, {}),
+        (900, {"fast_paths": False}),
+        (2, {"fast_paths": False}),
     ],
 )
 def test_same_bits_by_search_and_after_a_change_of_ranks(comm, n, options):
@@ -62,7 +63,8 @@ def test_same_bits_by_search_and_after_a_change_of_ranks(comm, n, options):
 
 @pytest.mark.parametrize("missing", [False, True])
 @pytest.mark.parametrize(
-    ("family", "method"), [(SUM, "published"), (SUM, "search"), (POISSON, "search")]
+    ("family", "method"),
+    [(SUM, "published"), (SUM, "search"), (POISSON, "search"), (SUM | POISSON, "search")],
 )
 def test_same_bits_of_each_family(comm, family, method, missing):
     rows = problem_of(family, 400, missing=missing)[0]
@@ -133,14 +135,12 @@ def test_a_file_that_fails_one_rank_at_any_reading_fails_all(comm, by):
 
 
 def test_ranks_that_round_differently_still_agree(comm, monkeypatch):
-    def skewed(*arguments, m_step=Family.m_step):
+    def skewed(*arguments, m_step=learner.Learner._with_new_parts):
         params = m_step(*arguments)
-        return type(params)(
-            params.weights * np.float32(1 + 1e-6 * comm.rank), params.sigma, params.pi
-        )
+        return replace(params, weights=params.weights * np.float32(1 + 1e-6 * comm.rank))
 
     monkeypatch.setattr(learner, "platform_record", lambda: {"cpu": str(comm.rank)})
-    monkeypatch.setattr(Family, "m_step", skewed)
+    monkeypatch.setattr(learner.Learner, "_with_new_parts", skewed)
     state = em.fit(Shard.of(uneven(problem()[0], comm), comm), SETTINGS, comm)
     assert len(set(comm.allgather(state.params.weights.tobytes()))) == 1
 

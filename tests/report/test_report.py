@@ -156,7 +156,7 @@ def test_a_report_refreshes_itself_but_replaces_nothing_else_unasked(tmp_path, c
     ("arguments", "cause"),
     [
         ("absent", "absent"),
-        ("edited", "W is not a matrix of finite numbers"),
+        ("edited", "W must hold finite real numbers"),
         ("run --overlay absent.csv", "absent.csv"),
         ("run --out run/model.h5", "cannot write to the folder"),
         ("run --out page.html", "name a folder"),

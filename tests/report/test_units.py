@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 from sklearn.datasets import load_digits
 
-from mca_mpi.analysis.features import strongest
+from mca_mpi.analysis.features import strengths, strongest
 from mca_mpi.analysis.options import ReportOptions
 from mca_mpi.analysis.study import study_run
 from mca_mpi.cli.main import main
@@ -19,6 +19,7 @@ from mca_mpi.report import explorer
 from mca_mpi.report.comparisons import learning_curves
 from mca_mpi.store.model import read_model
 from tests.analysis.models import image_model, model_of, saved
+from tests.mca.problems import params_of
 from tests.report.browser import inspect
 from tests.report.test_report import QUICK, report, summary_of
 
@@ -71,7 +72,11 @@ def test_a_units_tiles_are_its_field_and_its_fits():
 
 def test_counts_are_ranked_by_their_rise_above_the_background():
     weights, background = np.array([52, 3, 0.2, 9]), np.array([50, 0.1, 0.5, 4])
-    assert strongest(weights, background, 4).tolist() == [1, 3, 0]
+    assert strongest(strengths(params_of(weights[None], background, 0.1))[0], 4).tolist() == [
+        1,
+        3,
+        0,
+    ]
 
 
 def test_counts_have_no_curve_of_sigma(tmp_path):

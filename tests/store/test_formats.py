@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import fields
 from pathlib import Path
 
 import h5py
@@ -11,8 +12,9 @@ import pytest
 from mca_mpi import MCA
 from mca_mpi.cli.main import main
 from mca_mpi.errors import InputError
+from mca_mpi.mca.params import Step
 from mca_mpi.mca.settings import Settings
-from mca_mpi.store.model import _checksum, read_model
+from mca_mpi.store.model import HISTORY, _checksum, read_model
 from mca_mpi.store.pca import read_pca
 from mca_mpi.workflows.train.config import differences
 from tests.data.helpers import read
@@ -24,7 +26,7 @@ OPTIONS = "--preset bars --patch-size 3 --patches 40 --iterations 3 --unit-prior
 
 def test_model_format_1():
     model = read_model(FIXTURES / "model-format-1.h5", verify=True)
-    assert (model.params.weights.shape, model.params.pi.shape) == ((6, 9), (6,))
+    assert (model.params.weights.shape, model.params.prior.pi.shape) == ((6, 9), (6,))
     assert (len(model.state.history), model.planned_iterations, model.n_points) == (1, 3, 30)
     assert model.truth.weights.max() == 10 and model.description.layout.shape == (3, 3)
     stored = model.state.history[0].validation_free_energy
@@ -144,3 +146,17 @@ def test_a_digest_that_a_fit_in_python_never_stored_is_unknown():
     config = Settings().to_options() | {"init_digest": "a", "validation_fingerprint": "b"}
     assert not differences(Settings().to_options(), config)
     assert differences(config | {"init_digest": None}, config) == ["its --init differs"]
+
+
+def test_every_field_of_a_step_is_stored():
+    assert len(HISTORY) == len(fields(Step))
+
+
+def test_format_3_holds_a_sum_of_counts_and_resumes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(FIXTURES / "counts-format-3.h5", "model.h5")
+    model = read_model("model.h5", verify=True)
+    assert model.params.rule.additive and model.params.noise.background.shape == (9,)
+    options = "--preset bars --patch-size 3 --patches 300 --iterations 6 --noise-model poisson"
+    assert main(["run", *options.split(), "--combine", "sum", "--out", "."]) == 0
+    assert read_model(".").finished and read_model(".").state.history[0] == model.state.history[0]

@@ -33,7 +33,8 @@ def test_run_resume_sample_infer_and_report(command, family):
     text = command(f"{line} --out whole")
     assert "all 10 bars found" in text and "warning" not in text and "nan" not in text
     command(f"{line} --max-time 0", code=75)
-    assert FLAGS[family].split()[0] in command(f"{BARS} --validation 0.2", code=2)
+    other = f"{BARS} --combine max --noise-model gaussian"
+    assert f"{FLAGS[family].split()[0]} is {family} there" in command(other, code=2)
     command(line)
     with h5py.File("whole/model.h5") as whole, h5py.File("mca-run/model.h5") as resumed:
         assert whole.attrs["format_version"] == 2
@@ -71,8 +72,10 @@ def test_the_report_compares_the_families_on_the_same_rows(command):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ("--noise-model poisson", "--noise-model poisson is built only for --method search"),
-        ("--method search --noise-model poisson --combine sum", "not built for --combine sum"),
+        (
+            "--noise-model poisson --cut none",
+            "--noise-model poisson is built only for --method search",
+        ),
         ("--method search --noise-model poisson --signed", "not built for --signed"),
         ("--method search --noise-model poisson --freeze sigma", "has no sigma"),
         ("--freeze background", "has no background"),
@@ -170,16 +173,18 @@ def test_a_column_that_is_never_observed_is_named():
 @pytest.mark.parametrize("family", [SUM, POISSON], ids=["sum", "poisson"])
 def test_the_estimator_saves_pickles_and_starts_from_its_parameters(family, tmp_path):
     rows, params = problem_of(family, 200)
-    noise = params.sigma if family is SUM else params.background
-    model = MCA(9, max_iter=2, method="search", init=(params.weights, noise, params.pi), **family)
+    noise = params.noise.sigma if family is SUM else params.noise.background
+    model = MCA(
+        9, max_iter=2, method="search", init=(params.weights, noise, params.prior.pi), **family
+    )
     model.fit(rows).save(tmp_path / "m.h5")
     model.save(tmp_path / "m.h5")
     for twin in (MCA.load(tmp_path / "m.h5"), pickle.loads(pickle.dumps(model))):
         assert twin.score(rows) == model.score(rows)
     points, causes = model.sample(20, noise=False)
     assert np.allclose(model.inverse_transform(causes), points, atol=1e-4)
-    with pytest.raises(ValueError, match='noise_model="poisson" is not built for combine="sum"'):
-        MCA(**SUM, **POISSON).fit(rows)
+    with pytest.raises(ValueError, match='noise_model="poisson" is not built for signed'):
+        MCA(signed=True, **POISSON).fit(rows)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -194,4 +199,6 @@ def test_a_stored_run_of_counts_resumes(command, tmp_path):
     shutil.copy(FIXTURES / "counts-format-2.h5", tmp_path / "old/model.h5")
     line = "run --preset bars --method search --noise-model poisson --patches 300 --iterations 20"
     assert "resuming after iteration 1" in command(f"{line} --out old")
-    assert read_model("old", verify=True).params.background.mean() == pytest.approx(0.5, abs=0.2)
+    assert read_model("old", verify=True).params.noise.background.mean() == pytest.approx(
+        0.5, abs=0.2
+    )

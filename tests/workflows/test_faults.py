@@ -54,7 +54,7 @@ def test_dead_units(command):
     np.savez("start.npz", W=start, sigma=1, pi=0.1)
     np.save("a.npy", PARTS)
     for _ in ("learnt", "found finished"):
-        text = command("run a.npy --init start.npz --iterations 2")
+        text = command("run a.npy --init start.npz --iterations 2 --no-refine")
         assert "5 of the 8 units are dead" in text and "--refine" in text
     assert "5 of the 8" in heard(MCA(8, max_iter=2, refine=False, init="start.npz").fit, PARTS)
 

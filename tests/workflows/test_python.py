@@ -12,10 +12,10 @@ from PIL import Image
 from mca_mpi import MCA, InputError, bench, workflows
 from mca_mpi.bench.mca.workload import Workload
 from mca_mpi.cli.main import main
-from mca_mpi.mca.params import Params
 from mca_mpi.mca.settings import Settings
 from mca_mpi.parallel import Comm
 from mca_mpi.store.pca import read_pca
+from tests.mca.problems import params_of
 from tests.runs import result
 
 MODEL = Path(__file__).parent.parent / "fixtures" / "model-format-1.h5"
@@ -124,5 +124,5 @@ def test_a_benchmark_times_the_cut_of_a_model_learnt_without():
     settings = Settings(4, 2, 1, cut="none")
     work = Workload(lambda *_: np.ones((50, 3), "f4"), 50, 1, settings, lambda _: settings, 1)
     learner = work.learner(work.shard(Comm()), Comm())
-    params = Params(np.ones((4, 3), "f4"), 1.0, np.asarray(0.5))
+    params = params_of(np.ones((4, 3), "f4"), 1.0, np.asarray(0.5))
     assert learner.scheduled(params, settings.n_iterations).n_used < 50

@@ -37,7 +37,7 @@ def test_a_run_its_extension_and_its_inference(command, tmp_path):
     assert model.settings.refine and model.settings.max_active == 10
     assert set(model.history["n_used"]) == {800}
     assert "finished 15 iterations" in command(f"{SEARCH} --validation 0.2 --out s --extend 3")
-    assert "--method is" in command("run --preset bars --iterations 12 --out s", code=2)
+    assert "--method is" in command("run --preset bars --method published --out s", code=2)
     command("sample s -n 400")
     assert "exact enumeration" in command("infer s samples.h5 --means --states 3 --truncation")
     with h5py.File("inference.h5") as found, h5py.File("samples.h5") as drawn:
@@ -123,8 +123,6 @@ def test_the_estimator(command):
     assert -1e-3 < exact.score(rows) - loaded.score(rows) < 0.05
     with pytest.raises(ValueError, match=r'^n_candidates is .* not for method="search"'):
         MCA(10, 5, method="search").fit(rows)
-    with pytest.raises(ValueError, match="known only by enumeration"):
-        MCA(17, max_iter=1, method="search").fit(rows).truncation_mass(rows)
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -140,7 +138,7 @@ def test_one_warning_names_search_when_the_published_method_is_out_of_its_depth(
     assert "γ = 4" in text.split("warning")[1] and "the cut kept only" in text
     rows = generate("bars", CROWDED, Comm()).rows
     with pytest.warns(ConvergenceWarning, match='method="search"') as heard:
-        MCA(16, refine=False).fit(rows)
+        MCA(16, method="published", refine=False).fit(rows)
     assert len(heard) == 1
     with pytest.warns(UserWarning, match="--method search"):
         workflows.train_model(preset="bars", out="again", **CROWDED)
@@ -151,7 +149,7 @@ def test_a_held_out_fit_that_falls_is_reported(command):
     np.save("noise.npy", np.random.default_rng(0).gamma(1, 1, (90, 60)))
     line = "run noise.npy --units 60 --validation 0.3 --overwrite"
     assert "held-out free energy fell" in command(f"{line} --method search")
-    text = command(line)
+    text = command(f"{line} --method published")
     assert "held-out free energy fell" in text and text.count("--method search") == 1
 
 

@@ -17,7 +17,11 @@ from tests.analysis.models import model_of
 
 
 def exact_evidence(rows, model):
-    weights, sigma, pi = model.params.weights.astype(float), model.params.sigma, model.params.pi
+    weights, sigma, pi = (
+        model.params.weights.astype(float),
+        model.params.noise.sigma,
+        model.params.prior.pi,
+    )
     terms = []
     for state in map(np.array, product([0, 1], repeat=len(weights))):
         errors = ((rows - (state[:, None] * weights).max(axis=0)) ** 2).sum(axis=1)

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from mca_mpi.compiled import quads
 from mca_mpi.data.preprocess.signs import Split
 from mca_mpi.mca.em import fit
-from mca_mpi.mca.families.family import Family
 from mca_mpi.mca.inference import infer
 from mca_mpi.mca.method import Wanted
 from mca_mpi.mca.published.cpu import coarse, engine, packed
@@ -21,6 +20,7 @@ from mca_mpi.mca.published.cpu.tile import Tile
 from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel import Comm
+from mca_mpi.parts.binary import Binary
 from tests.mca import reference
 from tests.mca.problems import assert_iteration_matches, bits, listed, problem
 
@@ -37,7 +37,7 @@ def bytes_even_where_they_do_not_pay():
 
 
 def tile_of(Y, params, settings):
-    model = Packed(Family(settings), Y.shape[1], SCALE, False)
+    model = Packed(settings, Y.shape[1], SCALE, False)
     model.update(params)
     tile = Tile(model, len(Y), False)
     tile.evaluate(Y)
@@ -57,8 +57,8 @@ def evaluated(Y, params, settings):
             assert scores[units].max() <= np.sort(scores)[len(units) - 1] + 1e-6 * W.sum(1).max()
         states = [*([h] for h in range(len(W))), *(units[it] for it in slots), []]
         errors.append([((W[it].max(axis=0, initial=0) - y) ** 2).sum() for it in states])
-        joint = [params.log_odds[it].sum() for it in states]
-        joint -= np.array(errors[-1]) / 2 / params.sigma**2
+        joint = [params.log_prior.odds[it].sum() for it in states]
+        joint -= np.array(errors[-1]) / 2 / params.noise.sigma**2
         log_q.append(joint - joint.max())
     return np.where(ours < UNUSED / 2, ours / SCALE**2, np.nan), np.array(errors), np.array(log_q)
 
@@ -74,7 +74,7 @@ def evaluated(Y, params, settings):
 def test_no_state_that_matters_is_left_out(seed, sizes, features, sigma, selection, twists):
     (Y, params), rng = problem(4, 30, features, seed=seed, sigma=sigma), np.random.default_rng(seed)
     if "priors" in twists:
-        params = replace(params, pi=rng.uniform(1e-4, 0.99, 30))
+        params = replace(params, prior=Binary(rng.uniform(1e-4, 0.99, 30)))
     if "twins" in twists:  # which differ by less than a step
         params.weights[10:] = params.weights[rng.integers(10, size=20)]
         params.weights[10:] *= rng.uniform(0.99, 1.01, (20, features))
@@ -156,8 +156,8 @@ def test_the_runners_up_are_found_however_unlikely():
     for n, y in enumerate(Y.astype(float)):
         states = reference.truncated_states(45, found.candidates[n], 4)
         costs = {
-            tuple(it): ((reference.mean_of(W, list(it)) - y) ** 2).sum() / 2 / params.sigma**2
-            - len(it) * params.log_odds[0]
+            tuple(it): ((reference.mean_of(W, list(it)) - y) ** 2).sum() / 2 / params.noise.sigma**2
+            - len(it) * params.log_prior.odds[0]
             for it in states
         }
         best = sorted(costs.values())[:30]

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from mca_mpi.mca.params import Params
 from mca_mpi.mca.settings import Settings
+from mca_mpi.parts.binary import Binary
 from tests.mca import reference
-from tests.mca.problems import assert_iteration_matches, needs_gpu, problem
+from tests.mca.problems import assert_iteration_matches, needs_gpu, params_of, problem
 
 SMALL = Settings(n_units=9, n_candidates=5, max_active=3, prune=0.0, cut="none")
 WIDE = Settings(n_units=45, n_candidates=10, max_active=4, prune=0.0, cut="none")
@@ -33,7 +33,7 @@ def test_tied_weights_and_unused_units(settings, selection, device):
     Y, params = problem(20, settings.n_units, 40, sigma=3.0)
     W = np.maximum(np.round(params.weights), 1)
     W[1], W[-1] = W[0], 60
-    start = Params(W, params.sigma, params.pi)
+    start = params_of(W, params.noise.sigma, params.prior.pi)
     settings = replace(settings, selection=selection)
     state = assert_iteration_matches(np.round(Y), start, settings, device=device)
     assert state.usage[-1] == 0
@@ -46,7 +46,7 @@ def test_tied_weights_and_unused_units(settings, selection, device):
 def test_untruncated_equals_full_enumeration(signed, unit_priors, missing, device):
     Y, params = problem(25, 8, 33, signed=signed)
     if unit_priors:
-        params = replace(params, pi=np.linspace(0.05, 0.6, 8))
+        params = replace(params, prior=Binary(np.linspace(0.05, 0.6, 8)))
     if missing:
         Y[np.random.default_rng(1).random(Y.shape) < 0.3] = np.nan
         Y[0] = np.nan
@@ -57,7 +57,7 @@ def test_untruncated_equals_full_enumeration(signed, unit_priors, missing, devic
 
 def test_truncated_with_a_prior_for_each_unit(device):
     Y, params = problem()
-    params = replace(params, pi=np.linspace(0.05, 0.6, 9))
+    params = replace(params, prior=Binary(np.linspace(0.05, 0.6, 9)))
     assert_iteration_matches(Y, params, replace(SMALL, unit_priors=True, cut="full"), device=device)
 
 
@@ -82,7 +82,7 @@ def test_noise_far_below_the_signal(settings, device):
 def test_flat_posterior_of_the_first_iteration(device):
     Y, _ = problem(14, 45, 70)
     W = np.abs(Y).mean(0) * (1 + 0.005 * np.random.default_rng(0).standard_normal((45, 70)))
-    start = Params(W.astype(np.float32), float(Y.std()), np.asarray(2 / 45))
+    start = params_of(W.astype(np.float32), float(Y.std()), np.asarray(2 / 45))
     assert_iteration_matches(Y, start, WIDE, device=device)
 
 
@@ -90,7 +90,7 @@ def test_pruning_leaves_states_out_of_the_weights_only(device):
     Y, params = problem(sigma=6.0)
     pruned = assert_iteration_matches(Y, params, replace(SMALL, prune=0.05), device=device).params
     whole = assert_iteration_matches(Y, params, SMALL, device=device).params
-    assert (pruned.sigma, pruned.pi) == (whole.sigma, whole.pi)
+    assert (pruned.noise.sigma, pruned.prior.pi) == (whole.noise.sigma, whole.prior.pi)
     assert np.abs(pruned.weights - whole.weights).max() > 1e-2
 
 
@@ -107,5 +107,7 @@ def test_extreme_sizes(units, candidates, active, features, device):
 @pytest.mark.parametrize("factor", [1e-11, 1e-4, 1e4, 1e13])
 def test_any_units(factor, device):
     Y, params = problem(20)
-    start = Params(params.weights * np.float32(factor), params.sigma * factor, params.pi)
+    start = params_of(
+        params.weights * np.float32(factor), params.noise.sigma * factor, params.prior.pi
+    )
     assert_iteration_matches(Y * np.float32(factor), start, SMALL, device=device)

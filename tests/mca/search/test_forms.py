@@ -1,15 +1,16 @@
 """The moves and screens of the sum and of counts, against float64."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from mca_mpi.mca.search.engine import Engine
-from mca_mpi.mca.search.kernels.tile import NONE, TILE
-from mca_mpi.mca.shard import Shard
-from mca_mpi.parallel import Comm
+from mca_mpi.mca.search.integer.tile import TILE
+from mca_mpi.mca.search.kernels.draws import NONE
+from mca_mpi.parts.binary import Binary
 from tests.mca import families_reference as plain
 from tests.mca.problems import POISSON, SUM, by_search, problem_of
-from tests.mca.search.tiles import flips_on_a_tile, scatter_states
+from tests.mca.search.tiles import begun, flips_on_a_tile, scatter_states
 
 
 @pytest.mark.parametrize("family", [SUM, POISSON], ids=["sum", "poisson"])
@@ -18,16 +19,16 @@ from tests.mca.search.tiles import flips_on_a_tile, scatter_states
 )
 def test_flips_and_the_screen(family, missing, features, units):
     rows, params = problem_of(family, TILE, units, features, missing=missing)
-    params = type(params)(params.weights, params.sigma, np.asarray(0.5), params.background)
-    engine = Engine(Shard.of(rows, Comm(), missing), by_search(units=units, **family), 1)
-    packed = engine.form.pack(params, max(np.nanmax(np.abs(rows)), np.abs(params.weights).max()))
+    params = replace(params, prior=Binary(np.asarray(0.5)))
+    engine = begun(rows, params, by_search(units=units, **family), missing)
+    packed = engine.units
     states = scatter_states(engine)
     tile, changes, _ = flips_on_a_tile(engine, packed, rows)
     for n, state in enumerate(states):
         flipped = [state, *({*state} ^ {h} for h in range(units))]
         means = np.array([plain.mean_of(params, other) for other in flipped])
         if family is SUM:
-            losses = np.nansum((rows[n] - means) ** 2, axis=1) / 2 / params.sigma**2
+            losses = np.nansum((rows[n] - means) ** 2, axis=1) / 2 / params.noise.sigma**2
         else:
             losses = np.nansum(means - rows[n] * np.log(means), axis=1)
         gains = losses[0] - losses[1:]

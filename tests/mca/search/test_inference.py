@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from mca_mpi.mca.inference import infer
 from mca_mpi.mca.method import Wanted
-from mca_mpi.mca.params import Params
+from mca_mpi.parts.binary import Binary
 from tests.mca import reference
-from tests.mca.problems import by_search, listed, problem, with_holes
+from tests.mca.problems import by_search, listed, params_of, problem, with_holes
 
 ALL = Wanted(marginals=True, means=True, n_states=64)
 
@@ -22,10 +22,12 @@ def assert_is_the_posterior_of_its_states(rows, params, settings):
         states = listed(found, n)
         assert len(set(states)) == len(states)
         assert all(list(s) == sorted(set(s)) and len(s) <= settings.max_active for s in states)
-        own = reference.posterior(y, params.weights, params.sigma, params.pi, states)
+        own = reference.posterior(y, params.weights, params.noise.sigma, params.prior.pi, states)
         means = np.array([reference.mean_of(params.weights, list(state)) for state in states])
         assert found.evidence[n] == pytest.approx(own.evidence, rel=1e-9, abs=1e-8)
-        assert found.errors[n] == pytest.approx(own.q @ own.errors, rel=1e-7, abs=1e-9)
+        assert found.errors[n] == pytest.approx(
+            own.q @ own.errors / 2 / params.noise.sigma**2, rel=1e-7, abs=1e-9
+        )
         assert np.allclose(np.exp(found.log_probabilities[n, : len(states)]), own.q, atol=1e-7)
         assert np.allclose(found.marginals[n], own.marginals, atol=1e-6)
         assert np.allclose(found.means[n], own.q @ means, atol=1e-5 * np.abs(means).max())
@@ -40,11 +42,11 @@ def assert_is_the_posterior_of_its_states(rows, params, settings):
 def test_against_enumeration(signed, missing, cap, sigma):
     rows, params = problem(100, 8, signed=signed, noise=sigma, sigma=sigma, active=3)
     rows = with_holes(rows) if missing else rows
-    params = replace(params, pi=np.linspace(0.2, 0.5, 8))
+    params = replace(params, prior=Binary(np.linspace(0.2, 0.5, 8)))
     settings = by_search(units=8, signed=signed, max_active=cap, unit_priors=True)
     found = assert_is_the_posterior_of_its_states(rows, params, settings)
     states = [state for state in reference.all_states(8) if len(state) <= cap]
-    exact = [reference.posterior(y, params.weights, sigma, params.pi, states) for y in rows]
+    exact = [reference.posterior(y, params.weights, sigma, params.prior.pi, states) for y in rows]
     lost = np.array([point.evidence for point in exact]) - found.evidence
     assert lost.min() > -1e-8 and np.median(lost) < (0.5 if sigma > 2 else 1e-3)
     assert sum(listed(found, n)[0] == states[exact[n].q.argmax()] for n in range(100)) >= 95
@@ -59,7 +61,9 @@ def test_any_small_model_even_with_equal_units(units, features, cap, signed, see
     weights[-1] = weights[0]
     weights[weights < 0] *= 1.25
     rows = with_holes(rng.normal(1, 2 + 50 * (seed % 5 == 0), (3, features)).astype(np.float32))
-    params = Params(weights, 10 ** rng.uniform(-1, 1), np.asarray(rng.uniform(0.02, 0.9)))
+    params = params_of(
+        weights, 10 ** rng.uniform(-1, 1), np.asarray(rng.uniform(0.02, 0.9)), signed
+    )
     settings = by_search(units=units, signed=signed, max_active=cap)
     assert_is_the_posterior_of_its_states(rows, params, settings)
 
@@ -79,12 +83,15 @@ def test_rows_far_larger_than_the_weights_find_their_best_states():
     rows, params = problem(60, 8, signed=True)
     rows, states = 12 * rows, reference.all_states(8)
     found = infer(rows, params, by_search(units=8, signed=True), ALL)
-    exact = [reference.posterior(y, params.weights, params.sigma, params.pi, states) for y in rows]
+    exact = [
+        reference.posterior(y, params.weights, params.noise.sigma, params.prior.pi, states)
+        for y in rows
+    ]
     assert sum(listed(found, n)[0] == states[exact[n].q.argmax()] for n in range(60)) >= 50
 
 
 def test_64_causes_at_once():
     weights = 10 * np.eye(100, dtype=np.float32)
     rows = np.float32([10 * (np.arange(100) < count) for count in (64, 100)])
-    found = infer(rows, Params(weights, 1.0, np.asarray(0.1)), by_search(units=100), ALL)
+    found = infer(rows, params_of(weights, 1.0, np.asarray(0.1)), by_search(units=100), ALL)
     assert listed(found, 0)[0] == tuple(range(64)) and len(listed(found, 1)[0]) == 64

@@ -11,15 +11,14 @@ from mca_mpi import MCA
 from mca_mpi.analysis.comparison.recovery import all_bars_found, cosines
 from mca_mpi.data.synthetic import bars, generate
 from mca_mpi.mca import em
-from mca_mpi.mca.params import Params
+from mca_mpi.mca.params import VACANT
 from mca_mpi.mca.search import proposals, schedule
-from mca_mpi.mca.search.kernels import sums
-from mca_mpi.mca.search.kernels.visit import VACANT
+from mca_mpi.mca.search.integer import sums
 from mca_mpi.mca.settings import Hardware
 from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel import Comm
 from tests.mca import reference
-from tests.mca.problems import bits, by_search, problem, with_holes
+from tests.mca.problems import bits, by_search, params_of, problem, with_holes
 
 
 def fit(rows, start=None, until=None, threads=1, warn=None, **options):
@@ -40,7 +39,7 @@ def test_bars(side, noise):
         rows, truth = bars_data(patch_size=side, generator_noise=noise, seed=seed)
         params = fit(rows, units=2 * side, seed=seed).params
         found += all_bars_found(params.weights, truth)
-        assert (params.sigma, params.pi * side) == pytest.approx((noise, 1), rel=0.1)
+        assert (params.noise.sigma, params.prior.pi * side) == pytest.approx((noise, 1), rel=0.1)
     assert found >= 9
 
 
@@ -49,7 +48,7 @@ def test_many_causes_a_point():
     data = generate("gabors", sizes | {"generator_pi_h": 8, "generator_noise": 1}, Comm())
     params = fit(data.rows, units=40).params
     assert (cosines(params.weights, data.truth.weights).max(axis=0) > 0.95).sum() >= 38
-    assert (params.sigma, 40 * params.pi) == pytest.approx((1, 8), rel=0.05)
+    assert (params.noise.sigma, 40 * params.prior.pi) == pytest.approx((1, 8), rel=0.05)
 
 
 def test_digits_are_made_of_strokes(test_data):
@@ -71,16 +70,16 @@ def test_signed_causes_with_their_own_priors_and_missing_values():
     params = fit(rows, units=10, signed=True, unit_priors=True).params
     order = cosines(truth, params.weights).argmax(axis=1)
     assert np.abs(params.weights[order] - truth).max() < 1
-    assert params.pi[order] == pytest.approx(on.mean(axis=0), abs=0.02)
-    assert params.sigma == pytest.approx(1, rel=0.05)
+    assert params.prior.pi[order] == pytest.approx(on.mean(axis=0), abs=0.02)
+    assert params.noise.sigma == pytest.approx(1, rel=0.05)
 
 
 @pytest.mark.parametrize("frozen", ["W", "sigma", "pi"])
 def test_a_frozen_parameter_stays_and_the_others_move(frozen):
     rows, start = problem(300)
     params = fit(rows, start, units=9, iterations=8, freeze=(frozen,)).params
-    for name, field in {"W": "weights", "sigma": "sigma", "pi": "pi"}.items():
-        assert np.array_equal(getattr(params, field), getattr(start, field)) == (name == frozen)
+    for name in ("W", "sigma", "pi"):
+        assert np.array_equal(params.stored()[name], start.stored()[name]) == (name == frozen)
 
 
 def test_sigma_pi_and_the_free_energy_of_one_batch():
@@ -89,12 +88,12 @@ def test_sigma_pi_and_the_free_energy_of_one_batch():
     state = fit(rows, start, units=9, iterations=1)
     states = [[int(h) for h in on if h != VACANT] for on in state.memory.states]
     points = [
-        reference.posterior(y, start.weights, start.sigma, start.pi, [tuple(on)])
+        reference.posterior(y, start.weights, start.noise.sigma, start.prior.pi, [tuple(on)])
         for y, on in zip(rows, states, strict=True)
     ]
     error = sum(point.errors[0] for point in points) / np.isfinite(rows).sum()
-    assert state.params.sigma == pytest.approx(np.sqrt(error), rel=1e-3)
-    assert state.params.pi == pytest.approx(sum(map(len, states)) / 900, rel=3e-3)
+    assert state.params.noise.sigma == pytest.approx(np.sqrt(error), rel=1e-3)
+    assert state.params.prior.pi == pytest.approx(sum(map(len, states)) / 900, rel=3e-3)
     evidence = np.mean([point.evidence for point in points])
     assert state.history[0].free_energy == pytest.approx(evidence, rel=1e-4)
 
@@ -111,21 +110,21 @@ def test_a_wasted_unit_is_moved_to_the_cause_that_is_lacking(fault, monkeypatch)
         "in halves": (truth[1] * odd, truth[1] * (1 - odd)),
         "two in one": (0 * truth[0], (truth[0] + truth[1]) * 0.6),
     }[fault]
-    state = fit(rows, Params(weights, 2.0, np.asarray(1 / 6)), units=12, iterations=11)
+    state = fit(rows, params_of(weights, 2.0, np.asarray(1 / 6)), units=12, iterations=11)
     assert cosines(truth, state.params.weights).max(axis=1).min() > 0.9
     assert 1 <= sum(step.n_moves for step in state.history) <= 3
 
 
 def test_a_right_model_is_left_alone():
     rows, truth = bars_data()
-    state = fit(rows, Params(truth, 2.0, np.asarray(0.2)), units=10)
+    state = fit(rows, params_of(truth, 2.0, np.asarray(0.2)), units=10)
     assert not any(step.n_moves for step in state.history)
 
 
 def test_no_unit_is_moved_to_remember_a_single_point(monkeypatch):
     rows, truth = bars_data(patch_size=8)
     rows[5] = 30 * (np.arange(64) % 3 == 0)
-    start = Params(np.vstack([truth, 0 * truth[:1]]), 2.0, np.asarray(0.12))
+    start = params_of(np.vstack([truth, 0 * truth[:1]]), 2.0, np.asarray(0.12))
     monkeypatch.setattr(sums, "update", lambda totals, *others: totals.fill(0))
 
     def likeness():
@@ -141,7 +140,7 @@ def test_a_large_model_does_not_spend_its_units_on_single_rows(monkeypatch):
     rows = generate("gabors", options | {"generator_noise": 1}, Comm()).rows
     spent = (fit(rows, until=2, units=900, max_active=4).usage == 1).sum()
     plan = schedule.plan
-    monkeypatch.setattr(schedule, "plan", lambda *given: plan(*given)._replace(inertia=0.25))
+    monkeypatch.setattr(schedule, "plan", lambda *given: plan(*given)._replace(prior_count=0.25))
     assert spent < (fit(rows, until=2, units=900, max_active=4).usage == 1).sum() / 2
 
 
@@ -163,7 +162,7 @@ def test_the_units_of_the_data_do_not_matter(factor):
     rows, truth = bars_data()
     params = fit(rows * np.float32(factor), units=10).params
     assert all_bars_found(params.weights / factor, truth)
-    assert params.sigma / factor == pytest.approx(2, rel=0.05)
+    assert params.noise.sigma / factor == pytest.approx(2, rel=0.05)
 
 
 @pytest.mark.parametrize(
@@ -189,7 +188,7 @@ def test_threads_and_stops_change_no_bit():
 
 def test_a_batch_cannot_overflow_its_sums():
     settings = by_search(units=60_000)
-    assert 10**9 / schedule.plan(5, settings, 10**9).n_batches * 2 * 2047 < 2**31
+    assert 10**9 / schedule.plan(5, settings, 10**9, 60_000).n_batches * 2 * 2047 < 2**31
 
 
 DIGEST = """
@@ -199,6 +198,8 @@ rows = np.load(sys.argv[1])
 model = MCA(30, max_iter=10, method="search", unit_priors=True).fit(rows)
 assert model.history_["n_moves"].any()
 parts = [model.components_, model.sigma_, model.pi_]
+counts = {"combine": "sum", "noise_model": "poisson"}  # which only the general engine learns
+parts += [MCA(12, max_iter=8, **counts).fit(np.rint(np.abs(rows[:600]))).components_]
 parts += [model.top_states(rows[:200], 3)[0]] if len(sys.argv) > 2 else []
 for family in [{"combine": "sum"}, {"noise_model": "poisson"}] * (len(sys.argv) > 2):
     model = MCA(30, max_iter=10, method="search", **family).fit(np.rint(np.abs(rows)))

@@ -1,20 +1,18 @@
 """Each move and sum of the search, against float64 on the same rounded values."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy.special import expit
 
-from mca_mpi.mca.params import Params
-from mca_mpi.mca.search.engine import Engine
-from mca_mpi.mca.search.kernels import sums
-from mca_mpi.mca.search.kernels.probe import Probe
-from mca_mpi.mca.search.kernels.tile import NONE, TILE
-from mca_mpi.mca.search.kernels.visit import VACANT, Tally, Visit
-from mca_mpi.mca.shard import Shard
-from mca_mpi.parallel import Comm
+from mca_mpi.mca.params import VACANT
+from mca_mpi.mca.search.integer import sums
+from mca_mpi.mca.search.integer.tile import TILE
+from mca_mpi.mca.search.kernels.draws import NONE, Visit
 from tests.mca import reference
-from tests.mca.problems import by_search, problem, with_holes
-from tests.mca.search.tiles import flips_on_a_tile, scatter_states
+from tests.mca.problems import by_search, params_of, problem, with_holes
+from tests.mca.search.tiles import begun, flips_on_a_tile, scatter_states
 
 CASES = pytest.mark.parametrize(
     ("signed", "missing", "features"),
@@ -25,9 +23,8 @@ CASES = pytest.mark.parametrize(
 class Case:
     def __init__(self, rows, params, **options):
         self.settings = by_search(units=len(params.weights), **options)
-        self.ceiling = max(np.nanmax(np.abs(rows)), np.abs(params.weights).max())
-        self.engine = Engine(Shard.of(rows, Comm(), True), self.settings, 2)
-        self.units = self.engine.form.pack(params, self.ceiling)
+        self.engine = begun(rows, params, self.settings, True)
+        self.units = self.engine.units
         self.rows, self.params = rows, params
         self.Y = np.rint(rows * self.units.scale).astype(float)
         self.W = self.units.weights[:, : rows.shape[1]].astype(float)
@@ -47,9 +44,9 @@ class Case:
 
     def visit(self, key=1, rounds=1):
         totals = np.zeros((len(self.W), 2, self.Y.shape[1]), np.int32)
-        visit = Visit(key, rounds, 0, 1, np.full(len(self.W), NONE))
-        tally = self.engine.accumulate(self.units, range(len(self.Y)), visit, totals)
-        return totals, Tally.of(tally, len(self.W))
+        visit, n_units = Visit(key, rounds, 0, np.full(len(self.W), NONE)), len(self.W)
+        tally = self.engine.visit(range(len(self.Y)), visit, totals)
+        return totals, SimpleNamespace(usage=tally[:n_units], scalars=tally[2 * n_units :])
 
     def wins(self, n, state, unit):
         size = np.abs(reference.mean_of(self.W, state))
@@ -74,7 +71,7 @@ def test_adding_and_removing_are_exact(signed, missing, features):
     it = case(TILE, signed, missing, features)
     assert np.abs(it.W - it.params.weights * it.units.scale).max() <= 0.501 + signed
     assert it.units.nat == pytest.approx(2 * (2.0 * it.units.scale) ** 2, abs=0.51)
-    assert it.units.costs == pytest.approx(-it.units.nat * it.params.log_odds, abs=0.51)
+    assert it.units.costs == pytest.approx(-it.units.nat * it.params.log_prior.odds, abs=0.51)
     assert_flips_are_exact(it)
 
 
@@ -82,7 +79,7 @@ def test_adding_and_removing_are_exact(signed, missing, features):
 def test_the_largest_errors_of_long_rows_do_not_overflow(signed):
     weights = np.ones((6, 9000), np.float32) * np.float32([1, 0.9, 0.5, 0, -0.7, -1])[:, None]
     rows = np.ones((TILE, 9000), np.float32) * np.float32([-1, 1] * 8)[:, None]
-    assert_flips_are_exact(Case(rows, Params(weights, 1.0, np.asarray(0.3)), signed=signed))
+    assert_flips_are_exact(Case(rows, params_of(weights, 1.0, 0.3, signed), signed=signed))
 
 
 @CASES
@@ -141,13 +138,13 @@ def test_the_update_of_the_weights():
     totals = np.stack([counts * rng.integers(-900, 900, (5, 21)), counts], axis=1).astype(np.int32)
     behind = 0.6 * mass.astype(float) + counts
     expected = np.clip(weights + 0.01 * totals[:, 0] / (behind + 0.25), 0.5, 8.0)
-    sums.update(totals, (0.6, 0.25), (0.01, 0.5, 8.0), weights, mass)
+    sums.update(totals, sums.Stepping(0.6, 0.25, 0.01, 0.5, 8.0), weights, mass)
     assert np.allclose(weights, expected) and np.allclose(mass, behind) and not totals.any()
 
 
 def test_a_visit_draws_from_the_posterior_where_units_do_not_overlap():
     weights, y = np.float32(np.kron(np.eye(4), [2, 2])), np.float32([0, 0, 1, 1, 1.4, 1.4, 2, 2])
-    it = Case(np.tile(y, (20_000, 1)), Params(weights, 1.5, np.asarray(0.3)))
+    it = Case(np.tile(y, (20_000, 1)), params_of(weights, 1.5, np.asarray(0.3)))
     exact = reference.posterior(y, weights, 1.5, 0.3, reference.all_states(4)).marginals
     assert exact[1] == pytest.approx(expit(np.log(0.3 / 0.7))) and np.ptp(exact) > 0.6
     assert it.visit(rounds=3)[1].usage / 20_000 == pytest.approx(exact, abs=0.02)
@@ -158,10 +155,10 @@ def test_the_halves_of_each_unit(signed, missing, features):
     it = case(300, signed, missing, features)
     directions = np.zeros_like(it.units.weights)
     directions[:, :features] = np.random.default_rng(0).integers(-1023, 1024, (9, features))
-    nobody = Params(np.zeros((4, features), np.float32), 2.0, np.asarray(0.1))
-    probe = Probe(directions, it.engine.form.pack(nobody, it.ceiling))
-    totals, expected = np.zeros((22, 2, features), np.int32), np.zeros((22, 2, features))
-    it.engine.probe(it.units, range(300), probe, totals)
+    totals = it.engine.probe(
+        it.params, range(300), directions, np.zeros((4, features), "f4")
+    ).fields
+    expected = np.zeros((22, 2, features))
     for n, state in enumerate(it.states()):
         for unit in state:
             wins, y = it.wins(n, state, unit), np.nan_to_num(it.Y[n])

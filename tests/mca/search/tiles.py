@@ -3,9 +3,23 @@
 import numba
 import numpy as np
 
-from mca_mpi.mca.search.kernels import grid, moves, screen
-from mca_mpi.mca.search.kernels.tile import TILE
-from mca_mpi.mca.search.kernels.visit import VACANT, recall
+from mca_mpi.mca.engines import local_e_step
+from mca_mpi.mca.params import VACANT
+from mca_mpi.mca.search.integer import grid, moves, screen
+from mca_mpi.mca.search.integer.tile import TILE
+from mca_mpi.mca.search.integer.visit import Points, recall
+from mca_mpi.mca.search.survey import survey
+from mca_mpi.mca.settings import Hardware
+from mca_mpi.mca.shard import Shard
+from mca_mpi.parallel import Comm
+
+
+def begun(rows, params, settings, missing):
+    """An engine that is ready to learn, whose grid holds the rows and the weights."""
+    engine = local_e_step(Shard.of(rows, Comm(), missing), settings, Hardware(2))
+    ceiling = float(max(np.nanmax(np.abs(rows)), np.abs(params.weights).max()))
+    engine.begin(params, survey(engine.shard, Comm())._replace(largest=ceiling), Comm())
+    return engine
 
 
 def scatter_states(engine):
@@ -18,8 +32,8 @@ def scatter_states(engine):
 
 
 @numba.njit
-def _every_move(units, tile, rows, states, changes, errors):
-    count = recall(units, tile, rows, states, 0)
+def _every_move(units, tile, points, changes, errors):
+    count = recall(units, tile, points, 0)
     screen.prepare(units, tile)
     for n in range(count):
         moves.build_mean(units, tile, n)
@@ -31,14 +45,19 @@ def _every_move(units, tile, rows, states, changes, errors):
             changes[n, unit] = -moves.loss(units, tile, n, unit)
     screen.screen(units, tile, 0, len(units.sketches.starts))
     for n in range(TILE):
-        moves.grow(units, tile, n, moves.offer_shortlist(tile, n), 0)
+        moves.grow(units, tile, n, moves.enlist_shortlist(tile, n), 0)
         moves.prune(units, tile, n, 0)
 
 
 def flips_on_a_tile(engine, units, rows):
     """The tile after a screen and a round without noise; what flipping each unit would have saved
     before that; and the errors then."""
-    tile, changes = engine.form.make_tile(8), np.zeros((TILE, len(units.weights)), int)
+    tile, changes = (
+        engine.make_tile(8, len(units.weights)),
+        np.zeros((TILE, len(units.weights)), int),
+    )
     errors = np.zeros(TILE, int)
-    _every_move(units, tile, grid.spaced_rows(rows), engine.states, changes, errors)
+    _every_move(
+        units, tile, Points(grid.SpacedRows.of(rows), engine.states, errors), changes, errors
+    )
     return tile, changes, errors
