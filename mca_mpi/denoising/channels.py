@@ -1,5 +1,6 @@
 """Channels that are denoised together, and the way to planes with noise 1 and back."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -25,11 +26,13 @@ class Channels:
     mixing: np.ndarray
     """Its rows turn stabilised channels into mixtures, that with the most contrast first."""
     unmixing: np.ndarray
+    least_noise: float = math.inf
+    """A bound from below on a stabilised channel's noise. The rest of 1 may be texture."""
 
     @classmethod
     def of(cls, noises: Sequence[Noise], frames: np.ndarray) -> "Channels":
         """`frames` (n, height, width, channels) show how the colours go together."""
-        plain = cls(tuple(noises), *[np.eye(len(noises))] * 2)
+        plain = cls(tuple(noises), np.eye(len(noises)), np.eye(len(noises)))
         if len(noises) == 1:
             return plain
         planes = np.array([plain.whitened(plain.repaired(frame)[0]) for frame in frames])
@@ -42,6 +45,16 @@ class Channels:
         if in_use > 1 and (shares := in_use * shares / shares.sum()).max() > (1 + in_use) / 2:
             mixing /= np.sqrt(np.maximum(shares, 0.01))[:, None]
         return cls(plain.noises, mixing, np.linalg.inv(mixing))
+
+    @property
+    def sure_shares(self) -> np.ndarray:
+        """Of each mixture's noise, that which cannot be texture."""
+        return np.minimum(self.least_noise * (self.mixing**2).sum(axis=1), 1)
+
+    @property
+    def has_doubt(self) -> bool:
+        """Whether a Wiener filter may do harm, as it does if told over twice the variance."""
+        return bool(self.sure_shares.min() < 1 / 2)
 
     def scaled(self, factor: float) -> "Channels":
         """With so many times the variance."""

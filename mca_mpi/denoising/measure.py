@@ -14,14 +14,15 @@ import numpy as np
 from mca_mpi.denoising.noise import Noise
 from mca_mpi.denoising.patches import lattice
 
-_SIDE = 8
+SIDE = 8
 _MOST_BLOCKS = 30_000
 _MOST_INCOMPLETE = 4_000
-_FINE = 1 / 3  # of a block's terms
+FINE = 1 / 3  # of a block's terms
 _LEVELS = 16
 _FLAT = 1.5  # a flat block has at most so many times the noise's power in its coarse terms
 _TEXTURE = 0.15
 _CLEAR = 8.0  # the loss that one more parameter must take away
+_SPOT = 12  # median deviations, which are 8 σ
 _FLOOR = 1e-4  # of the range: the noise of an image that has none
 
 
@@ -45,7 +46,7 @@ class Fit(NamedTuple):
 
 
 @cache
-def _cosines(rows: int, columns: int) -> np.ndarray:
+def cosines(rows: int, columns: int) -> np.ndarray:
     """(pixels, terms), orthonormal, from coarse to fine."""
     from scipy.fft import dct
 
@@ -65,6 +66,14 @@ def _terms(values: np.ndarray, basis: np.ndarray) -> np.ndarray:
     return terms
 
 
+def _hold_a_spot(values: np.ndarray) -> np.ndarray:
+    """A sharp spot raises a block's level and all its terms, and so would pass for shot noise."""
+    steps = np.abs(values - np.nanmedian(values, axis=1, keepdims=True))
+    usual = np.nanmedian(steps, axis=1)
+    found = (usual > 0) & (np.nanmax(steps, axis=1, initial=0) > _SPOT * usual)
+    return found & (found.mean() < 1 / 2 if len(found) else False)
+
+
 def _cut(plane: np.ndarray, shape: list[int], step: int) -> np.ndarray:
     """Blocks (n, pixels), but for padding and saturation, which have no noise."""
     corners = np.ix_(*(lattice(n, side, step) for n, side in zip(plane.shape, shape, strict=True)))
@@ -73,14 +82,15 @@ def _cut(plane: np.ndarray, shape: list[int], step: int) -> np.ndarray:
     counts = np.isfinite(values).sum(axis=1)
     values = values[(counts > 3) & (counts >= np.median(counts))]
     values = values[np.nanmax(values, axis=1) > np.nanmin(values, axis=1)]
+    values = values[~_hold_a_spot(values)]
     unsaturated = (values == np.nanmax(values, initial=-np.inf)).sum(axis=1) < 3
     return values[unsaturated] if unsaturated.sum() > len(values) / 4 else values
 
 
 def _blocks(values: np.ndarray, shape: list[int], step: int) -> Blocks:
     level, counts = np.nanmean(values, axis=1), np.isfinite(values).sum(axis=1, keepdims=True)
-    power = _terms(values - level[:, None], _cosines(*shape)) ** 2
-    place, first_fine = np.arange(values.shape[1]), np.floor((1 - _FINE) * counts)
+    power = _terms(values - level[:, None], cosines(*shape)) ** 2
+    place, first_fine = np.arange(values.shape[1]), np.floor((1 - FINE) * counts)
     coarse, fine = (place > 0) & (place < first_fine), (place >= first_fine) & (place < counts)
     low, high = (np.mean(power, axis=1, where=which) for which in (coarse, fine))
     return Blocks(level, low, high, fine.sum(axis=1) * min(1, 2 * step**2 / values.shape[1]))
@@ -173,7 +183,7 @@ def measure(planes: Sequence[np.ndarray], kind: str = "auto") -> Noise:
     known = [plane[np.isfinite(plane)] for plane in planes]
     spreads = [np.ptp(np.percentile(it, (1, 99))) or np.ptp(it) for it in known if it.size]
     floor = (_FLOOR * (max(spreads, default=0) or 1)) ** 2
-    size, shape = len(planes) * planes[0].size, [min(_SIDE, side) for side in planes[0].shape]
+    size, shape = len(planes) * planes[0].size, [min(SIDE, side) for side in planes[0].shape]
     most = _MOST_INCOMPLETE if sum(it.size for it in known) < 0.99 * size else _MOST_BLOCKS
     step = math.ceil(math.sqrt(size / most))
     values = np.concatenate([_cut(plane, shape, step) for plane in planes])

@@ -19,9 +19,8 @@ from mca_mpi.parallel import Comm
 HALVINGS = 3
 REFILLS = (3, 3, 2, 2, 1)
 """The noise that each round of filling missing pixels assumes, in units of the model's σ."""
-_GRAIN = 0.2
-_FAINT = 0.04
-"""Of the standard deviation. From twice as much noise on, none stays."""
+_PROBE = 0.25
+"""The step by which the result's divergence is measured, in units of the noise."""
 _SMALLEST = 8
 """The side of the smallest halved image, unless a patch is larger."""
 
@@ -29,13 +28,6 @@ _SMALLEST = 8
 def windows_of(plane: np.ndarray, shape: tuple[int, int]) -> Windows:
     """About the plane's mean, so that float32 holds the noise whatever the offset."""
     return Windows((plane - np.nanmean(plane))[..., None].astype(np.float32), shape)
-
-
-def _grain(result: np.ndarray, channels: Channels) -> np.ndarray:
-    """The share of each channel's noise that stays: if it is faint, it is partly fine texture."""
-    sigmas = np.sqrt([noise.least for noise in channels.noises])
-    faintness = 2 - sigmas / np.maximum(_FAINT * result.std(axis=(0, 1)), sigmas / 2)
-    return _GRAIN * np.minimum(faintness, 1) * [not noise.gain for noise in channels.noises]
 
 
 @dataclass(frozen=True)
@@ -53,12 +45,33 @@ class Restorer:
         """Within each channel's own range, so that no intensity is negative."""
         limits = np.nanmin(image, axis=(0, 1)), np.nanmax(image, axis=(0, 1))
         result = self._restore(image, channels, HALVINGS)
-        return np.clip(result + _grain(result, channels) * np.nan_to_num(image - result), *limits)
+        if channels.has_doubt:
+            result = self._at_least_risk(image, result, channels)
+        return np.clip(result, *limits)
 
     def warm_up(self) -> None:
         """Local. Compile, or load from the cache, all that `restore` calls."""
         image = np.random.default_rng(0).normal(size=(max(*self.shape, SIDE),) * 2 + (1,))
         replace(self, comm=Comm()).restore(image, Channels.of([Noise(0, 1, 1)], image[None]))
+
+    def _at_least_risk(
+        self, image: np.ndarray, result: np.ndarray, channels: Channels
+    ) -> np.ndarray:
+        """The blend of result and image that is best if the noise is as weak as it may be.
+
+        To take a·d from pixels y whose noise has the variance v changes the squared error by
+        a²·|d|² − 2·a·v·div d, by Stein's unbiased risk estimate. A random step measures div d.
+        """
+        noisy, cleaned = channels.whitened(image), channels.whitened(result)
+        removed, shares = np.nan_to_num(noisy - cleaned), np.zeros(image.shape[2])
+        if channels.least_noise:
+            step = np.random.default_rng(0).choice([-_PROBE, _PROBE], image.shape)
+            moved = self._restore(channels.restored(noisy + step), channels, HALVINGS)
+            change = np.nan_to_num(noisy + step - channels.whitened(moved)) - removed
+            divergence = (step * change).sum(axis=(0, 1)) / _PROBE**2
+            squares = np.maximum((removed**2).sum(axis=(0, 1)), 1e-12)
+            shares = np.clip(channels.sure_shares * divergence / squares, 0, 1)
+        return channels.restored(cleaned + (1 - shares) * removed)
 
     def _restore(self, image: np.ndarray, channels: Channels, halvings: int) -> np.ndarray:
         whitened = channels.whitened(calm := channels.calmed(image))

@@ -63,8 +63,13 @@ def make_room_for_libraries(comm: Comm) -> None:
             ulimit.load_blas()
 
 
-def check_memory(needed: int, comm: Comm, most: int | None = None, hint: str = "") -> None:
-    """Collective. Refuse unless every rank can have `needed` more bytes, and `most` in all."""
+def check_memory(
+    needed: int, comm: Comm, most: int | None = None, hint: str = "", remedy: str = ""
+) -> None:
+    """Collective. Refuse unless every rank can have `needed` more bytes, and `most` in all.
+
+    `hint` follows the advice that suits a fit, and `remedy` replaces it.
+    """
     neighbours = comm.host_ranks()
     wants, holds = zip(*comm.allgather((needed, memory.own_bytes())), strict=True)
     with together(comm):
@@ -72,13 +77,14 @@ def check_memory(needed: int, comm: Comm, most: int | None = None, hint: str = "
         room, limit = memory.host_room(sum(holds[rank] for rank in neighbours))
         _check_ulimit(
             needed,
-            f"Use fewer --patches, --units or --threads, more ranks, or a higher limit{hint}",
+            remedy
+            or f"Use fewer --patches, --units or --threads, more ranks, or a higher limit{hint}",
         )
         if wanted > room:
             raise InputError(
                 f"not enough memory: {len(neighbours)} rank(s) on {socket.gethostname()} need "
                 f"about {size_text(wanted)} more, and {limit} leaves {size_text(room)}. "
-                f"Use fewer --patches or --units, more nodes, or a higher limit{hint}"
+                + (remedy or f"Use fewer --patches or --units, more nodes, or a higher limit{hint}")
             )
         if most and (peak := memory.resident_bytes() + _LIBRARY_BYTES + needed) > most:
             raise InputError(
@@ -107,7 +113,7 @@ def oversubscription(threads: int, comm: Comm) -> str | None:
     if threads > usable_cores():
         return (
             f"--threads {threads}, but a rank may use only {usable_cores()} core(s): lower it, "
-            "or widen the binding (`srun --cpus-per-task`, `mpirun --bind-to none`)"
+            "or widen the quota or the binding (`srun --cpus-per-task`, `mpirun --bind-to none`)"
         )
     if ranks * threads > (os.cpu_count() or 1):
         return (

@@ -1,5 +1,7 @@
 """The noise's law: measured, stabilised, and told from hot pixels and from detail."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -12,6 +14,7 @@ from mca_mpi.denoising.defects import find_defects
 from mca_mpi.denoising.measure import measure
 from mca_mpi.denoising.noise import Noise
 from mca_mpi.denoising.scales import detail, fused, halved
+from mca_mpi.denoising.texture import least_noise
 
 PHOTO = data.camera()[60:380, 100:420].astype(float)
 
@@ -82,13 +85,32 @@ def test_stabilising_is_undone_and_evens_out_the_noise(gain, level, offset):
 
 def test_defects_are_found_but_no_point_of_light_or_line():
     plane = np.random.default_rng(4).normal(size=(60, 60))
-    for y, x, width in ((10, 10, 0.6), (10, 30, 1.0)):
+    for y, x, width in ((10, 10, 0.6), (10, 30, 1.0), (10, 50, 0.4)):
         plane += 500 * gaussian_filter(np.pad([[1.0]], ((y, 59 - y), (x, 59 - x))), width)
     plane[20, 5:50] += 40
     bad = [0, 30 * 60 + 30, 40 * 60 + 10, 40 * 60 + 11, 50 * 60 + 59]
     plane.flat[bad] = 1e6, -30, 300, 400, 25
     places, medians = find_defects(plane)
     assert places.tolist() == bad and np.abs(medians).max() < 2
+
+
+def floor_of(image):
+    image = np.atleast_3d(image)
+    channels = Channels.of([measure([it]) for it in image.transpose(2, 0, 1)], image[None])
+    return replace(channels, least_noise=least_noise(image[None], channels.noises, channels.mixing))
+
+
+def test_texture_is_doubted_as_noise_and_noise_is_not():
+    rng = np.random.default_rng(7)
+    for picture in (data.grass(), data.gravel(), data.hubble_deep_field()):
+        picture = picture[:200, :200].astype(float)
+        assert floor_of(rng.normal(picture, 1)).sure_shares.min() < 0.2
+        assert not floor_of(rng.normal(picture, 25)).has_doubt
+    noisy = rng.normal(PHOTO[:200, :200], 30)
+    clipped, padded, tinted = noisy.clip(0, 255), np.pad(noisy, 30), noisy[..., None] * [1, 0.5, 0]
+    photons = rng.poisson(PHOTO[:200, :200] / 3000).astype(float)
+    for image in (clipped, padded, tinted, photons, noisy[:20, :20]):
+        assert not floor_of(image).has_doubt
 
 
 def test_detail_is_given_back_and_noise_is_not():

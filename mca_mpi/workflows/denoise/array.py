@@ -10,7 +10,7 @@ from mca_mpi.errors import InputError, rewording
 from mca_mpi.options import by_name, flag
 from mca_mpi.parallel import on_root
 from mca_mpi.workflows.call import Call
-from mca_mpi.workflows.denoise.frames import restore_stack
+from mca_mpi.workflows.denoise.frames import check_room, restore_stack
 from mca_mpi.workflows.denoise.model import claim_model, open_restorer
 from mca_mpi.workflows.denoise.subject import Subject, check_options
 from mca_mpi.workflows.options import DENOISE_ARRAY
@@ -65,6 +65,7 @@ def denoise(
         subject = cache(lambda: _subject(array, mask, call))
         is_double = on_root(call.comm, lambda: subject().frames.dtype == np.float64)
         dtype = np.dtype(np.float64 if is_double else np.float32)
+        check_room(call, subject, lambda: dtype)
         restorer = open_restorer(call, 1, lambda _: subject())
         frames = restore_stack(call, restorer, subject, lambda: dtype)
         return on_root(

@@ -18,6 +18,23 @@ _BYTES_A_VALUE = 160  # a frame's copies in float64, its bands, and the sums of 
 _PROGRESS_SECONDS = 10
 
 
+def check_room(call: Call, subject: Callable[[], Subject], dtype: Callable[[], np.dtype]) -> None:
+    """Collective. Refuse a stack that `restore_stack` would have no memory for."""
+
+    def needs() -> tuple[int, int, str]:
+        it = subject()
+        _, height, width, _ = it.frames.shape
+        remedy = (
+            f"Each rank works on a whole frame of {it.name}, {width:,} × {height:,} pixels: "
+            "cut it into tiles, use fewer ranks a host, or raise the limit"
+        )
+        a_frame = _BYTES_A_VALUE * height * width * (3 if it.stack.is_colour else 1)
+        return a_frame, it.frames.size * dtype().itemsize, remedy
+
+    a_frame, results, remedy = on_root(call.comm, needs)
+    check_memory(a_frame + results * call.comm.is_root, call.comm, remedy=remedy)
+
+
 def restore_stack(
     call: Call, restorer: Restorer, subject: Callable[[], Subject], dtype: Callable[[], np.dtype]
 ) -> np.ndarray:
@@ -34,8 +51,6 @@ def restore_stack(
         return it.frames.shape, it.parts, dtype()
 
     shape, parts, kind = on_root(comm, prepare)
-    held = np.prod(shape) * kind.itemsize * comm.is_root
-    check_memory(int(held + _BYTES_A_VALUE * shape[1] * shape[2] * parts[0].span.stop), comm)
     results, n_defects, told = np.empty(shape if comm.is_root else 0, kind), 0, time.monotonic()
     for number in range(shape[0]):
         frame = on_root(comm, partial(lambda n: subject().frame(n), number))

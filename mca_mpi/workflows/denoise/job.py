@@ -12,7 +12,7 @@ from mca_mpi.parallel import on_root
 from mca_mpi.store.images import write_stack
 from mca_mpi.workflows.call import Call, Name
 from mca_mpi.workflows.denoise.files import Loaded, Task, load, plan
-from mca_mpi.workflows.denoise.frames import restore_stack
+from mca_mpi.workflows.denoise.frames import check_room, restore_stack
 from mca_mpi.workflows.denoise.model import open_restorer
 from mca_mpi.workflows.denoise.scores import score
 from mca_mpi.workflows.options import DENOISE
@@ -59,6 +59,11 @@ def _finish(call: Call, task: Task, loaded: Loaded, frames: np.ndarray) -> Denoi
     return Denoised(task.out, float(np.sqrt(np.mean(subject.sigmas**2))), scores)
 
 
+def _check(call: Call, loaded: Callable[[], Loaded]) -> None:
+    """Before the model is learnt: that a file can be read, and that it fits."""
+    check_room(call, lambda: loaded().subject, lambda: loaded().dtype)
+
+
 def _carry_out(
     call: Call, restorer: Restorer, task: Task, loaded: Callable[[], Loaded]
 ) -> Denoised:
@@ -87,6 +92,8 @@ def denoise_file(image: Name, **options: object) -> Denoised:
     call = Call(DENOISE, options)
     out, tasks = on_root(call.comm, lambda: plan(Path(image), call))
     loaded = lru_cache(1)(lambda number: load(tasks[number], call))
+    for number in range(len(tasks)):
+        _check(call, partial(loaded, number))
     restorer = open_restorer(call, len(tasks), lambda number: loaded(number).subject)
     done = [_carry_out(call, restorer, task, partial(loaded, n)) for n, task in enumerate(tasks)]
     scores = {

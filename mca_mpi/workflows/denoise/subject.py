@@ -1,6 +1,6 @@
 """On rank 0: a stack that is ready to be denoised, with its mask and its noise."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from mca_mpi.denoising.channels import Channels
 from mca_mpi.denoising.measure import measure
 from mca_mpi.denoising.noise import Noise
 from mca_mpi.denoising.patches import check_fits
+from mca_mpi.denoising.texture import least_noise
 from mca_mpi.errors import InputError
 from mca_mpi.options import flag
 from mca_mpi.workflows.call import Call
@@ -97,13 +98,20 @@ class Subject:
     def parts(self) -> list[Part]:
         """Only colours go together: one dye's structure must not show up in another's channel."""
         sample, count = np.array(self.sample()), self.frames.shape[3]
-        if self.call["noise_level"] or self.call["gain"]:
+        if is_given := self.call["noise_level"] or self.call["gain"]:
             noises = self._given_noises()
         else:
             noises = [measure(list(sample[..., c]), self.call["noise"]) for c in range(count)]
         size = 3 if self.stack.is_colour else 1
         spans = [slice(first, first + size) for first in range(0, count, size)]
-        return [Part(span, Channels.of(noises[span], sample[..., span])) for span in spans]
+        parts = []
+        for span in spans:
+            channels = Channels.of(noises[span], sample[..., span])
+            if not is_given:
+                least = least_noise(sample[..., span], channels.noises, channels.mixing)
+                channels = replace(channels, least_noise=least)
+            parts.append(Part(span, channels))
+        return parts
 
     @property
     def noises(self) -> list[Noise]:
@@ -118,4 +126,9 @@ class Subject:
     def noise_lines(self) -> list[str]:
         labels = [f"channel {c + 1}: " * (len(self.noises) > 1) for c in range(len(self.noises))]
         found = zip(labels, self.sigmas, self.noises, strict=True)
-        return [f"{label}noise level {sigma:.4g}, {noise}" for label, sigma, noise in found]
+        lines = [f"{label}noise level {sigma:.4g}, {noise}" for label, sigma, noise in found]
+        if any(channels.has_doubt for _, channels in self.parts):
+            lines.append(
+                "over half of that may be texture, and stays (--noise-level overrides this)"
+            )
+        return lines
