@@ -9,6 +9,7 @@ dependencies:
   - h5py>=3.11
   - imagecodecs
   - jinja2>=3.1
+  - joblib>=1.3
   - matplotlib-base>=3.8
   - mpi4py>=4.1
   - mpich

@@ -1,8 +1,11 @@
 """How this process was started: its launcher, its communicator and its cores."""
 
 import os
+import re
 import signal
+import socket
 import sys
+import warnings
 from contextlib import suppress
 from typing import Any
 
@@ -28,7 +31,7 @@ _POOL_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 class LaunchError(RuntimeError):
-    """The launcher and the MPI library do not work together."""
+    """MPI cannot start, or does not work with the launcher."""
 
 
 def first_integer(*names: str) -> int | None:
@@ -95,24 +98,58 @@ def inherited_variables() -> list[str]:
     return [name for name in os.environ if name.startswith(_STEP_PREFIXES)]
 
 
+def _host_size() -> int:
+    """How many ranks MPICH's mpirun, or else srun, has started on this host."""
+    hosts = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
+    sizes = [int(size) for size, repeats in hosts for _ in range(int(repeats or 1))]
+    own = sizes[first_integer("SLURM_NODEID") or 0 :] or [1]
+    return first_integer("MPI_LOCALNRANKS") or own[0]
+
+
+def _check_shared_memory() -> None:
+    """Without room in /dev/shm, MPICH dies in MPI_Init and names no cause.
+
+    All ranks must refuse or none: the others would wait in MPI_Init for ever. They can agree on the
+    size of one host's folder, but not on what is free, since the first to start take their share.
+    """
+    ranks, (size, free) = _host_size(), segments.room()
+    needed = ranks * segments.MPICH_BYTES_A_RANK
+    if ranks < 2 or free >= needed or not libraries.version().startswith("MPICH 5"):
+        return
+    fault = (
+        f"/dev/shm on {socket.gethostname()} has {free >> 20} MiB free, and MPICH needs "
+        f"{needed / 2**20:.0f} MiB for {ranks} ranks: {segments.REMEDY}, or use fewer ranks"
+    )
+    if size < needed and ranks == launched_size():
+        raise LaunchError(fault)
+    if not first_integer("MPI_LOCALRANKID", "SLURM_LOCALID") and not segments.mpich_has_begun():
+        print(f"mca-mpi: warning: {fault}", file=sys.stderr, flush=True)
+
+
 def world() -> Comm:
     """All the ranks that the launcher started. MPI is never loaded for a single one."""
     if not under_launcher() or _stated_size() == 1:
         return Comm()
     # Waiting ranks must not starve the working ones. The launcher's cores count, since a rank may
     # be bound to one of them.
-    if (first_integer("MPI_LOCALNRANKS") or 1) > usable_cores(os.getppid()):
+    if (first_integer("MPI_LOCALNRANKS") or 1) > bound_cores(os.getppid()):
         os.environ.setdefault("MPIR_CVAR_ENABLE_HEAVY_YIELD", "1")
     segments.remove_stale()
     try:
+        if "mpi4py.MPI" not in sys.modules:
+            _check_shared_memory()
         # At mpi4py's own thread level, `multiple`. Below it MPICH turns to collectives that spin on
         # shared memory, which on a busy machine are very slow, and have hung.
         from mpi4py import MPI
+    except LaunchError:
+        raise
     except (ImportError, RuntimeError) as error:
         raise LaunchError(
             f"started by an MPI launcher, but no MPI library loads ({str(error).splitlines()[0]}). "
             f"Remedy: {libraries.NO_LIBRARY}"
         ) from error
+    if not MPI.Is_initialized():  # as after `libraries.version`
+        MPI.Init_thread()
     comm = Comm(MPI.COMM_WORLD)
     if comm.size == 1 and (launched_size() > 1 or launched_rank() > 0):
         raise LaunchError(
@@ -138,15 +175,23 @@ def lone_communicator() -> Any:
     return MPI.COMM_SELF
 
 
-def usable_cores(process: int = 0) -> int:
+def bound_cores(process: int = 0) -> int:
     """The cores that a process, by default this one, may run on."""
     with suppress(AttributeError, OSError):
         return len(os.sched_getaffinity(process))
     return os.cpu_count() or 1
 
 
+def usable_cores() -> int:
+    """The cores that this process may run on, or its container's CPU quota if that is less."""
+    with warnings.catch_warnings(action="ignore"):  # of joblib's own workers, which are not used
+        from joblib import cpu_count  # here, since it imports NumPy
+
+        return cpu_count()
+
+
 def default_threads() -> int:
-    """One thread a rank under a launcher; otherwise every core."""
+    """One thread a rank under a launcher; otherwise every usable core."""
     return 1 if under_launcher() else usable_cores()
 
 

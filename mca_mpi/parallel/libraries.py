@@ -19,7 +19,7 @@ def version() -> str:
     import mpi4py
 
     if "mpi4py.MPI" not in sys.modules:
-        mpi4py.rc.initialize = False
+        mpi4py.rc.initialize, mpi4py.rc.finalize = False, True
     from mpi4py import MPI
 
     # An mpi4py that was built for MPICH also loads Cray's, and may take it for plain MPICH.

@@ -7,6 +7,8 @@ mapped, and without one the kernel frees it however the ranks end.
 import fcntl
 import os
 import re
+import shutil
+import sys
 from contextlib import suppress
 from functools import cache, reduce
 from pathlib import Path
@@ -14,6 +16,23 @@ from pathlib import Path
 import psutil
 
 _FOLDER = Path("/dev/shm")
+MPICH_BYTES_A_RANK = 5_400_000
+"""What MPICH 5.0 takes in MPI_Init."""
+REMEDY = "remove stale files there, or enlarge it (docker run --shm-size)"
+
+
+def room() -> tuple[int, int]:
+    """The folder's size, and how much of it is free."""
+    usage = shutil.disk_usage(_FOLDER) if _FOLDER.is_dir() else None
+    return (usage.total, usage.free) if usage else (sys.maxsize, sys.maxsize)
+
+
+def mpich_has_begun() -> bool:
+    """Whether a rank on this host has entered MPI_Init since this process was started."""
+    with suppress(OSError):
+        started = psutil.Process().create_time() - 1  # which is known only to a second
+        return any(path.stat().st_mtime > started for path in _FOLDER.glob("mpich_shm_*"))
+    return True
 
 
 def mapped(prefix: str) -> set[Path]:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import psutil
 
-from mca_mpi.parallel.launch import limit_library_threads, usable_cores
+from mca_mpi.parallel.launch import bound_cores, limit_library_threads
 
 SPARE_BYTES = 160 << 20
 """For the compiler, and the modules that are imported late."""
@@ -58,7 +58,7 @@ def most_threads() -> int:
 def blas_bytes() -> int:
     """What the BLAS libraries that have yet to load will reserve."""
     asked = os.environ.get("OPENBLAS_NUM_THREADS") or os.environ.get("OMP_NUM_THREADS") or ""
-    pool = min(int(asked) if asked.isdigit() and int(asked) else sys.maxsize, usable_cores())
+    pool = min(int(asked) if asked.isdigit() and int(asked) else sys.maxsize, bound_cores())
     absent = len({"numpy", "scipy.linalg"} - sys.modules.keys())
     return absent * (_BLAS_BYTES + thread_bytes(pool)) // 2
 

@@ -17,12 +17,11 @@ import numpy as np
 from mca_mpi.compiled import jit, target
 from mca_mpi.mca.em import compile_kernels
 from mca_mpi.mca.settings import Settings
-from mca_mpi.parallel import Comm, launch, libraries, memory, on_root
+from mca_mpi.parallel import Comm, launch, libraries, memory, on_root, segments
 from mca_mpi.workflows.call import Call
 from mca_mpi.workflows.options import DOCTOR
 from mca_mpi.workflows.resources import oversubscription, platform_changes, size_text
 
-_SHARED_BYTES_A_RANK = 5 << 20
 _PROBE = "from mca_mpi.parallel.launch import world; print(f'size {world().size}')"
 
 
@@ -117,11 +116,10 @@ def _hosts(n_threads: int, comm: Comm) -> Iterator[Finding]:
     yield Finding("threads", f"{n_threads} a rank, with {cores} core(s) to run on", crowded)
     room, limit = min(comm.allgather(memory.host_room(memory.own_bytes())))
     yield Finding("memory", f"{size_text(room)} left on the tightest host, by {limit}")
-    shared = shutil.disk_usage("/dev/shm").free if os.path.isdir("/dev/shm") else sys.maxsize
-    free = min(comm.allgather(shared))
-    if free < _SHARED_BYTES_A_RANK * max(*hosts.values(), cores):
-        remedy = "remove stale files there, or enlarge it (docker run --shm-size)"
-        yield Finding("/dev/shm", f"{size_text(free)} free; MPICH takes about 5 MiB a rank", remedy)
+    free = min(comm.allgather(segments.room()[1]))
+    if free < segments.MPICH_BYTES_A_RANK * max(*hosts.values(), cores):
+        text = f"{size_text(free)} free; MPICH takes about 5 MiB a rank"
+        yield Finding("/dev/shm", text, segments.REMEDY)
 
 
 def _kernels(comm: Comm) -> Iterator[Finding]:

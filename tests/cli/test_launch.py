@@ -3,11 +3,12 @@
 import re
 import resource
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 
-from mca_mpi.parallel import libraries
+from mca_mpi.parallel import launch, libraries, segments
 from mca_mpi.workflows import check_installation
 from tests.runs import BARS, assert_one_error
 
@@ -49,7 +50,7 @@ def test_mpich_keeps_its_own_collectives(python):
     script = """
 import os
 from mca_mpi.parallel import launch
-launch.usable_cores = lambda *_: 1
+launch.bound_cores = lambda *_: 1
 if launch.world().is_root:
     from mpi4py import MPI
     print(MPI.Query_thread() == MPI.THREAD_MULTIPLE, os.getenv("MPIR_CVAR_DEVICE_COLLECTIVES"))
@@ -116,3 +117,41 @@ def test_what_a_refusal_asks_for_is_enough(cli, tmp_path, kind):
             break
     assert megabytes > 100 and done.returncode == 0, done.stderr
     assert "--threads is lowered to 1" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("size", "free", "ranks", "library", "outcome"),
+    [
+        (16, 16, "4", "MPICH 5.0.2", "refused"),
+        (64, 16, "4", "MPICH 5.0.2", "warned"),
+        (16, 16, "8", "MPICH 5.0.2", "warned"),
+        (64, 64, "4", "MPICH 5.0.2", ""),
+        (16, 16, "4", "Open MPI 5.0.8", ""),
+    ],
+)
+def test_a_small_dev_shm_is_named_before_mpi_starts(
+    monkeypatch, capsys, size, free, ranks, library, outcome
+):
+    """Only what all ranks can agree on is refused."""
+    monkeypatch.setenv("MPI_LOCALNRANKS", "4")
+    monkeypatch.setenv("PMI_SIZE", ranks)
+    monkeypatch.setattr(segments, "room", lambda: (size << 20, free << 20))
+    monkeypatch.setattr(segments, "mpich_has_begun", lambda: False)
+    monkeypatch.setattr(libraries, "version", lambda: library)
+    words = "16 MiB free, and MPICH needs 21 MiB for 4 ranks"
+    with pytest.raises(launch.LaunchError, match=words) if outcome == "refused" else nullcontext():
+        launch._check_shared_memory()
+    assert (words in capsys.readouterr().err) == (outcome == "warned")
+
+
+def test_srun_says_how_many_ranks_a_host_has(monkeypatch):
+    monkeypatch.setenv("SLURM_STEP_TASKS_PER_NODE", "12(x2),5")
+    for node, size in enumerate([12, 12, 5]):
+        monkeypatch.setenv("SLURM_NODEID", str(node))
+        assert launch._host_size() == size
+
+
+def test_threads_follow_the_cores_that_joblib_allows(monkeypatch):
+    """It takes the least of this variable, the affinity and the control group's quota."""
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+    assert launch.default_threads() == 1
