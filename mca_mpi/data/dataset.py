@@ -88,6 +88,8 @@ class Notes:
     """Those that matter only to a caller who takes every column for data."""
     column_ids: tuple[str, ...] = ()
     """Of a table: what `--ignore-columns` calls each of its columns of data."""
+    is_logged: bool = False
+    """Whether the file says that log1p was taken."""
 
     def swapped(self) -> Self:
         """Those of the transposed matrix."""

@@ -214,6 +214,13 @@ class MatrixOptions(Options):
     ignore_columns: tuple[str, ...] = option(
         (), texts("A,B"), "a table's columns to leave out, by name or by number from 1"
     )
+    keep_totals: bool = option(
+        False,
+        SWITCH,
+        "a table's totals, and counters of unassigned reads, are data",
+        role="name",
+        since=3,
+    )
 
 
 @dataclass(frozen=True)

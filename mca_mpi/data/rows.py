@@ -152,14 +152,17 @@ def is_sparse(rows: object) -> TypeGuard[CSR]:
 
 
 def canonical(matrix: "sparray | spmatrix", dtype: DTypeLike | None = None) -> CSR:
-    """A sparse matrix as a CSR array with sorted, distinct places. The original is not changed."""
+    """A sparse matrix as a CSR array with sorted, distinct places. The original is not changed.
+
+    Repeated entries are summed as floats, since SciPy would let small integers wrap.
+    """
     from scipy import sparse
 
-    rows = sparse.csr_array(matrix, dtype=dtype)
-    if not rows.has_canonical_format:
-        rows = rows.copy()
-        rows.sum_duplicates()
-    return rows
+    if not getattr(matrix, "has_canonical_format", True):
+        places = matrix.tocoo()
+        values = places.data.astype(np.result_type(places.dtype, 1.0))
+        matrix = sparse.coo_array((values, places.coords), places.shape)
+    return sparse.csr_array(matrix, dtype=dtype)
 
 
 def is_on_disk(rows: RowSource) -> bool:

@@ -19,10 +19,11 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import check_random_state
 
 from mca_mpi.data.dataset import Dataset, Description
-from mca_mpi.data.rows import RowSource
+from mca_mpi.data.rows import RowSource, canonical
 from mca_mpi.errors import InputError, reworded, rewording
 from mca_mpi.options import Option, Options, flag
 from mca_mpi.parallel import Comm
+from mca_mpi.store.files import check_suffix
 
 Seed: TypeAlias = int | np.random.RandomState | None
 Matrix: TypeAlias = ArrayLike | sparse.sparray | sparse.spmatrix
@@ -38,8 +39,11 @@ def integer_seed(random_state: Seed) -> int:
 def unmasked(values: Any, remedy: str | None) -> Any:
     """Refuse masked values with the `remedy`; or, if there is none, turn them into NaN.
 
-    scikit-learn's checks would drop the mask, and use the values that lie under it.
+    scikit-learn's checks would drop the mask, and use the values that lie under it. They would
+    also let the sum of a sparse matrix's repeated entries wrap, so that is taken here.
     """
+    if sparse.issparse(values) and values.ndim == 2:
+        return canonical(values)
     if isinstance(values, list | tuple) and any(map(np.ma.isMaskedArray, values)):
         values = np.ma.stack(values)
     if not np.ma.is_masked(values):
@@ -58,6 +62,7 @@ def is_mapped(values: Any) -> bool:
 
 
 def refuse_to_replace(path: Path, overwrite: bool, holds_the_same: Callable[[], bool]) -> None:
+    check_suffix(path)
     if path.exists() and not overwrite:
         with suppress(InputError):
             if holds_the_same():

@@ -43,7 +43,7 @@ from mca_mpi.parallel.sums import exact_sum
 from mca_mpi.parts.noise import Noise
 from mca_mpi.parts.prior import Prior
 from mca_mpi.parts.rule import Rule
-from mca_mpi.store.initial import checked_params, read_params
+from mca_mpi.store.initial import checked_params, matched_by_name, read_params
 from mca_mpi.store.model import Model, model_path, read_model, read_usable, write_model
 from mca_mpi.workflows.call import Call
 from mca_mpi.workflows.train.config import init_digest, left_unset
@@ -193,7 +193,10 @@ class MCA(OfImages, Viewed):
             other_rows = (
                 None if validation is None else self._rows(validation, settings, "validation")
             )
-            start = self._start(settings, rows.shape[1])
+            if start := self._start(settings, rows.shape[1]):
+                start = matched_by_name(
+                    start, self.init, tuple(getattr(self, "feature_names_in_", ()))
+                )
         settings, start = comm.broadcast((settings, start))
         if len(set(comm.allgather((rows.shape[1], validation is None)))) > 1:
             raise InputError("the ranks differ in X's number of columns, or in having `validation`")

@@ -5,7 +5,7 @@ import os
 import re
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -16,8 +16,21 @@ from mca_mpi.errors import InputError, StorageError, cause
 
 LAYOUT = ("v108", "v108")
 """HDF5's 1.8 layout checksums its metadata, and every MATLAB and R in use can read it."""
-_PARTIAL = re.compile(r"\.partial-[0-9a-f]{12}-(.+)", re.DOTALL)
+_PARTIAL = re.compile(r"(?:\.partial-[0-9a-f]{12}-)+(.+)", re.DOTALL)
 _ABANDONED_SECONDS = 24 * 3600
+_NOT_HDF5 = re.compile(
+    r"\.(csv|tsv|txt|xlsx?|json|parquet|feather|np[yz]|pkl|pickle|joblib|mat|mtx|rds|h5ad|loom|zarr|"
+    r"png|jpe?g|tiff?|svg|pdf|html|gz|bz2|xz|zip)",
+    re.IGNORECASE,
+)
+
+
+def check_suffix(path: Path, suffixes: Sequence[str] = (".h5",)) -> None:
+    """Refuse a name that promises another format than those that can be written to it."""
+    if _NOT_HDF5.fullmatch(path.suffix) and path.suffix.lower() not in suffixes:
+        raise InputError(
+            f"{path} cannot be a {path.suffix} file: end its name in {' or '.join(suffixes)}"
+        )
 
 
 @contextmanager
@@ -52,13 +65,18 @@ def remove_partials(folder: Path, is_held: Callable[[str], object]) -> None:
                 path.unlink()
 
 
+def partial_path(path: Path) -> Path:
+    """A new name beside a result, which `remove_partials` knows to be that result's."""
+    return path.with_name(f".partial-{uuid.uuid4().hex[:12]}-{path.name}")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary path to write; on success it is synced and renamed to `path`.
 
     A reader that has the old file open keeps reading the old file.
     """
-    partial = path.with_name(f".partial-{uuid.uuid4().hex[:12]}-{path.name}")
+    partial = partial_path(path)
     try:
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)

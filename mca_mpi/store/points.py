@@ -1,6 +1,8 @@
 """The files with a row for each point: patch sets, and the results of inference."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import h5py
@@ -10,13 +12,49 @@ from mca_mpi.data.dataset import Dataset
 from mca_mpi.data.fingerprint import Fingerprint
 from mca_mpi.data.matrices.patch_file import PATCHES, ROWS
 from mca_mpi.data.rows import BLOCK_VALUES, as_rows
-from mca_mpi.data.stored import Format, write_texts
+from mca_mpi.data.stored import Format, read_texts, write_texts
 from mca_mpi.mca.method import Posterior
 from mca_mpi.mca.settings import Settings
+from mca_mpi.parallel import on_root, spans
 from mca_mpi.parallel.sums import N_DIGITS, digits, from_digits
+from mca_mpi.store.files import partial_path
 from mca_mpi.store.sharded import Arrays, Header, Target, write_sharded
+from mca_mpi.store.tables import write_csv
 
 INFERENCE = Format("inference", (Settings,))
+
+
+def _copy_to_table(source: Path, path: Path) -> None:
+    """A point a row, and a column for each value of each array. States have no fixed columns."""
+    with source.open("rb") as stream, h5py.File(stream) as file:
+        arrays = {
+            name: it
+            for name, it in file.items()
+            if not name.endswith("_names") and not name.startswith("state")
+        }
+        n_points, header = len(file["evidence"]), ["point"]
+        points, images = (
+            read_texts(file, "row_names") or range(n_points),
+            read_texts(file, "image_names"),
+        )
+        for name, array in arrays.items():
+            features = read_texts(file, "feature_names") if name == "means" else None
+            header += (
+                [f"{name}_{it}" for it in features or range(array.shape[1])]
+                if array.ndim > 1
+                else [name]
+            )
+
+        def rows() -> Iterator[list[object]]:
+            for part in spans(n_points, len(header)):
+                blocks = {name: it[part] for name, it in arrays.items()}
+                if images:
+                    blocks["image"] = np.take(images, blocks["image"])
+                lists = (it.reshape(len(it), -1).tolist() for it in blocks.values())
+                for point, *cells in zip(points[part], *lists, strict=True):
+                    yield [point, *chain(*cells)]
+
+        write_csv(path, header, rows())
 
 
 def _write(
@@ -49,7 +87,16 @@ def _write(
 
         return write
 
-    write_sharded(target, data.rows.shape[0], step, whole_block, whole_header)
+    if target.path.suffix.lower() != ".csv":
+        return write_sharded(target, data.rows.shape[0], step, whole_block, whole_header)
+    # The ranks finish their rows in no order, so the table is copied from an HDF5 file.
+    scratch = target._replace(path=target.comm.broadcast(partial_path(target.path)))
+    try:
+        write_sharded(scratch, data.rows.shape[0], step, whole_block, whole_header)
+        on_root(target.comm, lambda: _copy_to_table(scratch.path, target.path))
+    finally:
+        if target.comm.is_root:
+            scratch.path.unlink(missing_ok=True)
 
 
 def write_patches(

@@ -101,7 +101,12 @@ REPORT: Groups = {
 }
 INFER: Groups = {
     **_output(
-        "inference.h5", FILE, "the result", _THREADS, MAX_MEMORY, *DataOptions.declared("seed")
+        "inference.h5",
+        FILE,
+        "the result: .h5 or .csv",
+        _THREADS,
+        MAX_MEMORY,
+        *DataOptions.declared("seed"),
     ),
     "what to store": [
         STRIDE,

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import wraps
@@ -14,7 +14,7 @@ from mca_mpi.data.load import input_files
 from mca_mpi.data.options import DataOptions
 from mca_mpi.errors import InputError, cause
 from mca_mpi.parallel import on_root
-from mca_mpi.store.files import remove_partials
+from mca_mpi.store.files import check_suffix, remove_partials
 from mca_mpi.store.lock import FolderLock
 from mca_mpi.store.sharded import Target
 from mca_mpi.workflows.call import Call
@@ -130,8 +130,11 @@ def check_not_searched(call: Call, folder: Path) -> None:
                 )
 
 
-def claim_file(call: Call, path: Path, *sources: object) -> Target:
-    """Collective. The call's inputs count among the sources."""
+def claim_file(
+    call: Call, path: Path, *sources: object, suffixes: Sequence[str] = (".h5",)
+) -> Target:
+    """Collective. The call's inputs count among the sources. `suffixes` are those it can write."""
+    check_suffix(path, suffixes)
     request = path.parent, [path.name], call["overwrite"], sources_of(call, *sources)
     on_root(call.comm, lambda: claim(*request))
     return Target(path, call["overwrite"], call.comm)

@@ -35,9 +35,10 @@ def draw_samples(model: Name, **options: Any) -> Path:
     call = Call(SAMPLE, options)
     comm, out, count = call.comm, Path(call["out"]), call["count"]
     draw = call["seed"], call["noise"]
-    picture = out.parent / f"{out.name if out.suffix == '.png' else out.stem}.png"
+    picture = out.parent / f"{out.stem}.png"
     stored = on_root(comm, lambda: read_usable(str(model), call.warn))
-    target, _ = (claim_file(call, path, model_path(str(model))) for path in (out, picture))
+    target = claim_file(call, out, model_path(str(model)))
+    claim_file(call, picture, model_path(str(model)), suffixes=[".png"])
     params, indices = stored.params, comm.share(count)
     check_memory(len(indices) * (4 * params.n_features + params.n_units), comm)
     rows, causes = params.sample(indices, *draw)

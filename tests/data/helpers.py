@@ -7,7 +7,7 @@ import numpy as np
 from scipy import io, signal
 from scipy.sparse import csc_array, csr_array
 
-from mca_mpi.data.images.pixels import read_channels, to_grey
+from mca_mpi.data.images.pixels import open_image, to_grey
 from mca_mpi.data.load import load
 from mca_mpi.data.options import DataOptions
 from mca_mpi.parallel.comm import Comm
@@ -108,6 +108,14 @@ def reference_patch(window, steps):
     if steps.gain == "patch":
         return values * steps.peak / peak, peak
     return values * (1 if steps.gain == "none" else steps.gain), peak
+
+
+def read_channels(path, page=None):
+    """(H, W, 1 or 3) in the file's own type. A file of several pages needs `page`."""
+    with open_image(path) as pages:
+        assert page is not None or len(pages.shapes) == 1
+        channels = pages.read(page or 0)
+    return channels.astype(channels.dtype.newbyteorder("="))
 
 
 def read_image(path, page=None):

@@ -10,9 +10,8 @@ import pytest
 from PIL import Image
 from scipy.io import loadmat
 
-from mca_mpi.data.images.pixels import read_channels
 from mca_mpi.errors import InputError
-from tests.data.helpers import read, read_image
+from tests.data.helpers import read, read_channels, read_image
 
 ADAM7 = [
     (0, 0, 8, 8),

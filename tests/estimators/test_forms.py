@@ -5,6 +5,7 @@ import pytest
 from scipy import sparse
 
 from mca_mpi import EMPCA, MCA
+from mca_mpi.data.preprocess.counts import normalise_counts
 from tests.mca.problems import problem
 from tests.runs import peak_bytes
 
@@ -65,3 +66,22 @@ def test_search_starts_on_wide_sparse_rows_with_little_more_than_its_sample():
     rows = sparse.random_array((2048, 6000), density=0.01, dtype="f4", rng=0)
     model = MCA(4, max_iter=1, method="search", n_jobs=1).fit(X)
     assert peak_bytes(lambda: model.fit(rows)) < 3 * 4 * 2048 * 6000
+
+
+@pytest.mark.parametrize("layout", ["coo", "csr", "csc"])
+def test_repeated_sparse_entries_are_summed_without_wrapping(layout):
+    halves = np.random.default_rng(0).integers(100, 250, (30, 4), np.uint8)
+    once = (
+        sparse.coo_array(halves) if layout == "coo" else sparse.csr_array(halves).asformat(layout)
+    )
+    if layout == "coo":
+        twice = sparse.coo_array((once.data.repeat(2), np.repeat(once.coords, 2, axis=1)))
+    else:
+        twice = type(once)((once.data.repeat(2), once.indices.repeat(2), 2 * once.indptr))
+    whole = 2.0 * halves
+    pca, mca = EMPCA().fit(twice), MCA(2, max_iter=1, n_jobs=1).fit(twice)
+    np.testing.assert_allclose(pca.mean_, whole.mean(axis=0))
+    np.testing.assert_allclose(pca.transform(twice), pca.transform(whole), atol=1e-9)
+    np.testing.assert_array_equal(mca.score_samples(twice), mca.score_samples(whole))
+    np.testing.assert_array_equal(normalise_counts(twice, None).toarray(), whole)
+    assert twice.nnz == 2 * halves.size and twice.dtype == np.uint8

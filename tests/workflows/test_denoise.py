@@ -14,7 +14,8 @@ from skimage import data
 
 import mca_mpi
 from mca_mpi import InputError, workflows
-from mca_mpi.data.images.pixels import read_channels
+from mca_mpi.parallel import memory
+from tests.data.helpers import read_channels
 
 FACE = data.astronaut()[60:156, 170:266].astype(float)
 FIXTURES = Path(__file__).parent.parent / "fixtures"
@@ -71,6 +72,37 @@ def test_points_of_light_stay_and_a_detector_s_bursts_go():
     result = mca_mpi.denoise(counts, **QUICK)
     assert result[points > 0].min() > rates.max() / 2 and result[22::25, 22::25].max() < 2.5
     assert result[points > 0].mean() == pytest.approx(rates.max(), rel=0.3)
+
+
+def test_sharp_spots_are_no_hot_pixels():
+    points = np.zeros((64, 64))
+    points[8::16, 8::16] = 300
+    clean = 50 + gaussian_filter(points, 0.5)
+    result = mca_mpi.denoise(np.random.default_rng(0).normal(clean, 4), **QUICK)
+    assert result[points > 0] == pytest.approx(clean.max(), rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("name", "sigma", "gain"), [("grass", 2, -0.05), ("hubble_deep_field", 2, 0.5)]
+)
+def test_fine_texture_is_not_made_worse(name, sigma, gain):
+    clean = getattr(data, name)()[200:296, 200:296].astype(float)
+    noisy = np.random.default_rng(0).normal(clean, sigma)
+    result = mca_mpi.denoise(noisy, **QUICK)
+    assert 10 * np.log10(error(noisy, clean).sum() / error(result, clean).sum()) > gain
+
+
+def test_any_file_that_cannot_fit_is_refused_before_learning(command, monkeypatch):
+    Path("in").mkdir()
+    for name, side in {"a": 40, "b": 1000}.items():
+        np.save(f"in/{name}.npy", stripes(side))
+    monkeypatch.setattr(memory, "host_room", lambda held: (150 << 20, "the free memory"))
+    text = command("denoise in", code=2)
+    assert (
+        "b.npy, 1,000 × 1,000 pixels" in text and "iteration" not in text and "--units" not in text
+    )
+    with pytest.raises(InputError, match="tiles"):
+        mca_mpi.denoise(stripes(1000))
 
 
 def test_units_and_offsets_do_not_matter():

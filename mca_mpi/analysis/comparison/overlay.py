@@ -66,7 +66,7 @@ def _columns(path: Path, names: tuple[str, ...] | None, count: int) -> list[int]
 def read_overlay(path: Path) -> Overlay:
     """Read a text table, or a matrix file of two columns. Other columns are ignored."""
     try:
-        with open_matrix(path, None, DataOptions(), Comm()) as matrix:
+        with open_matrix(path, None, DataOptions(keep_totals=True), Comm()) as matrix:
             table = np.empty((matrix.shape[0], matrix.n_columns))
             if not table.size:
                 raise InputError(f"{path} holds no rows")

@@ -170,6 +170,11 @@ class _Search:
         path, array = split_name(text)
         if not self._wanted(path, array):
             return
+        if any(os.path.exists(path / mark) for mark in (".zgroup", ".zarray", "zarr.json")):
+            raise InputError(
+                f"{path} is a Zarr store, which is not read: convert AnnData with "
+                "anndata.read_zarr(FOLDER).write_h5ad, or save an array with numpy.save"
+            )
         if os.path.isdir(path):
             self._add_folder(path)
         elif _is_image(path):

@@ -69,18 +69,6 @@ def to_grey(channels: np.ndarray, name: object) -> np.ndarray:
     return grey
 
 
-def read_channels(path: str | Path, page: int | None = None) -> np.ndarray:
-    """(H, W, 1) grey or (H, W, 3) RGB values in the file's dtype. Alpha is left out.
-
-    A file of several pages needs `page`, counted from 0.
-    """
-    with open_image(path) as pages:
-        if page is None and len(pages.shapes) > 1:
-            raise InputError(f"{path} holds {len(pages.shapes)} images, where one is needed")
-        channels = pages.read(page or 0)
-        return np.require(channels, channels.dtype.newbyteorder("="), ["C", "W"])
-
-
 def peak_value(channels: np.ndarray) -> float | None:
-    """White in the units of `read_channels`: 255 or 65535, say. None for a float image."""
+    """White in the units of a file: 255 or 65535, say. None for a float image."""
     return float(np.iinfo(channels.dtype).max) if channels.dtype.kind in "iu" else None

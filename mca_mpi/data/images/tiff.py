@@ -19,7 +19,7 @@ from mca_mpi.data.limits import check_image_size
 from mca_mpi.errors import InputError
 
 if TYPE_CHECKING:
-    from tifffile import TiffFile, TiffPage
+    from tifffile import TiffFile, TiffPage, TiffPageSeries
 
 SUFFIXES = (".tif", ".tiff", ".btf", ".stk", ".lsm")
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -27,6 +27,7 @@ _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB, _PALETTE, _CMYK, _YCBCR = 0, 1, 2, 3, 5, 6
 _BANDS = {_RGB: "RGB", _YCBCR: "RGB", _PALETTE: "RGB", _CMYK: "CMYK"}
 _JPEG = (6, 7)
 _ORIENTATION, _PHOTOMETRIC = 274, 262
+_BESIDE_A_SLIDE = ("Thumbnail", "Label", "Macro", "Map")
 _OF_MICROSCOPES = {"imagej", "stk", "ome", "lsm", "nih", "fluoview", "micromanager", "metaseries"}
 
 
@@ -97,19 +98,27 @@ def _check(page: TiffPage, kind: int, path: Path, file_size: int) -> None:
         raise ValueError("its pixels reach beyond the end of the file")
 
 
+def _series(file: TiffFile) -> list[TiffPageSeries]:
+    """Left out where they would open a whole set of files. Such formats flag their levels."""
+    return [] if file.flags & {"ome", "micromanager"} else file.series
+
+
 def _pages(file: TiffFile) -> list[TiffPage]:
-    """Thumbnails, pyramid levels and masks are not images of their own."""
-    pages = []
+    """Pyramid levels, masks, and a slide's thumbnail and label are not images of their own."""
+    aside = [level for series in _series(file) for level in series.levels[1:]]
+    aside += [it for it in _series(file)[1:] if it.name in _BESIDE_A_SLIDE and it.kind != "shaped"]
+    offsets, pages = {page.offset for series in aside for page in series if page}, []
     for page in (page.aspage() for page in file.pages):
         inner = (other.aspage() for other in page.pages or ())
         pages += [page, *(other for other in inner if other.imagewidth >= page.imagewidth)]
-    return [page for page in pages if not page.is_reduced and not page.is_mask] or pages
+    return [
+        it for it in pages if not (it.offset in offsets or it.is_reduced or it.is_mask)
+    ] or pages
 
 
 def _repeats(file: TiffFile, pages: list[TiffPage], path: Path) -> dict[TiffPage, int]:
     """How many images lie behind a page's header, where more than one do."""
-    series = file.series if file.is_stk or file.is_imagej or file.is_shaped else ()
-    sizes = {it.keyframe.offset: it.size for it in series if it.is_truncated}
+    sizes = {it.keyframe.offset: it.size for it in _series(file) if it.is_truncated}
     found = {}
     for page in pages:
         # tifffile's series pass over a second stack of this kind, which it writes itself.

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mca_mpi.data.dataset import Notes
-from mca_mpi.data.rows import CSR
+from mca_mpi.data.rows import CSR, canonical
 from mca_mpi.parallel import spans
 
 if TYPE_CHECKING:
@@ -137,7 +137,7 @@ class Sparse:
 
     @classmethod
     def of(cls, matrix: sparray) -> Sparse:
-        rows = matrix.tocsr()
+        rows = canonical(matrix)
         return cls(rows.shape, rows.data, rows.indptr, rows.indices, True, False)
 
     @property
@@ -201,6 +201,8 @@ class Entry:
     is_main: bool = False
     """Whether the format makes it the one to read, unless another is named."""
     alias: str = ""
+    part_of: str = ""
+    """Another program's layout, in which it is read only by name or as the main one."""
     on_open: tuple[Callable[[Array], Array], ...] = ()
     """Checks and additions that are worth their time only for the array that is chosen."""
 

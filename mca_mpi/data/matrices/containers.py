@@ -75,6 +75,9 @@ def _choose(path: Path, entries: dict[str, Entry], wanted: str | None) -> str:
             if name in entries:
                 return name
         raise InputError(f"{path} has no array named {wanted!r}. It holds: {contents}")
+    layout = max((found.part_of for found in entries.values()), default="")
+    if layout and not any(found.is_main for found in entries.values()):
+        raise InputError(f"{path} {layout}. To read one array, name it as {path}:NAME: {contents}")
     if len(entries) == 1:
         return next(iter(entries))
     arrays = [name for name, found in entries.items() if found.array and len(found.shape) >= 2]

@@ -13,14 +13,22 @@ import numpy as np
 
 from mca_mpi.data.dataset import Notes
 from mca_mpi.data.limits import shape_text
+from mca_mpi.data.matrices import anndata
 from mca_mpi.data.matrices.arrays import Array, Dense, Entry, Sparse, entry
-from mca_mpi.data.matrices.single_cell import cell_ranger_entries, with_anndata_names
+from mca_mpi.data.matrices.cell_ranger import cell_ranger_entries
 from mca_mpi.errors import InputError
 
 if TYPE_CHECKING:
     import h5py
 
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_LAYOUTS = {
+    "pandas_type": "is a store of pandas: convert it with pandas.read_hdf(FILE).to_csv",
+    "row_attrs col_attrs": "is a loom file: convert it to .h5ad with anndata.io.read_loom",
+    "observation/matrix sample/matrix": "is a BIOM table: convert it with `biom convert --to-tsv`",
+    "assays cell.names": "is an h5Seurat file: convert it to .h5ad with SeuratDisk's Convert",
+}
+"""The members or attributes that mark each. No one array of theirs is the data by itself."""
 
 
 def open_file(path: Path) -> h5py.File:
@@ -146,21 +154,20 @@ def list_hdf5(path: Path, files: ExitStack, matlab: bool) -> dict[str, Entry]:
     """MATLAB stores its arrays with the axes reversed; they are given in MATLAB's order."""
     import h5py
 
-    entries: dict[str, Entry] = {}
-
-    def visit(group: h5py.Group, prefix: str, above: tuple[h5py.Group, ...]) -> None:
-        for name in group:
-            item = group.get(name)  # None for a broken link
+    def listed(group: h5py.Group, above: tuple[h5py.Group, ...]) -> dict[str, Entry]:
+        entries = {}
+        for name, key in anndata.members(group).items():
+            item = group.get(key)  # None for a broken link
             if isinstance(item, h5py.Dataset):
-                entries[prefix + name] = _dataset(item, matlab)
-            elif isinstance(item, h5py.Group) and item not in above and name[0] != "#":
-                for part, found in (parts := _sparse(item)).items():
-                    entries[f"{prefix}{name}/{part}".rstrip("/")] = found
-                if not parts:
-                    visit(item, prefix + name + ("." if matlab else "/"), (*above, item))
+                entries[name] = replace(_dataset(item, matlab), on_open=checks)
+            elif isinstance(item, h5py.Group) and item not in above and key[0] != "#":
+                parts = {part: replace(it, on_open=checks) for part, it in _sparse(item).items()}
+                for part, found in (parts or listed(item, (*above, item))).items():
+                    entries[name + ("." if matlab else "/") * bool(part) + part] = found
+        for marks, layout in _LAYOUTS.items():
+            if all(mark in group or mark in group.attrs for mark in marks.split()):
+                entries = {name: replace(it, part_of=layout) for name, it in entries.items()}
+        return anndata.with_names(group, entries) if anndata.is_anndata(group) else entries
 
-    file = files.enter_context(open_file(path))
-    visit(file, "", (file,))
-    checks = (partial(_checked, path),)
-    checked = {name: replace(found, on_open=checks) for name, found in entries.items()}
-    return with_anndata_names(file, checked)
+    file, checks = files.enter_context(open_file(path)), (partial(_checked, path),)
+    return listed(file, (file,))

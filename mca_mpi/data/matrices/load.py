@@ -20,11 +20,20 @@ from mca_mpi.data.matrices.arrays import Dense
 from mca_mpi.data.matrices.containers import last_axis_warnings
 from mca_mpi.data.matrices.holding import held_halves, held_rows, left_on_disk
 from mca_mpi.data.matrices.matrix import Matrix, open_matrix
+from mca_mpi.data.names import order_by_name
 from mca_mpi.data.options import MatrixOptions, Normalisation, Preprocessing, size_of
 from mca_mpi.data.preprocess.counts import normalise
 from mca_mpi.data.preprocess.signs import split_description, split_signs
 from mca_mpi.data.request import Request
-from mca_mpi.data.rows import BLOCK_VALUES, Derived, Rows, RowSource, value_blocks
+from mca_mpi.data.rows import (
+    BLOCK_VALUES,
+    Derived,
+    Rows,
+    RowSource,
+    canonical,
+    is_sparse,
+    value_blocks,
+)
 from mca_mpi.errors import InputError
 from mca_mpi.options import flag
 from mca_mpi.parallel import on_root, spans, together
@@ -115,12 +124,20 @@ def _preprocessed(matrix: Matrix, request: Request) -> _Loaded:
     return _Loaded(split_signs(source) if split else source, about, note)
 
 
+def _in_models_order(data: Dataset, name: str, stored: Description) -> Dataset:
+    names = stored.feature_names
+    if not (order := order_by_name(data.description.feature_names, names, name, "the model")):
+        return data
+    if is_sparse(data.rows):
+        rows: RowSource = canonical(data.rows[:, order])
+    else:
+        rows = Derived(data.rows, lambda block, _: block[:, order], len(order), data.rows.dtype)
+    about = replace(data.description, feature_names=names)
+    return replace(data, rows=rows, description=about, summary=f"{data.summary}; matched by name")
+
+
 def _check_against_model(name: str, found: Description, stored: Description) -> list[str]:
-    """Refuse columns in another order, and warn of patches that were made in another way."""
-    pairs = zip(found.feature_names or (), stored.feature_names or (), strict=False)
-    for number, (mine, models) in enumerate(pairs, 1):
-        if mine != models:
-            raise InputError(f"{name}: feature {number} is {mine!r}, but the model's is {models!r}")
+    """Warn of patches that were made in another way."""
     if found.preprocessing is None or stored.preprocessing is None:
         return []
     changes = Preprocessing.differences(found.preprocessing, stored.preprocessing)
@@ -164,9 +181,9 @@ def _flags(steps: Mapping[str, object] | None) -> str:
     return " ".join(words) or "no normalisation"
 
 
-def _normalised(data: Dataset, name: str, request: Request) -> Dataset:
+def _normalised(data: Dataset, matrix: Matrix, request: Request) -> Dataset:
     """As the model's data was, or else as asked. A patch set may be so already."""
-    asked, done = request.options.normalisation, data.description.normalisation
+    name, asked, done = matrix.name, request.options.normalisation, data.description.normalisation
     wanted = asked if request.stored is None else request.stored.normalisation or {}
     settled = wanted if request.stored else done or asked
     for key in asked:
@@ -181,7 +198,9 @@ def _normalised(data: Dataset, name: str, request: Request) -> Dataset:
         raise InputError(f"{name} holds patches of images, but {_flags(settled)} is for counts")
     steps = Normalisation.from_options(settled)
     comm, dtype = request.comm, request.dtype
-    rows, steps, warnings = normalise(data.rows, steps, name, comm, data.start, dtype)
+    rows, steps, warnings = normalise(
+        data.rows, steps, name, comm, data.start, dtype, matrix.is_logged
+    )
     return replace(
         data,
         rows=rows,
@@ -273,4 +292,5 @@ def load_rows(text: str, request: Request) -> Dataset:
         precision=precision,
     )
     warnings += [] if made else _data_warnings(matrix, data, request)
-    return _normalised(replace(data, warnings=tuple(warnings)), matrix.name, request)
+    data = _in_models_order(data, matrix.name, request.stored) if request.stored else data
+    return _normalised(replace(data, warnings=tuple(warnings)), matrix, request)

@@ -10,7 +10,7 @@ from mca_mpi.data.dataset import Notes
 from mca_mpi.data.files import reading, some
 from mca_mpi.data.limits import check_matrix_size, shape_text
 from mca_mpi.data.matrices.arrays import Dense, Entry, Sparse, entry
-from mca_mpi.data.matrices.single_cell import by_feature_type
+from mca_mpi.data.matrices.cell_ranger import by_feature_type
 from mca_mpi.data.text import open_text, unpacked
 from mca_mpi.errors import InputError
 
@@ -37,19 +37,19 @@ def name_files(path: Path) -> list[Path | None]:
     if not (match := _NAME.fullmatch(path.name)):
         return [None, None]
     beside = {other.name.lower(): other for other in path.parent.iterdir()}
-    ends = [f".tsv{packing}" for packing in ("", ".gz", ".bz2", ".xz")]
     wanted = (
-        [f"{match[1].lower()}{stem}{end}" for stem in stems for end in ends]
-        for stems in (["barcodes"], ["features", "genes"])
+        [f"{match[1].lower()}{name}{end}" for name in names for end in ("", ".gz", ".bz2", ".xz")]
+        for names in (["barcodes.tsv"], ["features.tsv", "genes.tsv", "peaks.bed", "motifs.tsv"])
     )
     return [next(filter(None, map(beside.get, names)), None) for names in wanted]
 
 
 def _records(path: Path) -> list[list[str]]:
     with reading(path), open_text(path) as stream:
-        return [
-            [it.strip('" ') for it in line.strip().split("\t")] for line in stream if line.strip()
-        ]
+        lines = [line for line in map(str.strip, stream) if line and not line.startswith("#")]
+        if "peaks.bed" in path.name.lower():
+            return [["{}:{}-{}".format(*line.split())] for line in lines]
+        return [[it.strip('" ') for it in line.split("\t")][:3] for line in lines]
 
 
 def list_market(path: Path) -> dict[str, Entry]:
@@ -58,9 +58,8 @@ def list_market(path: Path) -> dict[str, Entry]:
     with unpacked(path) as stream:
         banner, content = stream.readline().removeprefix(codecs.BOM_UTF8), stream.read()
     # SciPy would read the "integer" 1e+05, which R writes, as 1.
-    content = (
-        b"%%MatrixMarket" + BANNER.sub(b"", banner).lower().replace(b"integer", b"real") + content
-    )
+    kind = re.sub(rb"(unsigned-)?integer", b"real", BANNER.sub(b"", banner).lower())
+    content = b"%%MatrixMarket" + kind + content
     # It would also read 1,5 as 1.
     if stray := _STRAY.match(content):
         line = content[content.rfind(b"\n", 0, stray.end()) + 1 :][:80].partition(b"\n")[0]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from mca_mpi.data.options import Normalisation
-from mca_mpi.data.rows import CSR, Block, Derived, Rows, RowSource, blocks, is_sparse
+from mca_mpi.data.rows import CSR, Block, Derived, Rows, RowSource, blocks, canonical, is_sparse
 from mca_mpi.errors import InputError
 from mca_mpi.parallel import Comm, together
 
@@ -58,6 +58,7 @@ def normalise(
     comm: Comm,
     start: int = 0,
     dtype: DTypeLike | None = None,
+    is_logged: bool = False,
 ) -> Normalised:
     """Collective. The rows come back as `dtype`.
 
@@ -75,6 +76,11 @@ def normalise(
             # It adds in order, so that the bits are the same dense or sparse, and on any rank.
             totals[part] = np.bincount(row, values, block.shape[0])
             fractional = fractional or bool((values > np.floor(values)).any())
+        if is_logged and fractional:  # the mark stays in a file whose counts were put back
+            raise InputError(
+                f"{name} is logged already, as its uns/log1p says, but --library-size and --log1p "
+                "are for counts: leave them out, or name the counts, as in FILE:LAYER"
+            )
         if steps.library_size and np.isnan(totals).any():
             raise InputError(f"{name}: a row with missing values has no --library-size")
     warnings = []
@@ -107,8 +113,7 @@ def normalise_counts(counts: "ArrayLike | CSR", stored: Mapping[str, object] | N
     """
     dtype = np.float32 if getattr(counts, "dtype", None) == np.float32 else np.float64
     if hasattr(counts, "tocsr"):
-        rows = counts.tocsr().astype(dtype)
-        rows.sum_duplicates()
+        rows = type(counts.tocsr())(canonical(counts), dtype=dtype, copy=True)
     else:
         rows = np.array(counts, dtype, order="C")
     if stored:

@@ -33,7 +33,7 @@ class Body:
     ) -> None:
         self.plan, self.delimiter, self.mark, self.numbered = plan, delimiter, mark, numbered
         self.missing, self.values = missing, array("d")
-        self.names: list[str] = []
+        self.labels: list[tuple[str, ...]] = []
         self.pending: list[Record] = []
         """Since the last row of data: footnotes and padding, unless more data follows. Then they
         are faults, or rows whose values are all missing."""
@@ -64,7 +64,7 @@ class Body:
 
     def _passed_over(self, record: Record) -> bool:
         filled = list(filter(None, record.cells))
-        may_be_data = self.missing and self.plan.row_names is None
+        may_be_data = self.missing and not self.plan.labels
         if not filled and may_be_data and len(record.cells) > self.plan.numeric[-1]:
             self.pending.append(record)
         elif not filled:
@@ -95,8 +95,8 @@ class Body:
                 )
         self._cells += map(cells.__getitem__, plan.numeric)
         self._lines.append(record.line)
-        if plan.row_names is not None:
-            self.names.append(cells[plan.row_names])
+        if plan.labels:
+            self.labels.append(tuple(map(cells.__getitem__, plan.labels)))
 
     def parse(self) -> None:
         """Turn the cells that have come since the last call into values."""

@@ -26,6 +26,21 @@ def names_rows(heading: str) -> bool:
     return bool(_ID.fullmatch(heading.strip("# ")))
 
 
+def naming_columns(labels: list[tuple[str, ...]], heading: str) -> range:
+    """Of some columns of labels, the first few that tell the rows apart as well as all do.
+
+    Row numbers count only if the others leave the rows mostly alike, as groups do.
+    """
+
+    def distinct(columns: range) -> int:
+        return len({row[columns.start : columns.stop] for row in labels})
+
+    width, numbers = len(labels[0]), {row[0] for row in labels} - {""}
+    are_row_numbers = all(map(str.isdecimal, numbers)) and (not heading or "1" in numbers)
+    first = int(are_row_numbers and 2 * distinct(range(1, width)) > max(len(labels), 2))
+    return max((range(first, stop + 1) for stop in range(first, width)), key=distinct)
+
+
 def is_remark(heading: str) -> bool:
     return bool(_REMARK.fullmatch(heading))
 

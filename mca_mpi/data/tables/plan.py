@@ -24,7 +24,8 @@ class Plan:
     """With one cell a column."""
     numeric: list[int]
     blank: list[int]
-    row_names: int | None
+    labels: list[int]
+    """The columns that together name a row."""
     ignored: list[int]
     n_titles: int = 0
     warnings: list[str] = field(default_factory=list)
@@ -53,6 +54,7 @@ def _holds_units(row: Record, numeric: list[int], missing: bool) -> bool:
 
 def _find_header(
     records: list[Record],
+    comments: list[Record],
     width: int,
     numeric: list[int],
     asked: bool | None,
@@ -67,6 +69,7 @@ def _find_header(
     def names_columns(record: Record) -> bool:
         shifted = len(record.cells) == width - 1
         texts = sum(map(is_text, record.cells)) if shifted else count(record, is_text)
+        texts += texts and not record.cells[0] and numeric[0] == 0  # the heading of an index
         return len(record.cells) >= max(width - 1, min(width, 2)) and 2 * texts > len(numeric)
 
     def is_title(record: Record) -> bool:
@@ -90,9 +93,16 @@ def _find_header(
         start += any(_holds_units(row, numeric, missing) for row in records[start : start + 1])
         return records[header], start
     start = next((at for at, row in enumerate(records) if not is_title(row)), 0)
-    if asked or (asked is None and numbers_are_header(records[start:], numeric, warnings)):
+    # numpy.savetxt and `biom convert` put the header in the last comment above the data.
+    above = [row for row in comments if row.line < records[start].line and asked is not False][-1:]
+    comment = next((row for row in above if len(row.cells) == width > 1), None)
+    if comment and not all(map(is_text, comment.cells[1:])):
+        if len(set(comment.cells)) == width:
+            return comment, start
+        comment = None
+    if asked is None and numbers_are_header(records[start:], numeric, warnings):
         return records[start], start + 1
-    return None, start
+    return (records[start], start + 1) if asked and not comment else (comment, start)
 
 
 def _aligned(header: Record, width: int, body: list[Record]) -> Record:
@@ -132,14 +142,6 @@ def _numeric_columns(rows: list[Record], width: int) -> list[int]:
     return columns
 
 
-def _commented_header(comments: list[Record], width: int, first_line: int) -> Record | None:
-    """A header in the last comment above the data, as numpy.savetxt writes it."""
-    for comment in [row for row in comments if row.line < first_line][-1:]:
-        if len(comment.cells) == width > 1 and all(map(is_text, comment.cells[1:])):
-            return comment
-    return None
-
-
 def _holds_row_names(cells: list[str], heading: str | None) -> bool:
     if 2 * sum(map(is_text, cells)) > len(cells) or heading == "":
         return True
@@ -160,16 +162,17 @@ def _plan_columns(
     data = [row for row in body if any(map(is_number, row.cells))] or body
     cells = [[cell_at(row, column) for row in data] for column in range(width)]
     unwanted = _asked_to_ignore(options.ignore_columns, names, width) | {*annotation}
-    unwanted |= genome_columns(names) - ({0} if any(map(is_text, cells[0])) else set())
+    places = genome_columns(names) - unwanted - ({0} if any(map(is_text, cells[0])) else set())
+    unwanted |= places
     remarks = (column for column, name in enumerate(names) if column and is_remark(name))
     unwanted |= {c for c in remarks if all(not cell or is_not_finite(cell) for cell in cells[c])}
     blank = [c for c in range(width) if c not in unwanted and not any(cells[c])]
     columns = [c for c in range(width) if c not in unwanted and any(cells[c])]
-    row_names = None
+    labels = []
     if len(columns) > 1 and options.row_names is not False:
         first = columns[0]
         if options.row_names or _holds_row_names(cells[first], names[first] if names else None):
-            row_names = columns.pop(0)
+            labels.append(columns.pop(0))
     # One number is enough: a column is never dropped because some of its cells are mistyped.
     texts = {
         c for c in columns if any(map(is_text, cells[c])) and not any(map(is_number, cells[c]))
@@ -180,7 +183,9 @@ def _plan_columns(
             f"line {body[0].line} does not start a table of numbers "
             "(see --delimiter, --skip-rows and --ignore-columns)"
         )
-    return Plan(body[0].line, width, header, numeric, blank, row_names, sorted(unwanted | texts))
+    if labels and not options.row_names:
+        labels += sorted(c for c in texts | places if labels[0] < c < numeric[0])
+    return Plan(body[0].line, width, header, numeric, blank, labels, sorted(unwanted | texts))
 
 
 def make_plan(
@@ -197,14 +202,14 @@ def make_plan(
     if not numeric:
         raise TableError("no row of numbers was found (see --delimiter and --skip-rows)")
     warnings: list[str] = []
-    header, start = _find_header(records, width, numeric, options.header, missing, warnings)
+    header, start = _find_header(
+        records, comments, width, numeric, options.header, missing, warnings
+    )
     body = records[start:]
     if not body:
         raise TableError("it has a header but no data")
-    n_titles = start - (header is not None)
-    if header is None and options.header is not False:
-        header = _commented_header(comments, width, body[0].line)
-    elif header is not None and header != records[start - 1]:
+    n_titles = start - (header in records)
+    if header in records and header != records[start - 1]:
         line = records[start - 1].line
         warnings.append(f"line {line}, below the header, has no numbers and is skipped")
     if header is not None:

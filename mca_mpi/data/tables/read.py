@@ -18,16 +18,16 @@ from mca_mpi.data.options import DELIMITERS, MatrixOptions
 from mca_mpi.data.tables import records
 from mca_mpi.data.tables.body import Body
 from mca_mpi.data.tables.cells import TableError, decimal_mark, is_missing, is_number
-from mca_mpi.data.tables.identifiers import likely_identifiers
+from mca_mpi.data.tables.identifiers import likely_identifiers, naming_columns
 from mca_mpi.data.tables.plan import Plan, make_plan
 from mca_mpi.data.tables.records import Line, Record, is_comment, is_numbered, split, trimmed
+from mca_mpi.data.tables.totals import TOTAL, summary_rows
 from mca_mpi.data.text import open_text
 from mca_mpi.errors import InputError
 
 _SAMPLE_LINES = 300
 _SAMPLE_CHARACTERS = 200_000
 _LEAST_SAMPLE_LINES = 8
-_TOTALS = re.compile(r"(grand )?totals?:?|sum|mean|average", re.IGNORECASE)
 _GCT_VERSION = re.compile(r'\s*"?#1\.[23]\W*')
 
 
@@ -122,7 +122,7 @@ def _start(top: _Top, options: MatrixOptions, missing: bool | None) -> Body:
         if row.line >= plan.first_line and column < len(row.cells)
     )
     mark = options.decimal or decimal_mark(cells, delimiter)
-    return Body(plan, delimiter, mark, numbered and plan.row_names == 0, missing)
+    return Body(plan, delimiter, mark, numbered and plan.labels[:1] == [0], missing)
 
 
 def _column_warnings(plan: Plan, values: np.ndarray, options: MatrixOptions) -> Iterator[str]:
@@ -138,20 +138,35 @@ def _column_warnings(plan: Plan, values: np.ndarray, options: MatrixOptions) -> 
         yield f"{reasons}. That is read as data: if it is {kinds}, give {remedy}"
 
 
-def _notes(body: Body, values: np.ndarray, path: object, options: MatrixOptions) -> Notes:
-    plan, warnings, n_rows = body.plan, list(body.plan.warnings), len(values)
-    names = {sign: name for name, sign in DELIMITERS.items()}
+def _table(body: Body, values: np.ndarray, path: str, options: MatrixOptions) -> Table:
+    """Named, without its totals, and with an account of how it was read."""
+    plan, warnings = body.plan, list(body.plan.warnings)
+    headings = plan.header.cells if plan.header else []
+    corner = headings[plan.labels[0]] if headings and plan.labels else ""
+    used = naming_columns(body.labels, corner) if body.labels else range(0)
+    rows = [" ".join(filter(None, map(labels.__getitem__, used))) for labels in body.labels]
+    columns = [headings[column] or f"column {column + 1}" for column in plan.numeric if headings]
+    left_out = []
+    for axis, names in enumerate(() if options.keep_totals else (rows, columns)):
+        for at in reversed(found := summary_rows(values.T if axis else values, names, not axis)):
+            left_out.append(names.pop(at))
+            if axis:
+                del plan.numeric[at]
+        values = np.delete(values, found, axis) if found else values
+    signs = {sign: name for name, sign in DELIMITERS.items()}
     parts = [
-        f"{counted(n_rows, 'row')}, {counted(len(plan.numeric), 'column')}",
-        f"{names.get(body.delimiter, repr(body.delimiter))}-separated"
+        f"{counted(len(values), 'row')}, {counted(len(plan.numeric), 'column')}",
+        f"{signs.get(body.delimiter, repr(body.delimiter))}-separated"
         + ", decimal commas" * (body.mark == ","),
         f"header on line {plan.header.line}" if plan.header else "no header",
     ]
-    if plan.row_names is not None:
-        parts.append(f"row names from {plan.label(plan.row_names)}")
-    empty = [f"empty {plan.label(column)}" for column in plan.blank]
-    if ignored := [*map(plan.label, plan.ignored), *empty]:
+    if labels := plan.labels[used.start : used.stop]:
+        parts.append(f"row names from {' and '.join(map(plan.label, labels))}")
+    unused = sorted({*plan.ignored, *plan.labels} - {*labels})
+    if ignored := [*map(plan.label, unused), *(f"empty {plan.label(it)}" for it in plan.blank)]:
         parts.append(f"ignored {some(ignored)}")
+    if left_out:
+        parts.append(f"left out {some(left_out[::-1])} (--keep-totals keeps them)")
     notes = [record for record in body.pending if any(record.cells)]
     padding = Counter({"blank row": len(body.pending) - len(notes)})
     skipped = {"title row": plan.n_titles, **(body.skipped + padding), "footnote": len(notes)}
@@ -161,19 +176,19 @@ def _notes(body: Body, values: np.ndarray, path: object, options: MatrixOptions)
         warnings.append(f"line(s) {lines} hold no number, and are read as rows of missing values")
     if notes:
         warnings.append(f"line {notes[0].line} has no numbers, and is taken for a footnote")
-    if body.names and _TOTALS.fullmatch(body.names[-1]):
-        warnings.append(f"the last row, {body.names[-1]!r}, is read as a data point")
-    columns = plan.header and tuple(
-        plan.header.cells[column] or f"column {column + 1}" for column in plan.numeric
-    )
-    return Notes(
-        row_names=tuple(body.names) or None,
-        feature_names=columns or None,
+    if rows and TOTAL.fullmatch(rows[-1]) and not options.keep_totals:
+        warnings.append(
+            f"the last row, {rows[-1]!r}, does not sum up the others, and is read as data"
+        )
+    about = Notes(
+        row_names=tuple(rows) or None,
+        feature_names=tuple(columns) or None,
         summary=" ".join("; ".join(parts).split()),
         warnings=tuple(f"{path}: {it}" for it in warnings),
         column_warnings=tuple(f"{path}: {it}" for it in _column_warnings(plan, values, options)),
         column_ids=tuple(map(plan.column_id, plan.numeric)),
     )
+    return Table(path, values, about)
 
 
 def read_lines(
@@ -201,7 +216,7 @@ def read_lines(
     if top.shape and top.shape != values.shape and not options.ignore_columns:
         found, stated = shape_text(values.shape), shape_text(top.shape)
         body.plan.warnings.append(f"it has {found} values, but its top says {stated}")
-    return Table(name, values, _notes(body, values, name, options))
+    return _table(body, values, name, options)
 
 
 def read_table(path: Path, options: MatrixOptions, missing: bool | None) -> Table:

@@ -12,6 +12,7 @@ from mca_mpi.data.fingerprint import fingerprint
 from mca_mpi.data.limits import shape_text
 from mca_mpi.data.load import is_matrix, load
 from mca_mpi.data.matrices.containers import read_whole
+from mca_mpi.data.names import order_by_name
 from mca_mpi.data.options import DataOptions
 from mca_mpi.data.rows import dense
 from mca_mpi.errors import InputError
@@ -47,20 +48,21 @@ def _load(call: Call, reading: DataOptions, settings: Settings) -> Dataset:
     return load(call.inputs, reading, comm, dtype=np.float64, **how)
 
 
-def _weight_file(text: str) -> np.ndarray:
+def _weight_file(text: str) -> Dataset:
     path, name = split_name(text)
     if path.suffix.lower() == ".npy":  # NumPy users keep weights in one dimension
-        return np.atleast_2d(read_whole(path, name, least_axes=1).squeeze()).astype(float)
+        return Dataset(np.atleast_2d(read_whole(path, name, 1).squeeze()).astype(float), 0, 1)
     if not is_matrix([text], DataOptions(), Comm()):
         raise InputError(f"--weights {text}: give a table or an array, not images")
-    return load([text], DataOptions(), Comm(), dtype=np.float64).rows
+    return load([text], DataOptions(), Comm(), dtype=np.float64)
 
 
-def _read_weights(text: str, n_total: int, comm: Comm) -> np.ndarray:
+def _read_weights(text: str, data: Dataset, comm: Comm) -> np.ndarray:
     """Collective. The weights of this rank's rows, from one column or one row of numbers."""
+    n_total, rows = data.n_total, [it for part in comm.gather(data.row_names or ()) for it in part]
 
     def read() -> np.ndarray:
-        values = _weight_file(text)
+        values = (found := _weight_file(text)).rows
         if sorted(values.shape) != [1, n_total]:
             raise InputError(
                 f"--weights {text} holds {shape_text(values.shape)} values, but must "
@@ -68,7 +70,9 @@ def _read_weights(text: str, n_total: int, comm: Comm) -> np.ndarray:
             )
         if not (np.isfinite(values) & (values >= 0)).all():
             raise InputError(f"--weights {text} holds a weight that is negative or not finite")
-        return values.ravel()
+        names = found.row_names if len(values) > 1 else found.description.feature_names
+        order = order_by_name(names, rows, f"--weights {text}", "the data")
+        return values.ravel()[order or slice(None)]
 
     span = comm.share(n_total)
     return on_root(comm, read)[span.start : span.stop].copy()
@@ -116,7 +120,7 @@ def find_components(inputs: Names, **options: object) -> Path:
     data = _load(call, reading, settings)
     call.say(data.summary)
     call.warn(*data.warnings)
-    weights = _read_weights(call["weights"], data.n_total, comm) if call["weights"] else None
+    weights = _read_weights(call["weights"], data, comm) if call["weights"] else None
     digest = fingerprint(data.rows, data.start, comm, np.float64)
     weighted = (
         call["weights"] if weights is None else fingerprint(weights[:, None], data.start, comm)

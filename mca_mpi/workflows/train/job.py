@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from mca_mpi.mca.shard import Shard
 from mca_mpi.mca.suitability import data_faults, fit_faults
 from mca_mpi.parallel import on_root, together
 from mca_mpi.parallel.signals import StopRequest
-from mca_mpi.store.initial import read_params
+from mca_mpi.store.initial import matched_by_name, read_params
 from mca_mpi.store.model import Model
 from mca_mpi.workflows import resources
 from mca_mpi.workflows.call import Call, Names
@@ -128,6 +129,9 @@ def learn(
             return stored
         if folder:
             call.log_to(folder.log, anew=call["overwrite"])
+        start, names = stored.state if stored else task.start, model.description.feature_names
+        if isinstance(start, Params) and call["init"]:
+            start = on_root(comm, partial(matched_by_name, start, call["init"], names))
         _introduce(call, model, stored)
 
         def model_at(state: FitState, to_store: bool) -> Model:
@@ -149,7 +153,7 @@ def learn(
         warnings: list[str] = []
         state = em.fit(
             *(shard, model.settings, comm),
-            start=stored.state if stored else task.start,
+            start=start,
             until=planned,
             hardware=hardware,
             validation=held_out,

@@ -7,9 +7,9 @@ import pytest
 import tifffile
 from PIL import Image, ImageOps
 
-from mca_mpi.data.images.pixels import peak_value, read_channels
+from mca_mpi.data.images.pixels import open_image, peak_value
 from mca_mpi.errors import InputError
-from tests.data.helpers import noise, read_image
+from tests.data.helpers import noise, read_channels, read_image
 
 GREY, DEEP, RGB, DEEP_RGB = (
     noise(20, 30, *channels, dtype=dtype) for channels in ((), (3,)) for dtype in ("u1", "u2")
@@ -134,8 +134,23 @@ def test_pages_of_a_tiff(tmp_path):
         file.write(GREY[::2, ::2], subfiletype=1)  # a thumbnail
         file.write(DEEP.T)
     np.testing.assert_array_equal(read_image(path, 1), DEEP.T)
-    with pytest.raises(InputError, match="holds 2 images"):
-        read_image(path)
+    with open_image(path) as pages:
+        assert len(pages.shapes) == 2
+
+
+@pytest.mark.parametrize("description", ["Aperio Image Library v12\n", "a scanner of no name"])
+def test_a_slide_is_one_image_though_nothing_flags_its_levels(tmp_path, description):
+    picture, how = noise(96, 128, 3), {"description": description, "metadata": None}
+    is_aperio = description.startswith("Aperio")
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        file.write(picture, tile=(16, 16), **how)
+        if is_aperio:
+            file.write(picture[::7, ::7], **how)  # the thumbnail
+        for step in (2, 4):
+            file.write(picture[::step, ::step], tile=(16, 16), **how)
+        if is_aperio:
+            file.write(RGB, **how)  # the label
+    np.testing.assert_array_equal(read_channels(tmp_path / "a.tif"), picture)
 
 
 def test_a_tiff_that_lost_its_last_pages_is_refused(tmp_path):

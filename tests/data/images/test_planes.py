@@ -7,9 +7,9 @@ import tifffile
 from matplotlib import colormaps
 from PIL import Image
 
-from mca_mpi.data.images.pixels import open_image, read_channels
+from mca_mpi.data.images.pixels import open_image
 from mca_mpi.errors import InputError
-from tests.data.helpers import RAW, noise, read
+from tests.data.helpers import RAW, noise, read, read_channels
 
 STACK = noise(6, 16, 32, dtype="u2")
 GREY = noise(16, 32)

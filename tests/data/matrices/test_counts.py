@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from scipy import io, sparse
 
+from mca_mpi.data.dataset import Description
 from mca_mpi.data.preprocess.counts import normalise_counts
 from mca_mpi.errors import InputError
 from tests.data.helpers import CELLS, COUNTS, GENES, read, save_cell_ranger, save_h5ad
@@ -30,6 +31,7 @@ def assert_counts(path, columns=slice(None), values=COUNTS):
     [
         ("coordinate integer general\n% R's\n2 3 2\n1 3 1e+05\n2 1 4\n", [[0, 0, 1e5], [4, 0, 0]]),
         ("Coordinate Real Symmetric\r\n2 2 1\r\n2 1 0.5\r\n", [[0, 0.5], [0.5, 0]]),
+        ("coordinate unsigned-integer general\n1 2 2\n1 2 250\n1 2 9\n", [[0, 259]]),
         ("coordinate pattern general\n2 2 1\n1 2", [[0, 1], [0, 0]]),
         ("array real general\n2 2\n1\n2\n3\n4\n", [[1, 3], [2, 4]]),
     ],
@@ -74,6 +76,25 @@ def test_antibodies_are_kept_apart_from_genes(tmp_path):
         assert_counts(f"{path}:Antibody Capture", slice(2))
 
 
+def test_a_genome_can_be_chosen(tmp_path):
+    save_cell_ranger(tmp_path, 3, n_antibodies=1)
+    with h5py.File(path := tmp_path / "counts.h5", "r+") as file:
+        file["matrix/features/genome"] = ["", "GRCh38", "GRCh38", "mm10", "mm10", "mm10"]
+    assert_counts(path, slice(1, None))
+    assert_counts(f"{path}:GRCh38", slice(1, 3))
+    assert "(Antibody Capture, GRCh38)" in assert_counts(f"{path}:mm10", slice(3, None)).summary
+
+
+def test_peaks_are_named_by_their_places(tmp_path):
+    save_cell_ranger(tmp_path, 2)
+    (tmp_path / "genes.tsv").unlink()
+    lines = "".join(f"chrX\t{n}00\t{n}90\n" for n in range(1, 7))
+    (tmp_path / "peaks.bed").write_text("# id=sample\n" + lines)
+    data = read(tmp_path)
+    np.testing.assert_array_equal(data.rows, COUNTS)
+    assert (data.row_names, data.description.feature_names[5]) == (CELLS, "chrX:600-690")
+
+
 def test_a_folder_that_does_not_add_up(tmp_path):
     save_cell_ranger(tmp_path, 2)
     (tmp_path / "barcodes.tsv").write_text("one\ntwo")
@@ -96,6 +117,83 @@ def test_anndata(tmp_path):
         assert_counts(f"{path}:{name}")
     embedding = read(f"{path}:X_pca")
     assert (embedding.row_names, embedding.description.feature_names) == (CELLS, None)
+
+
+def test_anndata_that_numbers_its_members(tmp_path):
+    with h5py.File(path := tmp_path / "a.h5ad", "w") as file:
+        file["X"], file["layers/item_1"] = np.log1p(COUNTS), COUNTS
+        file["layers/item_0"], file["layers/keys"] = 0 * COUNTS, ["item_1", "a/b"]
+        file["uns/keys"], file["uns/item_0/base"] = ["log1p"], 2
+        for name in ("layers", "uns"):
+            file[name].attrs.update({"encoding-type": "dict", "encoding-version": "0.2.0"})
+        for name, index in {"obs": CELLS, "var": GENES}.items():
+            file[f"{name}/column_0"], file[f"{name}/column_1"] = index[::-1], index
+            file[name].attrs.update({"encoding-type": "dataframe", "df:index": 1})
+    data = read(f"{path}:a/b")
+    np.testing.assert_array_equal(data.rows, COUNTS)
+    assert (data.row_names, data.description.feature_names) == (CELLS, GENES)
+    with pytest.raises(InputError, match="logged already"):
+        read(path, log1p=True)
+    with h5py.File(path, "r+") as file:
+        del file["var"].attrs["df:index"]
+    with pytest.raises(InputError, match="encoding of AnnData that is not known"):
+        read(path)
+
+
+def test_a_missing_name_is_no_other_s(tmp_path):
+    save_h5ad(path := tmp_path / "a.h5ad")
+    with h5py.File(path, "r+") as file:
+        file["raw/var/gene/codes"][1], file["var/_index/mask"] = -1, [False, True, False, False]
+    for name, count in {"raw": 6, "X": 4}.items():
+        names = read(f"{path}:{name}").description.feature_names
+        assert names == (GENES[0], "unnamed 2", *GENES[2:count])
+
+
+def test_logged_values_are_not_normalised_again(tmp_path):
+    save_h5ad(path := tmp_path / "a.h5ad")
+    counts = read(f"{path}:raw", log1p=True)
+    with h5py.File(path, "r+") as file:
+        file.create_group("uns/log1p")
+    stored = read(f"{path}:spliced", log1p=True).description
+    for how in ({"log1p": True}, {"library_size": 10}, {"stored": stored}):
+        with pytest.raises(InputError, match=r"X is logged already.*FILE:LAYER"):
+            read(path, **how)
+    np.testing.assert_array_equal(read(f"{path}:raw", log1p=True).rows, counts.rows)
+
+
+def test_sparse_columns_are_matched_by_name(tmp_path):
+    save_cell_ranger(tmp_path, 3)
+    order = [2, 0, 1, 5, 3, 4]
+    stored = Description(feature_names=tuple(GENES[at] for at in order))
+    rows = read(tmp_path, sparse=True, stored=stored).rows
+    assert rows.has_canonical_format and np.array_equal(rows.toarray(), COUNTS[:, order])
+
+
+@pytest.mark.parametrize(
+    ("array", "members", "attribute", "advice"),
+    [
+        ("df/block0_values", [], "pandas_type", "read_hdf"),
+        ("matrix", ["row_attrs", "col_attrs"], "version", "read_loom"),
+        ("assays/RNA/scale.data", ["cell.names"], "version", "h5Seurat"),
+        ("obsm/X_pca", ["obs", "var"], "version", "AnnData without X"),
+    ],
+)
+def test_no_array_is_guessed_in_a_known_layout(tmp_path, array, members, attribute, advice):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file[array] = COUNTS
+        file[array].parent.attrs[attribute] = "frame"
+        for name in members:
+            file.create_group(name).attrs["encoding-type"] = "dataframe"
+            file[name].attrs["df:shape"] = 0, 0
+    with pytest.raises(InputError, match=advice):
+        read(path)
+    np.testing.assert_array_equal(read(f"{path}:{array}").rows, COUNTS)
+
+
+def test_plain_arrays_named_like_a_layout_are_read(tmp_path):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file["obs"], file["var"], file["sample"], file["observation"] = COUNTS, 1.0, [1], [2]
+    np.testing.assert_array_equal(read(path).rows, COUNTS)
 
 
 def test_real_cells(test_data):

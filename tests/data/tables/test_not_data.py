@@ -6,6 +6,7 @@ import zipfile
 
 import numpy as np
 import openpyxl
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -83,6 +84,51 @@ def test_places_on_a_chromosome_are_left_out(table):
     np.testing.assert_array_equal(data.rows, COUNTS)
     assert "(start)" in data.summary.lower()
     assert table(["length", "width", "a", "b"], *COUNTS).rows.shape == COUNTS.shape
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["__no_feature", "__ambiguous", "__too_low_aQual", "__alignment_not_unique"],
+        ["N_unmapped", "N_multimapping", "N_noFeature", "N_ambiguous"],
+    ],
+)
+def test_counters_of_unassigned_reads_are_left_out(tmp_path, names):
+    frame = pd.DataFrame(np.vstack([COUNTS[:4] * 90, COUNTS]), names + GENES, SAMPLES)
+    for turned in (False, True):
+        (frame.T if turned else frame).to_csv(path := tmp_path / "a.tsv", sep="\t")
+        data = read(path, transpose=not turned)
+        np.testing.assert_array_equal(data.rows, COUNTS.T)
+        assert data.description.feature_names == tuple(GENES) and names[3] in data.summary
+        assert read(path, transpose=not turned, keep_totals=True).rows.shape == (4, 28)
+
+
+def test_verified_totals_are_left_out(table):
+    values, header = LEVELS[:, :4], ["n", *SAMPLES]
+    rows, sums, means = beside(GENES, values), values.sum(axis=0), values.mean(axis=0)
+    halves = [["Subtotal", *it.sum(axis=0).round(2)] for it in (values[:9], values[9:])]
+    for lines in (
+        [*rows, ["Total:", *sums.round(1)], ["Mean", *means.round(2)]],
+        [["All", *sums.round(4)], *rows],
+        [*rows, ["Summe", *sums.round(4)]],
+        [*rows[:9], halves[0], *rows[9:], halves[1], ["Grand total", *sums.round(2)]],
+    ):
+        data = table(header, *lines)
+        np.testing.assert_array_equal(data.rows, values)
+        assert "--keep-totals" in data.summary and not data.warnings
+        assert table(header, *lines, keep_totals=True).n_total == len(lines)
+    margins = np.vstack([COUNTS, COUNTS.sum(axis=0)])
+    data = table([*header, "Total"], *beside([*GENES, "Total"], margins, margins.sum(axis=1)))
+    np.testing.assert_array_equal(data.rows, COUNTS)
+    assert len(data.description.feature_names) == 4
+
+
+def test_what_is_only_named_like_a_total_is_data(table):
+    data = table(["n", "total", "mean", "sum", "all"], *beside([*GENES[:-1], "Total"], COUNTS))
+    np.testing.assert_array_equal(data.rows, COUNTS)
+    assert "does not sum up" in data.warnings[0]
+    pressures = (1000 + np.sort(LEVELS[:, :3], axis=1)).round(4)
+    assert table(["min", "mean", "max"], *pressures).rows.shape == (24, 3)
 
 
 def test_headers_of_numbers(table):
@@ -230,6 +276,13 @@ def test_advice_fits_the_kind_of_file(tmp_path, name, advice):
         zipfile.ZipFile(path, "w").close()
     with pytest.raises(InputError, match=advice):
         read(path)
+
+
+@pytest.mark.parametrize("mark", [".zgroup", "zarr.json"])
+def test_a_zarr_store_is_answered_with_its_conversion(tmp_path, mark):
+    (tmp_path / mark).write_text("{}")
+    with pytest.raises(InputError, match=r"Zarr store.*write_h5ad"):
+        read(tmp_path)
 
 
 def test_text_that_is_named_xls(tmp_path):

@@ -69,6 +69,13 @@ FORMS = {
     "footnote": (HEADED + "\nSource: the lab\n", ABC, None),
     "repeated header": (HEADED.replace("6\n", "6\na,b,c\n"), ABC, None),
     "savetxt": ("# a b c\n" + PLAIN.replace(",", " "), ABC, None),
+    "savetxt, numbers": ("# 400 410 425\n" + PLAIN.replace(",", " "), ("400", "410", "425"), None),
+    "biom": (named("# Made by biom\n#OTU ID,17,4,9\n", ROWS), ("17", "4", "9"), ROWS),
+    "two labels": (named("m,n,a,b,c\n", ["p,x", "p,y", "q,x"]), ABC, ("p x", "p y", "q x")),
+    "a label to spare": (named("m,n,a,b,c\n", ["x,p", "y,q", "z,r"]), ABC, ROWS),
+    "places": (named("chr,start,a,b,c\n", ["X,5", "X,9", "Y,5"]), ABC, ("X 5", "X 9", "Y 5")),
+    "R's row numbers": (named('"",n,a,b,c\n', ["4,x", "7,y", "8,z"]), ABC, ROWS),
+    "row numbers, one group": (named(",n,a,b,c\n", ["0,x", "1,x", "2,x"]), ABC, NUMBERS),
     "pandas": (named(",a,b,c\n", NUMBERS), ABC, NUMBERS),
     "pandas, no names": (named(",0,1,2\n", NUMBERS), NUMBERS, NUMBERS),
     "pandas, filtered": (named(",0,1,2\n", "397"), NUMBERS, ("3", "9", "7")),
@@ -171,6 +178,12 @@ def test_options_settle_what_is_unclear(table):
         table(HEADED, ignore_columns="d")
 
 
+def test_the_flag_for_a_header_finds_one_behind_a_hash(table):
+    for names in (ABC, ("17", "4", "9")):
+        data = table(named(f"#OTU ID,{','.join(names)}\n", ROWS), header=True)
+        assert (data.description.feature_names, data.row_names) == (names, ROWS)
+
+
 def test_a_decimal_mark_that_first_comes_late(table):
     assert table("1;2\n" * 500 + "3,5;4\n5;6,25").rows[-2:].tolist() == [[3.5, 4], [5, 6.25]]
 
@@ -201,9 +214,16 @@ def test_names_follow_a_transpose_and_a_split(table):
     assert data.description.feature_names == ("x ON", "y ON", "z ON", "x OFF", "y OFF", "z OFF")
 
 
-def test_columns_in_another_order_than_the_models_are_refused(table):
-    with pytest.raises(InputError, match="feature 2 is 'c', but the model's is 'b'"):
-        table("a,c,b\n" + PLAIN, stored=table(HEADED).description)
+def test_columns_are_matched_to_the_models_by_name(table):
+    stored = table(HEADED).description
+    data = table("b,c,a\n" + PLAIN, stored=stored)
+    assert data.rows[:, [1, 2, 0]].tolist() == VALUES and data.description == stored
+    with pytest.raises(InputError, match="lacks 'c', which the model has"):
+        table("a,b,d\n" + PLAIN, stored=stored)
+    repeating = table("a,a,b\n" + PLAIN).description
+    assert table("a,a,b\n" + PLAIN, stored=repeating).rows.tolist() == VALUES
+    with pytest.raises(InputError, match="'a' more than once"):
+        table("a,b,a\n" + PLAIN, stored=repeating)
 
 
 def test_written_text_is_no_formula_and_numbers_are_exact(tmp_path):
