@@ -4,6 +4,8 @@ import re
 
 import numpy as np
 
+from mca_mpi.data.tables.cells import is_text
+
 _THINGS = "gene|entrez|probe|probeset|feature|cell|sample|subject|patient|participant|row|record"
 _ID = re.compile(
     r"|#|unnamed: 0|\.\.\.1|index|idx|row\.?names?|no\.?|nr\.?|id|[\w .]+[ _.-]id|id[ _.-]\w+|"
@@ -36,7 +38,7 @@ def naming_columns(labels: list[tuple[str, ...]], heading: str) -> range:
         return len({row[columns.start : columns.stop] for row in labels})
 
     width, numbers = len(labels[0]), {row[0] for row in labels} - {""}
-    are_row_numbers = all(map(str.isdecimal, numbers)) and (not heading or "1" in numbers)
+    are_row_numbers = not any(map(is_text, numbers)) and (not heading or "1" in numbers)
     first = int(are_row_numbers and 2 * distinct(range(1, width)) > max(len(labels), 2))
     return max((range(first, stop + 1) for stop in range(first, width)), key=distinct)
 
