@@ -56,7 +56,7 @@ def infer_causes(model: Name, inputs: Names, **options: Any) -> Path:
             raise InputError(f"{flag(key)} cannot change: the model was learnt with {learnt}")
     if (stride := call["stride"]) and "patches" in given:
         raise InputError("--patches cannot go with --stride, which takes every patch of its grid")
-    if "states" in given and Path(call["out"]).suffix.lower() == ".csv":
+    if given.get("states") and Path(call["out"]).suffix.lower() == ".csv":
         raise InputError("--states has no place in a table: let --out end in .h5")
     if call["truncation"]:
         check_mass_held(settings)

@@ -134,7 +134,7 @@ def claim_file(
     call: Call, path: Path, *sources: object, suffixes: Sequence[str] = (".h5",)
 ) -> Target:
     """Collective. The call's inputs count among the sources. `suffixes` are those it can write."""
-    check_suffix(path, suffixes)
     request = path.parent, [path.name], call["overwrite"], sources_of(call, *sources)
     on_root(call.comm, lambda: claim(*request))
+    check_suffix(path, suffixes)
     return Target(path, call["overwrite"], call.comm)

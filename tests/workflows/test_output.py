@@ -79,8 +79,10 @@ def test_a_second_command_on_one_output_is_refused(command, monkeypatch, name):
     if source == "run":
         command("run rows.npy --units 3 --iterations 2 --out run")
 
+    out = "new/x.png" if name == "denoise_file" else "new/x"
+
     def start(**more):
-        getattr(workflows, name)(source, out="new/x.png", overwrite=True, **options, **more)
+        getattr(workflows, name)(source, out=out, overwrite=True, **options, **more)
 
     class Rival(workflows.Listener):
         def say(self, text):

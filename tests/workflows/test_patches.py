@@ -83,7 +83,7 @@ def test_a_changed_or_newer_patch_set_is_refused(tmp_path):
         read(path)
     assert read(f"{path}:patches").n_total == 6
     with h5py.File(path, "r+") as file:
-        file.attrs["format_version"] = 3
+        file.attrs["format_version"] = 99
     with pytest.raises(InputError, match="upgrade"):
         read(path)
 
