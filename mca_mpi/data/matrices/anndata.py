@@ -40,12 +40,15 @@ def is_anndata(group: h5py.Group) -> bool:
 
 def _column(column: h5py.Group | h5py.Dataset) -> list[str]:
     """Plain, categorical or nullable. A missing value is empty."""
-    if not hasattr(column, "keys"):
+    if "categories" in column.attrs:  # in anndata 0.7, a reference to them
+        codes, categories = column, column.file[column.attrs["categories"]]
+    elif not hasattr(column, "keys"):
         return list(texts(column))
-    if "categories" in column:
-        categories = [*_column(column["categories"]), ""]  # the code −1 stands for none
-        return [categories[code] for code in column["codes"][()]]
-    return np.where(column.get("mask", False), "", texts(column["values"])).tolist()
+    elif "categories" in column:
+        codes, categories = column["codes"], column["categories"]
+    else:
+        return np.where(column.get("mask", False), "", texts(column["values"])).tolist()
+    return np.take([*_column(categories), ""], codes[()]).tolist()  # the code −1 stands for none
 
 
 def _index(frame: h5py.Group | h5py.Dataset) -> tuple[str, ...] | None:

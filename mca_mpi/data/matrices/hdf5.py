@@ -26,6 +26,8 @@ _LAYOUTS = {
     "pandas_type": "is a store of pandas: convert it with pandas.read_hdf(FILE).to_csv",
     "row_attrs col_attrs": "is a loom file: convert it to .h5ad with anndata.io.read_loom",
     "observation/matrix sample/matrix": "is a BIOM table: convert it with `biom convert --to-tsv`",
+    "barcode_idx umi": "lists Cell Ranger's molecules: give its filtered_feature_bc_matrix.h5",
+    "nwb_version": "is an NWB file: read a series with pynwb, and save it with numpy.save",
     "assays cell.names": "is an h5Seurat file: convert it to .h5ad with SeuratDisk's Convert",
 }
 """The members or attributes that mark each. No one array of theirs is the data by itself."""

@@ -20,7 +20,7 @@ from mca_mpi.data.tables.cells import (
     numbers,
 )
 from mca_mpi.data.tables.plan import Plan
-from mca_mpi.data.tables.records import Line, Record, is_comment, is_numbered, trimmed
+from mca_mpi.data.tables.records import Line, Record, cell_at, is_comment, is_numbered, trimmed
 
 _BATCH_CELLS = 1 << 16
 
@@ -96,7 +96,7 @@ class Body:
         self._cells += map(cells.__getitem__, plan.numeric)
         self._lines.append(record.line)
         if plan.labels:
-            self.labels.append(tuple(map(cells.__getitem__, plan.labels)))
+            self.labels.append(tuple(cell_at(record, column) for column in plan.labels))
 
     def parse(self) -> None:
         """Turn the cells that have come since the last call into values."""
@@ -124,6 +124,7 @@ class Body:
     def _bad_cell(self, at: int, problem: str) -> TableError:
         plan, (row, column) = self.plan, divmod(at, len(self.plan.numeric))
         flags = ["--header"] * (self._lines[row] == plan.first_line and not plan.header)
+        flags += ["--row-names"] * (is_text(self._cells[at]) and not plan.numeric[column])
         flags += ["--ignore-columns"] * is_text(self._cells[at])
         place = f"line {self._lines[row]}, {plan.label(plan.numeric[column])}"
         return TableError(f"{place}: {problem}" + f" (see {', '.join(flags)})" * bool(flags))

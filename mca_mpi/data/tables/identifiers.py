@@ -1,6 +1,7 @@
 """Columns of numbers that name or place their rows, and measure nothing."""
 
 import re
+from itertools import takewhile
 
 import numpy as np
 
@@ -9,9 +10,11 @@ from mca_mpi.data.tables.cells import is_text
 _THINGS = "gene|entrez|probe|probeset|feature|cell|sample|subject|patient|participant|row|record"
 _ID = re.compile(
     r"|#|unnamed: 0|\.\.\.1|index|idx|row\.?names?|no\.?|nr\.?|id|[\w .]+[ _.-]id|id[ _.-]\w+|"
-    rf"name|barcode|accession|(?:{_THINGS}|user|item|tax)+[ _.-]?(?:id|no\.?|nr\.?|number|name)?",
+    r"name|barcode|accession|(?:gene[ _.]?)?symbol|"
+    rf"(?:{_THINGS}|user|item|tax)+[ _.-]?(?:id|no\.?|nr\.?|number|name)?",
     re.IGNORECASE,
 )
+_INDEX = re.compile(r"|X(\.\d+)?|Unnamed: 0(\.\d+)?|\.\.\.\d+")
 _CHROMOSOME = re.compile(r"chr|chrom|chromosome|seqnames?|contig|scaffold", re.IGNORECASE)
 _PLACE = re.compile(r"(chrom|tx|gene)?[ _.]?(start|end|stop|pos|position)", re.IGNORECASE)
 _EXTENT = re.compile(r"length|width|strand", re.IGNORECASE)
@@ -28,7 +31,12 @@ def names_rows(heading: str) -> bool:
     return bool(_ID.fullmatch(heading.strip("# ")))
 
 
-def naming_columns(labels: list[tuple[str, ...]], heading: str) -> range:
+def is_index(heading: str) -> bool:
+    """Whether R or pandas heads row numbers so, perhaps after reading its own table again."""
+    return bool(_INDEX.fullmatch(heading))
+
+
+def naming_columns(labels: list[tuple[str, ...]], headings: list[str]) -> range:
     """Of some columns of labels, the first few that tell the rows apart as well as all do.
 
     Row numbers count only if the others leave the rows mostly alike, as groups do.
@@ -37,9 +45,13 @@ def naming_columns(labels: list[tuple[str, ...]], heading: str) -> range:
     def distinct(columns: range) -> int:
         return len({row[columns.start : columns.stop] for row in labels})
 
-    width, numbers = len(labels[0]), {row[0] for row in labels} - {""}
-    are_row_numbers = not any(map(is_text, numbers)) and (not heading or "1" in numbers)
-    first = int(are_row_numbers and 2 * distinct(range(1, width)) > max(len(labels), 2))
+    def are_row_numbers(at: int) -> bool:
+        cells = {row[at] for row in labels}
+        return not any(map(is_text, cells)) and ("1" in cells or is_index(headings[at]))
+
+    width = len(headings)
+    first = len(list(takewhile(are_row_numbers, range(width))))
+    first *= 2 * distinct(range(first, width)) > max(len(labels), 2)
     return max((range(first, stop + 1) for stop in range(first, width)), key=distinct)
 
 

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 
 from mca_mpi.data.files import some
 from mca_mpi.data.options import MatrixOptions
 from mca_mpi.data.tables.cells import TableError, is_not_finite, is_number, is_text
-from mca_mpi.data.tables.identifiers import genome_columns, is_remark, names_rows
+from mca_mpi.data.tables.identifiers import genome_columns, is_index, is_remark, names_rows
 from mca_mpi.data.tables.number_header import could_be_index, numbers_are_header
 from mca_mpi.data.tables.records import Record, cell_at, usual_width
 
@@ -91,6 +92,10 @@ def _find_header(
 
         header, start = ([at for at in found if plain(at)] or found[:1])[-1], found[-1] + 1
         start += any(_holds_units(row, numeric, missing) for row in records[start : start + 1])
+        levels = zip_longest(*(records[at].cells for at in found), fillvalue="")
+        joined = [" ".join(filter(None, level)) for level in levels]
+        if not plain(header) and len(set(joined)) == len(joined):  # as of pandas' MultiIndex
+            return Record(records[found[-1]].line, joined), start
         return records[header], start
     start = next((at for at, row in enumerate(records) if not is_title(row)), 0)
     # numpy.savetxt and `biom convert` put the header in the last comment above the data.
@@ -177,7 +182,11 @@ def _plan_columns(
     texts = {
         c for c in columns if any(map(is_text, cells[c])) and not any(map(is_number, cells[c]))
     }
-    numeric = [column for column in columns if column not in texts]
+    if names and options.row_names is None:  # row numbers that were once read as a column
+        before = [c for c in columns if c < min(texts, default=0)]
+        if all(is_index(names[c]) and cells[c][:2] in (["0", "1"], ["1", "2"]) for c in before):
+            labels += before
+    numeric = [column for column in columns if column not in {*texts, *labels}]
     if not numeric or (not names and len(texts) > len(numeric)):
         raise TableError(
             f"line {body[0].line} does not start a table of numbers "
@@ -185,6 +194,8 @@ def _plan_columns(
         )
     if labels and not options.row_names:
         labels += sorted(c for c in texts | places if labels[0] < c < numeric[0])
+        if not any(is_text(cell) for c in labels for cell in cells[c]):  # names further right
+            labels += sorted(c for c in texts - {*labels} if names and names_rows(names[c]))
     return Plan(body[0].line, width, header, numeric, blank, labels, sorted(unwanted | texts))
 
 
@@ -208,7 +219,7 @@ def make_plan(
     body = records[start:]
     if not body:
         raise TableError("it has a header but no data")
-    n_titles = start - (header in records)
+    n_titles = start - (header is not None and header not in comments)
     if header in records and header != records[start - 1]:
         line = records[start - 1].line
         warnings.append(f"line {line}, below the header, has no numbers and is skipped")

@@ -142,14 +142,14 @@ def _table(body: Body, values: np.ndarray, path: str, options: MatrixOptions) ->
     """Named, without its totals, and with an account of how it was read."""
     plan, warnings = body.plan, list(body.plan.warnings)
     headings = plan.header.cells if plan.header else []
-    corner = headings[plan.labels[0]] if headings and plan.labels else ""
+    corner = [headings[column] if headings else "" for column in plan.labels]
     used = naming_columns(body.labels, corner) if body.labels else range(0)
     rows = [" ".join(filter(None, map(labels.__getitem__, used))) for labels in body.labels]
     columns = [headings[column] or f"column {column + 1}" for column in plan.numeric if headings]
     left_out = []
     for axis, names in enumerate(() if options.keep_totals else (rows, columns)):
         for at in reversed(found := summary_rows(values.T if axis else values, names, not axis)):
-            left_out.append(names.pop(at))
+            left_out.append(names.pop(at) or "a sum without a name")
             if axis:
                 del plan.numeric[at]
         values = np.delete(values, found, axis) if found else values

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-TOTAL = re.compile(r"(.+ )?(sub)?(totals?|sum|mean|average|all)\W*", re.IGNORECASE)
+_WORD = r"(?<![^\W_])(?:sub)?(?:totals?|sum|mean|average|all)(?![^\W_])"
+TOTAL = re.compile(rf".*{_WORD}\W*", re.IGNORECASE)
 _HTSEQ = "no_feature|ambiguous|too_low_aQual|not_aligned|alignment_not_unique"
-_COUNTER = re.compile(rf"X?__(?:{_HTSEQ})|N_(?:unmapped|multimapping|noFeature|ambiguous)")
+_STAR = "N_(?:unmapped|multimapping|noFeature|ambiguous)"
 
 
 def _sums_up(row: np.ndarray, sums: np.ndarray, n: int, is_named: bool) -> bool:
@@ -25,8 +26,10 @@ def summary_rows(values: np.ndarray, names: Sequence[str], try_last: bool) -> li
 
     With `try_last`, the last row may be a total under any name, as in another language.
     """
-    counters = [at for at, name in enumerate(names) if _COUNTER.fullmatch(name)]
-    named = {at for at, name in enumerate(names) if TOTAL.fullmatch(name)}
+    prefix = "(?:__)?" if "no_feature" in names else "X?__"  # HTSeq before 0.5.4 wrote none
+    counter = re.compile(f"{prefix}(?:{_HTSEQ})|{_STAR}")
+    counters = [at for at, name in enumerate(names) if counter.fullmatch(name)]
+    named = {at for at, name in enumerate(names) if re.search(_WORD, name, re.IGNORECASE)}
     candidates, totals = sorted(named.union(range(len(names))[-1:] if try_last else ())), []
 
     def summed(rows: np.ndarray) -> tuple[np.ndarray, int]:
@@ -34,7 +37,10 @@ def summary_rows(values: np.ndarray, names: Sequence[str], try_last: bool) -> li
 
     others = np.setdiff1d(np.arange(len(names)), list(named))
     wholes = summed(others), summed(np.setdiff1d(others, counters))
+    everything = np.nansum(values, axis=0)
     for above, at in zip([-1, *candidates], candidates, strict=False):
-        groups = summed(np.arange(above + 1, at)), *wholes * (at in named)
-        totals += [at] * any(_sums_up(values[at], *group, at in named) for group in groups)
+        row, groups = values[at], (summed(np.arange(above + 1, at)), *wholes * (at in named))
+        is_exact = _sums_up(row, everything - row, len(names) - 1, False)
+        if is_exact or any(_sums_up(row, *group, at in named) for group in groups):
+            totals.append(at)
     return sorted({*counters, *totals})

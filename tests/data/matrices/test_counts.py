@@ -149,6 +149,15 @@ def test_a_missing_name_is_no_other_s(tmp_path):
         assert names == (GENES[0], "unnamed 2", *GENES[2:count])
 
 
+def test_categories_that_anndata_kept_apart(tmp_path):
+    with h5py.File(path := tmp_path / "a.h5ad", "w") as file:
+        file["X"], file["obs/name"], file["var/name"] = COUNTS, CELLS, [5, -1, 3, 2, 1, 0]
+        file["var/__categories/name"] = GENES[::-1]
+        file["var/name"].attrs["categories"] = file["var/__categories/name"].ref
+        file["obs"].attrs["_index"] = file["var"].attrs["_index"] = "name"
+    assert read(path).description.feature_names == (GENES[0], "unnamed 2", *GENES[2:])
+
+
 def test_logged_values_are_not_normalised_again(tmp_path):
     save_h5ad(path := tmp_path / "a.h5ad")
     counts = read(f"{path}:raw", log1p=True)
@@ -175,6 +184,8 @@ def test_sparse_columns_are_matched_by_name(tmp_path):
         ("df/block0_values", [], "pandas_type", "read_hdf"),
         ("matrix", ["row_attrs", "col_attrs"], "version", "read_loom"),
         ("assays/RNA/scale.data", ["cell.names"], "version", "h5Seurat"),
+        ("barcode_info/pass_filter", ["barcode_idx", "umi"], "version", "molecules"),
+        ("series", [], "nwb_version", "pynwb"),
         ("obsm/X_pca", ["obs", "var"], "version", "AnnData without X"),
     ],
 )

@@ -90,6 +90,7 @@ def test_places_on_a_chromosome_are_left_out(table):
     "names",
     [
         ["__no_feature", "__ambiguous", "__too_low_aQual", "__alignment_not_unique"],
+        ["no_feature", "ambiguous", "too_low_aQual", "alignment_not_unique"],
         ["N_unmapped", "N_multimapping", "N_noFeature", "N_ambiguous"],
     ],
 )
@@ -110,6 +111,7 @@ def test_verified_totals_are_left_out(table):
     for lines in (
         [*rows, ["Total:", *sums.round(1)], ["Mean", *means.round(2)]],
         [["All", *sums.round(4)], *rows],
+        [["Total (n=24)", *sums.round(1)], *rows],
         [*rows, ["Summe", *sums.round(4)]],
         [*rows[:9], halves[0], *rows[9:], halves[1], ["Grand total", *sums.round(2)]],
     ):
@@ -121,6 +123,19 @@ def test_verified_totals_are_left_out(table):
     data = table([*header, "Total"], *beside([*GENES, "Total"], margins, margins.sum(axis=1)))
     np.testing.assert_array_equal(data.rows, COUNTS)
     assert len(data.description.feature_names) == 4
+
+
+def test_a_total_is_found_among_columns_that_are_named_like_one(table):
+    names = ["total_fat", "mean_size", "ambiguous", "salt"]
+    data = table(["n", "total_counts", *names], *beside(GENES, COUNTS.sum(axis=1), COUNTS))
+    np.testing.assert_array_equal(data.rows, COUNTS)
+
+
+def test_a_total_among_numbered_rows_names_the_flag(table):
+    lines = beside([*range(2000, 2024), "Total"], np.vstack([COUNTS, COUNTS.sum(axis=0)]))
+    with pytest.raises(InputError, match="--row-names"):
+        table(["year", *SAMPLES], *lines)
+    np.testing.assert_array_equal(table(["year", *SAMPLES], *lines, row_names=True).rows, COUNTS)
 
 
 def test_what_is_only_named_like_a_total_is_data(table):
