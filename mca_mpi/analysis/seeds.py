@@ -27,13 +27,24 @@ _COMPARED = (
 )
 
 
+def _features(study: Study) -> tuple[str, ...]:
+    return (study.model and study.model.description.feature_names) or ()
+
+
+def _live_by_name(study: Study) -> np.ndarray:
+    """The live units' weights, with named columns in the order of their names."""
+    names, weights = _features(study), study.weights[~study.dead]
+    return weights[:, np.argsort(names, kind="stable")] if names else weights
+
+
 def families(studies: Sequence[Study]) -> list[list[int]]:
     """The positions of each set of two or more studies that differ only in their seed."""
     found: dict[str, dict[Any, int]] = {}
     for position, study in enumerate(studies):
         config = {key: value for key, value in study.config.items() if key not in _INCIDENTAL}
         done = study.model and len(study.model.state.history)
-        key = json.dumps([study.method, study.weights.shape, done, config], sort_keys=True)
+        columns = study.weights.shape, sorted(_features(study))
+        key = json.dumps([study.method, columns, done, config], sort_keys=True)
         # A copy of a run is no second seed, and would shrink the spread.
         found.setdefault(key, {}).setdefault(study.config.get("seed"), position)
     return [list(members.values()) for members in found.values() if len(members) > 1]
@@ -63,8 +74,7 @@ def _shared_units(first: Study, second: Study) -> tuple[float, float]:
     """The share of live units with a live twin in `second`, and their median best cosine."""
     if first.dead.all() or second.dead.all():
         return np.nan, np.nan
-    ours, theirs = first.weights[~first.dead], second.weights[~second.dead]
-    matching = match(ours, theirs, any_sign=first.method != "mca")
+    matching = match(_live_by_name(first), _live_by_name(second), any_sign=first.method != "mca")
     return float(matching.matched.mean()), float(np.median(matching.cosine))
 
 

@@ -70,6 +70,16 @@ def test_seeds_are_grouped_matched_and_spread():
     assert (sigma["mean"], sigma["sd"], sigma["values"]) == (1.5, pytest.approx(0.5**0.5), [1, 2])
 
 
+def test_seeds_are_compared_by_their_features_names():
+    units, options, studies = np.eye(8)[:3], ReportOptions(), []
+    for seed, (step, names) in enumerate([(1, "abcdefgh"), (-1, "abcdefgh"), (1, "stuvwxyz")]):
+        model = model_of(units[:, ::step], seed=seed)
+        about = replace(model.description, feature_names=tuple(names[::step]))
+        studies.append(study_run("run", replace(model, description=about), options, Workers()))
+    (family,) = summarise(studies, options)["seeds"]
+    assert (family["numbers"], family["matched_share"]["mean"]) == ([1, 2], 1)
+
+
 @pytest.fixture(scope="module")
 def mixture():
     """Sparse linear sums of six fields, in tiny units."""
