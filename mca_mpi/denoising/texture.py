@@ -18,6 +18,8 @@ _FEWEST_FLAT = 30
 """Blocks that do not overlap."""
 _MARGIN = 3
 """Texture may hold so many times the power that it is estimated to."""
+_SLIGHT = 1000
+"""A picture's variance over its noise's, 30 dB. Beside stronger noise, grain counts for little."""
 
 
 def _blocks(planes: np.ndarray, step: int) -> np.ndarray:
@@ -34,6 +36,18 @@ def _held_out_powers(rows: np.ndarray) -> np.ndarray:
     halves = np.array_split(rows, 2)
     axes = [np.linalg.eigh(half.T @ half)[1] for half in halves]
     return np.vstack([halves[0] @ axes[1], halves[1] @ axes[0]]) ** 2
+
+
+def _share_beside_grain(planes: np.ndarray, frames: np.ndarray, noises: Sequence[Noise]) -> float:
+    """Grain grows with the light as shot noise does, so of slight noise only the constant is sure.
+
+    A third is kept in any case, so that true shot noise is still reduced.
+    """
+    if np.nanvar(planes, axis=(0, 1, 2)).mean() < _SLIGHT:
+        return 1.0
+    levels = zip(noises, np.nanmean(frames, axis=(0, 1, 2)), strict=True)
+    shares = [it.base / it.variance(level) if it.kind == "both" else 1 for it, level in levels]
+    return max(float(np.mean(shares)), 1 / 3)
 
 
 def least_noise(frames: np.ndarray, noises: Sequence[Noise], mixing: np.ndarray) -> float:
@@ -67,4 +81,5 @@ def least_noise(frames: np.ndarray, noises: Sequence[Noise], mixing: np.ndarray)
     with_direction, with_contrast = rises * (rises > 2 * error)
     slope = min(with_contrast / max(busier_loud - loud, 1), 0.5)
     texture = with_direction + slope / (1 - slope) * max(loud - quietest, 0)
-    return round(max(float(quietest - _MARGIN * texture), 0.0), 4)  # which hides how BLAS summed
+    least = max(float(quietest - _MARGIN * texture), 0.0)
+    return round(least * _share_beside_grain(planes, frames, noises), 4)  # hides how BLAS summed

@@ -128,3 +128,11 @@ def test_a_coarse_image_brings_only_what_is_wide():
     fine = np.random.default_rng(6).normal(size=(33, 40, 2))
     assert halved(fine)[3, 4] == pytest.approx(fine[6:8, 8:10].mean(axis=(0, 1)))
     assert fused(fine, halved(fine) + 7, 3) == pytest.approx(fine + 7)
+
+
+def test_only_slight_noise_that_grows_with_the_light_may_be_grain():
+    rng, ramp = np.random.default_rng(8), np.tile(np.linspace(0, 250, 300), (200, 1))
+    sigmas = np.sqrt(1 + ramp / 50)
+    assert floor_of(rng.normal(ramp, sigmas)).has_doubt
+    assert not floor_of(rng.normal(ramp, 10 * sigmas)).has_doubt
+    assert not floor_of(rng.normal(ramp, 1)).has_doubt
