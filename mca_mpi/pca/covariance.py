@@ -1,13 +1,13 @@
 """The covariance C, as a matrix or as the rows that it comes from. The search sees only this."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
 
-Product = Callable[[np.ndarray], np.ndarray]
+MAX_BLOCK = 256
+"""Up to so many columns, their block of C is the cheapest form to work with."""
 
 
 class Covariance(Protocol):
@@ -20,23 +20,39 @@ class Covariance(Protocol):
     def block(self, index: np.ndarray) -> np.ndarray:
         """`C[index][:, index]`, for a short index."""
 
-    def restricted(self, index: np.ndarray) -> Product:
-        """The product of a vector with that block, for an index of any length."""
+    def restricted(self, index: np.ndarray) -> "Covariance":
+        """The covariance of those columns alone, for a rising index of any length."""
 
 
 def used_columns(loadings: np.ndarray) -> np.ndarray | slice:
     """The columns with a non-zero loading, if they are few enough to be worth picking out."""
-    used = np.flatnonzero(loadings.any(axis=0))
-    return used if 4 * len(used) < loadings.shape[1] else slice(None)
+    if loadings.shape[1] <= MAX_BLOCK:
+        return slice(None)
+    used = (loadings != 0).any(axis=0)
+    return np.flatnonzero(used) if 8 * np.count_nonzero(used) < len(used) else slice(None)
 
 
-def restricted_by_padding(times: Product, index: np.ndarray, n_features: int) -> Product:
-    def product(vector: np.ndarray) -> np.ndarray:
-        padded = np.zeros((1, n_features))
-        padded[0, index] = vector
-        return times(padded)[0, index]
+@dataclass(frozen=True)
+class Selected:
+    """Some columns of a covariance that cannot be copied. A product costs as on the whole."""
 
-    return product
+    whole: Covariance
+    n_features: int
+    index: np.ndarray
+
+    def times(self, loadings: np.ndarray) -> np.ndarray:
+        padded = np.zeros((len(loadings), self.n_features))
+        padded[:, self.index] = loadings
+        return self.whole.times(padded).take(self.index, axis=1)
+
+    def columns(self, index: np.ndarray) -> np.ndarray:
+        return self.whole.columns(self.index[index]).take(self.index, axis=1)
+
+    def block(self, index: np.ndarray) -> np.ndarray:
+        return self.whole.block(self.index[index])
+
+    def restricted(self, index: np.ndarray) -> Covariance:
+        return self.whole.restricted(self.index[index])
 
 
 @dataclass(frozen=True)
@@ -55,30 +71,32 @@ class Matrix:
     def block(self, index: np.ndarray) -> np.ndarray:
         return self.values[index[:, None], index]
 
-    def restricted(self, index: np.ndarray) -> Product:
-        return (self.values if len(index) == len(self.values) else self.block(index)).dot
+    def restricted(self, index: np.ndarray) -> Covariance:
+        return self if len(index) == len(self.values) else Matrix(self.block(index))
 
 
 @dataclass(frozen=True)
 class DenseRows:
-    """C = ZᵀZ. Z is held as (D, n), so that the columns of a support are contiguous."""
+    """C = ZᵀZ, for Z (n, D)."""
 
-    features: np.ndarray
+    rows: np.ndarray
+
+    def _part(self, index: np.ndarray | slice) -> np.ndarray:
+        return self.rows if isinstance(index, slice) else self.rows.take(index, axis=1)
 
     def times(self, loadings: np.ndarray) -> np.ndarray:
         used = used_columns(loadings)
-        return (loadings[:, used] @ self.features[used]) @ self.features.T
+        return (loadings[:, used] @ self._part(used).T) @ self.rows
 
     def columns(self, index: np.ndarray) -> np.ndarray:
-        return self.features[index] @ self.features.T
+        return self._part(index).T @ self.rows
 
     def block(self, index: np.ndarray) -> np.ndarray:
-        part = self.features[index]
-        return part @ part.T
+        part = self._part(index)
+        return part.T @ part
 
-    def restricted(self, index: np.ndarray) -> Product:
-        part = self.features if len(index) == len(self.features) else self.features[index]
-        return lambda vector: part @ (vector @ part)
+    def restricted(self, index: np.ndarray) -> Covariance:
+        return self if len(index) == self.rows.shape[1] else DenseRows(self._part(index))
 
 
 class Chunk(NamedTuple):
@@ -119,7 +137,8 @@ class SparseRows:
             total += (part.T @ part).toarray()
         return total
 
-    def restricted(self, index: np.ndarray) -> Product:
-        parts, offset = [by_column[:, index] for _, by_column in self.chunks], self.offset[index]
-        pairs = [(part, part.T) for part in parts]
-        return lambda v: sum((back @ (part @ v) for part, back in pairs), -offset * (offset @ v))
+    def restricted(self, index: np.ndarray) -> Covariance:
+        if len(index) <= MAX_BLOCK:
+            return Matrix(self.block(index))
+        parts = [by_column[:, index] for _, by_column in self.chunks]
+        return SparseRows(tuple(Chunk(it.tocsr(), it) for it in parts), self.offset[index])

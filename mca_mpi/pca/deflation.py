@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from mca_mpi.pca.covariance import Covariance, Product
+from mca_mpi.pca.covariance import Covariance
 
 
 def orthonormal(loadings: np.ndarray) -> np.ndarray:
@@ -50,15 +50,24 @@ class Deflated:
         return columns
 
     def block(self, index: np.ndarray) -> np.ndarray:
+        if len(self.basis) == 0:
+            return self.base.block(index)
         half = self.basis[:, index].T @ self.partner[:, index]
         return self.base.block(index) - half - half.T
 
-    def restricted(self, index: np.ndarray) -> Product:
-        product = self.base.restricted(index)
-        if len(self.basis) == 0:
-            return product
-        basis, partner = self.basis[:, index], self.partner[:, index]
-        return lambda v: product(v) - (partner @ v) @ basis - (basis @ v) @ partner
+    def restricted(self, index: np.ndarray) -> "Deflated":
+        return _Part(self.base.restricted(index), self.basis[:, index], self.partner[:, index])
+
+
+class _Part(Deflated):
+    """Some of the columns. A projection would leave them, so the product is corrected instead."""
+
+    def times(self, loadings: np.ndarray) -> np.ndarray:
+        product = self.base.times(loadings)
+        if len(self.basis):
+            product -= (loadings @ self.partner.T) @ self.basis
+            product -= (loadings @ self.basis.T) @ self.partner
+        return product
 
 
 def added_variance(covariance: Covariance, loadings: np.ndarray) -> np.ndarray:

@@ -60,7 +60,7 @@ def _sparse_sums(
     return stored + np.maximum(absent, 0) * (-about) ** power
 
 
-def _sums(
+def column_sums(
     rows: RowSource, weights: np.ndarray, about: np.ndarray, power: int, comm: Comm
 ) -> np.ndarray:
     """The weighted column sums of (x - about) ** power."""
@@ -92,11 +92,11 @@ def moments(
         # About a value in the column's range, a large offset costs no digits, and a constant
         # column gets exactly its own value.
         pivot = np.clip(0.0, low, high)
-        mean = pivot + _sums(rows, shares, pivot, 1, comm)
+        mean = pivot + column_sums(rows, shares, pivot, 1, comm)
     spread = np.maximum(high - mean, mean - low)
     if 0 < spread.max() < _SMALLEST:
         raise InputError(f"values of {spread.max():.3g} are too small to square: rescale the data")
-    variance = _sums(rows, shares, mean, 2, comm) * (total / divisor)
+    variance = column_sums(rows, shares, mean, 2, comm) * (total / divisor)
     # Scaling would blow a column that varies only in its last bits up to a feature.
     varies = spread > 4 * precision * np.abs(mean)
     return Moments(mean, np.sqrt(variance) * varies, total, divisor)

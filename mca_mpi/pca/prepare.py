@@ -27,7 +27,19 @@ MAX_REPLICATED_VALUES = 1 << 23
 MAX_COPIED_VALUES = 1 << 24
 """For a rank. Up to here a centred float64 copy of the rows is worth its memory."""
 SPARSE_CHUNK_ROWS = 1 << 14
+_FAR = 100  # deviations from zero; centring after a product then costs two digits
 _SELECTION_COST = 50  # of one entry of a column of C, in multiplications
+
+
+class Shard(NamedTuple):
+    """This rank's rows of weight above zero, which begin at `start` among `n_total`."""
+
+    rows: RowSource
+    weights: np.ndarray
+    precision: float | np.ndarray
+    start: int
+    n_total: int
+    comm: Comm
 
 
 @dataclass(frozen=True)
@@ -37,6 +49,7 @@ class Prepared:
     scale: np.ndarray
     n_samples: int
     """0 for a covariance matrix."""
+    shard: Shard | None = None
 
 
 class Scaling(NamedTuple):
@@ -48,7 +61,7 @@ class Scaling(NamedTuple):
     """The variance that then counts as 1."""
 
 
-def _checked(rows: RowSource, weights: npt.ArrayLike | None) -> tuple[RowSource, np.ndarray]:
+def checked(rows: RowSource, weights: npt.ArrayLike | None) -> tuple[RowSource, np.ndarray]:
     """Rows in the form that the passes expect, without those of weight zero."""
     if sparse.issparse(rows):
         rows = canonical(rows, np.float64)
@@ -115,14 +128,16 @@ def from_rows(
     settings: Settings,
     comm: Comm,
     precision: float | np.ndarray | None = None,
+    nudge: float | np.ndarray = 1.0,
 ) -> Prepared:
     """Collective. `rows` (n, D) are finite, dense or SciPy sparse; n may be 0.
 
     `precision` is the relative rounding of the input or of each column, if not that of `rows`.
+    The search sees the columns multiplied by `nudge`.
     """
     precision = precision_of(rows.dtype) if precision is None else precision
     with together(comm):
-        rows, weights = _checked(rows, weights)
+        rows, weights = checked(rows, weights)
     counts, widths, kinds = zip(*comm.allgather((*rows.shape, sparse.issparse(rows))), strict=True)
     if len(set(widths)) > 1:
         raise InputError(f"the ranks hold different numbers of columns: {sorted(set(widths))}")
@@ -146,6 +161,7 @@ def from_rows(
 
     found = moments(rows, weights, settings.center, holders, coarsest)
     divisors, factors, unit = _scaling(found.deviation, settings.scale)
+    factors *= nudge
     roots = np.sqrt(weights / found.divisor)
     local: Covariance
     if is_sparse:
@@ -156,12 +172,13 @@ def from_rows(
         elif as_matrix:
             gram = _gram(rows, weights / found.divisor, found.mean, factors)
         elif not is_sparse and n_total * width > MAX_COPIED_VALUES * holders.size:
-            local = StreamedRows(rows, found.mean, factors, roots)
+            far = (np.abs(found.mean) > _FAR * found.deviation) & (found.deviation > 0)
+            local = StreamedRows(rows, found.mean, factors, roots, bool(far.any()))
         elif not is_sparse:
-            local = DenseRows(np.empty((width, len(rows))))
-            for part, block in centred_blocks(rows, found.mean, least=64):
+            local = DenseRows(np.empty(rows.shape))
+            for part, block in centred_blocks(rows, found.mean):
                 block *= factors
-                np.multiply(block.T, roots[part], out=local.features[:, part])
+                np.multiply(block, roots[part, None], out=local.rows[part])
     if as_matrix:
         local = Matrix(comm.allreduce(gram))
     team = Team(comm, local)
@@ -175,12 +192,13 @@ def from_rows(
         team=team,
         replicated=replicated,
     )
-    return Prepared(source, found.mean, divisors, n_total)
+    shard = Shard(rows, weights, coarsest, sum(counts[: holders.rank]), n_total, holders)
+    return Prepared(source, found.mean, divisors, n_total, shard)
 
 
 def working_bytes(n_rows: int, width: int, n_stored: int | None, settings: Settings) -> int:
-    """About what a rank needs beside its rows, of which `n_stored` values if they are sparse."""
-    vectors = 8 * width * (150 + 8 * settings.restarts + 4 * settings.n_components)
+    """About what a fit needs beside the rows, of which `n_stored` values if they are sparse."""
+    vectors = 8 * width * (200 + 12 * settings.restarts + 4 * settings.n_components)
     by_row = n_rows * (64 + 24 * settings.n_components)
     if n_stored is not None:
         return vectors + by_row + 48 * n_stored + 24 * min(width, MAX_SPARSE_MATRIX_FEATURES) ** 2

@@ -11,10 +11,9 @@ from typing import NamedTuple, TypeVar, cast
 import numpy as np
 
 from mca_mpi.parallel import Comm, on_root, together
-from mca_mpi.pca.covariance import Covariance, Product, restricted_by_padding
+from mca_mpi.pca.covariance import MAX_BLOCK, Covariance, Matrix, Selected
 
 T = TypeVar("T")
-_BLOCK_LIMIT = 256
 
 
 class Request(NamedTuple):
@@ -89,10 +88,10 @@ class Sharded:
     def block(self, index: np.ndarray) -> np.ndarray:
         return self.team.total(_part, "block", index)
 
-    def restricted(self, index: np.ndarray) -> Product:
-        if len(index) <= _BLOCK_LIMIT and 4 * len(index) < self.n_features:
-            return self.block(index).dot
-        return restricted_by_padding(self.times, index, self.n_features)
+    def restricted(self, index: np.ndarray) -> Covariance:
+        if len(index) <= MAX_BLOCK and 4 * len(index) < self.n_features:
+            return Matrix(self.block(index))
+        return Selected(self, self.n_features, index)
 
 
 @dataclass(frozen=True)

@@ -28,3 +28,13 @@ def optimum(covariance, k, nonneg=False):
 def spanned(covariance, loadings):
     projector = np.linalg.pinv(loadings) @ loadings
     return np.trace(projector @ covariance)
+
+
+def spiked(n, d, groups, seed=0):
+    """Noise of deviation 1. Successive groups of columns, by size, share a cause of some size."""
+    rng = np.random.default_rng(seed)
+    rows, start = rng.normal(size=(n, d)), 0
+    for size, strength in groups.items():
+        rows[:, start : start + size] += strength * rng.normal(size=(n, 1))
+        start += size
+    return rows

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, sparse
 
 from mca_mpi.parallel.comm import Comm
-from mca_mpi.pca import prepare, streamed
+from mca_mpi.pca import covariance, prepare, streamed
 from mca_mpi.pca.covariance import DenseRows, Matrix, SparseRows
 from mca_mpi.pca.deflation import Deflated, added_variance, zou_variance
 from mca_mpi.pca.search.angles import project_on_cone
@@ -76,8 +76,10 @@ def test_em_follows_the_published_iteration(nonneg):
         ((12, 20), sparse.csc_matrix, SparseRows),
     ],
 )
-@pytest.mark.parametrize("n_earlier", [0, 2])
-def test_every_form_of_the_covariance(monkeypatch, shape, convert, kind, n_earlier):
+@pytest.mark.parametrize(("n_earlier", "offset", "room"), [(0, 1e6, 256), (2, 1e6, 0), (2, 5, 0)])
+def test_every_form_of_the_covariance(monkeypatch, shape, convert, kind, n_earlier, offset, room):
+    monkeypatch.setattr(covariance, "MAX_BLOCK", room)
+    monkeypatch.setattr(streamed, "_GATHERED_VALUES", room)
     monkeypatch.setattr(prepare, "SPARSE_CHUNK_ROWS", 1)
     if kind is StreamedRows:
         monkeypatch.setattr(prepare, "MAX_COPIED_VALUES", 0)
@@ -85,7 +87,7 @@ def test_every_form_of_the_covariance(monkeypatch, shape, convert, kind, n_earli
         monkeypatch.setattr(streamed, "_TILE_VALUES", 45)
     rng = np.random.default_rng(0)
     rows = planted(*shape) * (rng.random(shape) < 0.5)
-    rows[:, 3] = 1e6 + rng.normal(size=len(rows))
+    rows[:, 3] = offset + rng.normal(size=len(rows))
     weights = rng.integers(0, 4, len(rows))
     source = prepare.from_rows(convert(rows), weights, Settings(), Comm()).source
     assert isinstance(source.covariance, kind)
@@ -99,7 +101,13 @@ def test_every_form_of_the_covariance(monkeypatch, shape, convert, kind, n_earli
     assert_allclose(found.times(np.eye(20)[index]), expected[index], atol=1e-9)
     assert_allclose(found.columns(index), expected[index], atol=1e-9)
     assert_allclose(found.block(index), block, atol=1e-9)
-    assert_allclose(found.restricted(index)(loadings[0, :3]), block @ loadings[0, :3], atol=1e-9)
+    part = found.restricted(index)
+    assert_allclose(part.times(loadings[:, :3]), loadings[:, :3] @ block, atol=1e-9)
+    assert_allclose(part.columns(np.array([2])), block[2:], atol=1e-9)
+    assert_allclose(
+        part.restricted(np.array([0, 2])).block(np.arange(2)), block[::2, ::2], atol=1e-9
+    )
+    assert_allclose(found.times(loadings[:1]), loadings[:1] @ expected, atol=1e-9)
     assert_allclose(found.diagonal(source.diagonal), expected.diagonal(), atol=1e-9)
 
 
@@ -144,7 +152,7 @@ def test_refit_and_polish_only_raise_the_variance(seed, nonneg):
     problem, correlation = problem_of(rows, 5, nonneg=nonneg), np.corrcoef(rows.T)
     start = unit(np.r_[np.ones(5), np.zeros(7)])
     refitted = refit(problem, start)
-    polished = polish(problem, refitted)
+    polished = polish(problem, refitted, {})
     assert start @ correlation @ start <= refitted[0] + 1e-12 <= polished[0] + 2e-12
     for variance, loading in (refitted, polished):
         assert variance == pytest.approx(loading @ correlation @ loading)

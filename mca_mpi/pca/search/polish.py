@@ -5,13 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mca_mpi.pca.search.eigen import leading
+from mca_mpi.pca.search.eigen import EXACT, leading
 from mca_mpi.pca.search.em import Problem, run_em
 from mca_mpi.pca.search.threshold import NEGLIGIBLE, TIE, first_best, largest, threshold, unit
 
 _LEAVING, _ENTERING = 12, 24
 _TRIALS = 3
 _MAX_MOVES = 50
+ROUGH = 1e-6
+"""A residual that will do to compare supports: the variance is off by its square."""
 
 
 class Candidate(NamedTuple):
@@ -19,7 +21,7 @@ class Candidate(NamedTuple):
     loading: np.ndarray
 
 
-def refit(problem: Problem, loading: np.ndarray) -> Candidate:
+def refit(problem: Problem, loading: np.ndarray, tol: float = EXACT) -> Candidate:
     """The variance and the weights recomputed on the support of a feasible loading."""
     if problem.max_cosine is not None:
         on_support = replace(problem, allowed=loading != 0)
@@ -27,7 +29,7 @@ def refit(problem: Problem, loading: np.ndarray) -> Candidate:
         better = better if better.any() else loading[None]
         return Candidate(float(problem.variances(better)[0]), better[0])
     while True:
-        variance, vector = leading(problem.covariance, np.flatnonzero(loading), loading)
+        variance, vector = leading(problem.covariance, np.flatnonzero(loading), loading, tol)
         negative = vector < -NEGLIGIBLE
         if not problem.nonneg or not negative.any():
             return Candidate(variance, vector * (np.abs(vector) > NEGLIGIBLE))
@@ -80,19 +82,21 @@ def swaps(
     return trials
 
 
-def polish(problem: Problem, best: Candidate) -> Candidate:
-    """From a refitted loading, move to better supports until no EM step or tried swap finds one."""
-    if problem.max_cosine is not None:
-        return best  # a swap would break the bound on the angles
+def polish(problem: Problem, best: Candidate, known: dict[bytes, Candidate]) -> Candidate:
+    """From a refitted loading, move to better supports until no EM step or tried swap finds one.
+
+    The weights are `ROUGH`. `known` keeps them by support, since the paths of several calls meet.
+    """
     for _ in range(_MAX_MOVES):
         variance, loading = best
         product = problem.covariance.times(loading[None])[0]
         stepped = unit(threshold(product * problem.allowed, problem.cardinality, problem.nonneg))
         trials = [stepped] if stepped.any() and ((stepped != 0) != (loading != 0)).any() else []
         for trial in trials + swaps(problem, variance, loading, product):
-            found = refit(problem, trial)
-            if found.variance > variance * (1 + TIE):
-                best = found
+            if (support := (trial != 0).tobytes()) not in known:
+                known[support] = refit(problem, trial, ROUGH)
+            if known[support].variance > variance * (1 + TIE):
+                best = known[support]
                 break
         else:
             break
