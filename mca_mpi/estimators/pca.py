@@ -1,8 +1,10 @@
 """Sparse and non-negative PCA as a scikit-learn transformer."""
 
 from collections.abc import Iterable, Sequence
+from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
+from warnings import catch_warnings, filterwarnings
 
 import numpy as np
 import numpy.typing as npt
@@ -22,15 +24,21 @@ from mca_mpi.estimators.base import (
     unmasked,
 )
 from mca_mpi.estimators.views import chosen_units, shaped
+from mca_mpi.mca.settings import Hardware
+from mca_mpi.options import whole
 from mca_mpi.parallel import Comm, together
-from mca_mpi.pca import fit, model, prepare
+from mca_mpi.parallel.launch import usable_cores
+from mca_mpi.pca import fit, model, prepare, tables
+from mca_mpi.pca.deflation import orthonormal
 from mca_mpi.pca.diagnostics import data_warnings
+from mca_mpi.pca.moments import column_sums
 from mca_mpi.pca.settings import Settings
-from mca_mpi.store.pca import PcaResult, pca_path, read_pca, write_pca
+from mca_mpi.store.pca import STORED, PcaResult, pca_path, read_pca, write_pca
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+    from pandas import DataFrame
 
 _NO_MASKS = "EMPCA takes no missing values. Fill them, or leave out their rows"
 
@@ -44,10 +52,17 @@ class EMPCA(Estimator):
 
     Parameters
     ----------
-    cardinality : int, sequence of int or None
+    cardinality : int, sequence of int, "auto" or None
         K, the most non-zero loadings: one value, or one for each component. None sets no limit.
+        "auto" takes the smallest K whose held-out variance is within a standard error of the best.
+    replicates : int
+        Refits to random halves of the rows, for `stability_` and `selection_frequency_`.
+    certify : float or None
+        Seconds of branch and bound for each component, for `upper_bound_` and `gap_`.
+    n_jobs : int or None
+        Threads for `certify`; -1 is every core. None: every core, or one under an MPI launcher.
     random_state : int, RandomState or None
-        Seeds the random starts. Under MPI, rank 0's value counts.
+        Seeds the random starts, folds and halves. Under MPI, rank 0's value counts.
     comm : mpi4py communicator or None
         With one, `fit` is collective, and each rank passes its own rows, possibly none.
         A clone keeps the communicator; a pickle drops it.
@@ -68,6 +83,25 @@ class EMPCA(Estimator):
         The divisors of the centred columns.
     n_iter_ : int
         The most EM iterations that a start took.
+    cardinality_ : ndarray of shape (L,)
+        The number of non-zero loadings.
+    rivals_ : ndarray of shape (L, D) or None
+        If some component is nearly tied with a different one: that loading, and else zeros.
+        `save` does not keep this or the next.
+    rival_ratio_ : ndarray of shape (L,) or None
+        A rival's variance over its component's, from 0.99 to 1; 0 where there is none.
+    validation_ : structured ndarray or None
+        With "auto", a row for each K tried: `component`, `cardinality`, held-out `variance`, the
+        standard `error` of its distance from the best, and whether it was `chosen`.
+    stability_ : ndarray of shape (L,) or None
+        With `replicates`, the mean absolute cosine with a refit's match. Below 0.9 is unstable.
+    selection_frequency_ : ndarray of shape (L, D) or None
+        The share of those matches that use a feature.
+    upper_bound_ : ndarray of shape (L,) or None
+        With `certify`, `explained_variance_ * (1 + gap_)`.
+    gap_ : ndarray of shape (L,) or None
+        Once the earlier components are projected out, no loading has more variance than the
+        component by more than this share. 0 proves it optimal.
 
     Examples
     --------
@@ -84,7 +118,7 @@ class EMPCA(Estimator):
     def __init__(
         self,
         n_components: int = 1,
-        cardinality: int | Sequence[int] | None = None,
+        cardinality: int | Sequence[int] | Literal["auto"] | None = None,
         nonneg: bool = False,
         scale: bool = False,
         random_state: Seed = 0,
@@ -98,6 +132,9 @@ class EMPCA(Estimator):
         restarts: int = 10,
         max_iter: int = 200,
         tol: float = 1e-6,
+        replicates: int = 0,
+        certify: float | None = None,
+        n_jobs: int | None = None,
     ) -> None:
         self._remember(locals())
 
@@ -119,9 +156,9 @@ class EMPCA(Estimator):
             This estimator.
         """
         settings, data, warnings = self._prepare(X, sample_weight)
-        self._keep(fit.fit(data, settings))
+        ties = self._fit(data, settings)
         # Last: as an error on rank 0 alone, a warning would leave the others waiting.
-        self._warn(warnings)
+        self._warn(warnings + ties)
         return self
 
     def fit_covariance(self, covariance: Matrix) -> Self:
@@ -138,7 +175,8 @@ class EMPCA(Estimator):
             This estimator. Its `mean_` is zero, so `transform` expects centred rows.
         """
         settings, data, _ = self._prepare(covariance, None, is_covariance=True)
-        return self._keep(fit.fit(data, settings))
+        self._warn(self._fit(data, settings))
+        return self
 
     def variance_path(
         self,
@@ -186,10 +224,80 @@ class EMPCA(Estimator):
         ndarray of shape (n, L)
             `((X - mean_) / scale_) @ components_.T`.
         """
-        check_is_fitted(self)
-        X = unmasked(X, _NO_MASKS)
-        rows = validate_data(self, X, reset=False, ensure_min_samples=self._least_rows, **_form(X))
-        return model.scores(self._normalised(rows), self.components_, self.mean_, self.scale_)
+        return model.scores(self._new_rows(X), self.components_, self.mean_, self.scale_)
+
+    def score(
+        self, X: Matrix, y: object = None, sample_weight: npt.ArrayLike | None = None
+    ) -> float:
+        """Measure the share of some rows' variance that the components span.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n, D)
+            With the columns of the fit. This needs no other rank.
+        y : None
+            Ignored.
+        sample_weight : array-like of shape (n,), optional
+            As for `fit`.
+
+        Returns
+        -------
+        float
+            From 0 to 1, about `mean_` and in units of `scale_`. For the rows of the fit it is the
+            sum of `explained_variance_ratio_`.
+        """
+        rows, weights = prepare.checked(self._new_rows(X), unmasked(sample_weight, _NO_MASKS))
+        inside = model.scores(rows, orthonormal(self.components_), self.mean_, self.scale_)
+        total = column_sums(rows, weights, self.mean_, 2, Comm()) @ self.scale_**-2
+        return float(weights @ (inside**2).sum(axis=1) / total) if total else 0.0
+
+    def top_features(self, n: int | None = 10) -> "DataFrame":
+        """List each component's non-zero loadings, the largest magnitude first.
+
+        Parameters
+        ----------
+        n : int or None
+            The most for a component. None lists all.
+
+        Returns
+        -------
+        pandas.DataFrame
+            `unit` (from 0), `rank` (from 1), `feature` (its name, or its column from 0) and
+            `weight`; with `replicates` also the selection `frequency`.
+        """
+        import pandas as pd
+
+        if n is not None and not whole().accepts(n):
+            raise InputError(f"n must be an integer >= 1, or None, not {n!r}")
+        found, names = self._found(), self._about(None).feature_names
+        rows = [
+            (unit, *row[1:])
+            for unit in range(self.n_components_)
+            for row in tables.feature_rows(found, names or range(self.n_features_in_), unit, n)
+        ]
+        table = pd.DataFrame(rows, columns=["unit", *tables.FeatureRow._fields[1:]])
+        return table.dropna(axis="columns", how="all")
+
+    def annotate(self, adata: Any) -> None:
+        """Write the result into an AnnData.
+
+        Parameters
+        ----------
+        adata : anndata.AnnData
+            Its `X` has the columns of the fit. It gets the scores as `obsm["X_empca"]`, the
+            loadings (D, L) as `varm["empca_fields"]`, and the columns of `variance.csv` as
+            `uns["empca"]`.
+        """
+        found, names = self._found(), self._about(None).feature_names
+        if names and tuple(map(str, adata.var_names)) != names:
+            raise InputError("adata.var_names are not the features of the fit, in their order")
+        with catch_warnings():  # the names have just been compared
+            filterwarnings("ignore", "X does not have valid feature names")
+            rows = self._new_rows(adata.X)
+        adata.obsm["X_empca"] = model.scores(rows, found.loadings, found.mean, found.scale)
+        adata.varm["empca_fields"] = found.loadings.T.copy()
+        header, lines = tables.filled(tables.component_rows(found))
+        adata.uns["empca"] = dict(zip(header, map(np.array, zip(*lines, strict=True)), strict=True))
 
     def inverse_transform(self, X: npt.ArrayLike) -> np.ndarray:
         """Reconstruct rows from their scores.
@@ -226,24 +334,12 @@ class EMPCA(Estimator):
         shape : (int, int) or str, optional
             As for `plot_fields`.
         """
-        path, about = pca_path(path), self._about(shape)
-        variances = self.explained_variance_
-        total = self._total_variance or variances[0] / self.explained_variance_ratio_[0]
-        found = model.Components(
-            loadings=self.components_,
-            explained_variance=variances,
-            zou_variance=self.zou_variance_,
-            total_variance=total,
-            mean=self.mean_,
-            scale=self.scale_,
-            n_samples=self.n_samples_,
-            iterations=self.n_iter_,
-        )
+        path, about, found = pca_path(path), self._about(shape), self._found()
         config = self._config or Settings.from_options(self._given()).to_options()
 
         def holds_the_same() -> bool:
-            stored = vars(read_pca(path).components)
-            return all(np.array_equal(stored[key], value) for key, value in vars(found).items())
+            stored, own = vars(read_pca(path).components), vars(found)
+            return all(np.array_equal(stored[key], own[key]) for key in STORED)
 
         refuse_to_replace(path, overwrite, holds_the_same)
         write_pca(path, PcaResult(found, config, about, fingerprint=""))
@@ -266,8 +362,8 @@ class EMPCA(Estimator):
         """
         result = read_pca(path)
         settings = Settings.from_options(result.config)
-        if settings.cardinality and len(settings.cardinality) == 1:
-            parameters = {"cardinality": settings.cardinality[0]} | parameters
+        if len(settings.limits) == 1:
+            parameters = {"cardinality": settings.limits[0]} | parameters
         stored = {cls._RENAMED.get(key, key): value for key, value in vars(settings).items()}
         estimator = cls(**stored | parameters)._keep(result.components)
         estimator._config, estimator._description = result.config, result.description
@@ -319,7 +415,10 @@ class EMPCA(Estimator):
         about = self._description or Description(feature_names=names)
         return shaped(about, self.n_features_in_, shape, guess)
 
-    def _normalised(self, rows: model.RowSource) -> model.RowSource:
+    def _new_rows(self, X: Matrix) -> model.RowSource:
+        check_is_fitted(self)
+        X = unmasked(X, _NO_MASKS)
+        rows = validate_data(self, X, reset=False, ensure_min_samples=self._least_rows, **_form(X))
         steps = self._description and self._description.normalisation
         return normalise_counts(rows, steps) if steps else rows
 
@@ -342,6 +441,36 @@ class EMPCA(Estimator):
         data = self._dataset(X, rows, comm)
         return settings, prepared, data_warnings(data, prepared, settings, comm)
 
+    def _fit(self, data: prepare.Prepared, settings: Settings) -> list[str]:
+        """Returns the ties that the components do not show."""
+        with self._in_own_words():
+            with together(Comm(self.comm)):
+                threads = self._threads() if settings.certify else 1
+            self._keep(found := fit.fit(data, settings, threads))
+        return [str(it) for it in tables.ties(found, range(len(data.mean))) if not it.rival]
+
+    def _threads(self) -> int:
+        threads = self.n_jobs
+        if isinstance(threads, Integral) and int(threads) < 0:
+            threads = max(1, usable_cores() + 1 + int(threads))
+        return Hardware.chosen({"threads": threads}).threads
+
+    def _found(self) -> model.Components:
+        """From the fitted attributes, which a user may edit and every release's pickles have."""
+        check_is_fitted(self)
+        variances = self.explained_variance_
+        return model.Components(
+            loadings=self.components_,
+            explained_variance=variances,
+            zou_variance=self.zou_variance_,
+            total_variance=self._total_variance or variances[0] / self.explained_variance_ratio_[0],
+            mean=self.mean_,
+            scale=self.scale_,
+            n_samples=self.n_samples_,
+            iterations=self.n_iter_,
+            **{name: getattr(self, f"{name}_", None) for name in model.EVIDENCE},
+        )
+
     def _keep(self, found: model.Components) -> Self:
         self.components_ = found.loadings
         self.explained_variance_ = found.explained_variance
@@ -351,6 +480,9 @@ class EMPCA(Estimator):
         self.n_components_ = len(found.loadings)
         self.n_samples_ = found.n_samples
         self.n_iter_ = found.iterations
+        self.cardinality_, self.gap_ = np.count_nonzero(found.loadings, axis=1), found.gap
+        for name in model.EVIDENCE:
+            setattr(self, f"{name}_", getattr(found, name))
         return self
 
     @property

@@ -1,12 +1,26 @@
 """Fitted components, and how they apply to rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 from scipy import sparse
 
 from mca_mpi.data.rows import RowSource, blocks
 from mca_mpi.parallel import spans
+
+STABLE = 0.9
+"""The least stability of a component that is not marked unstable."""
+VALIDATION = np.dtype(
+    [
+        ("component", int),
+        ("cardinality", int),
+        ("variance", float),
+        ("error", float),
+        ("chosen", bool),
+    ]
+)
+"""A K that was tried for a component: its held-out variance, and the standard error of that
+variance's distance from the best."""
 
 
 @dataclass(frozen=True)
@@ -23,10 +37,30 @@ class Components:
     n_samples: int
     """The rows with a weight above zero; 0 for a covariance matrix."""
     iterations: int
+    rivals: np.ndarray | None = None
+    """(L, D), if some component is nearly tied with a different one. Other rows are zero."""
+    rival_ratio: np.ndarray | None = None
+    """A rival's variance over its component's."""
+    validation: np.ndarray | None = None
+    """A `VALIDATION` table, if K was chosen."""
+    stability: np.ndarray | None = None
+    """The mean absolute cosine between a component and its match in a replicate."""
+    selection_frequency: np.ndarray | None = None
+    """(L, D): the share of those matches that use a feature."""
+    upper_bound: np.ndarray | None = None
+    """`explained_variance`, raised by the gap that branch and bound has left."""
+
+    @property
+    def gap(self) -> np.ndarray | None:
+        return None if self.upper_bound is None else self.upper_bound / self.explained_variance - 1
 
     @property
     def variance_ratio(self) -> np.ndarray:
         return self.explained_variance / self.total_variance
+
+
+EVIDENCE = tuple(it.name for it in fields(Components) if it.default is None)
+"""The fields that a fit may lack."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """pca.h5: components, with all that it takes to apply them and to tell what they came from."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,9 @@ PCA_NAME = "pca.h5"
 _DATASETS = {"components": "loadings", "mean": "mean", "scale": "scale"}
 _DATASETS |= {name: name for name in ("explained_variance", "zou_variance", "total_variance")}
 """Each with its field of `Components`."""
+_OF_VERSION_3 = ("validation", "stability", "selection_frequency", "upper_bound")
+"""Each comes with an option of that version."""
+STORED = (*_DATASETS.values(), *_OF_VERSION_3, "n_samples", "iterations")
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,11 @@ class PcaResult:
     fingerprint: str
     path: VariancePath | None = None
 
+    @property
+    def names(self) -> Sequence[str | int]:
+        """Of the features, which are numbered from 1 if they have none."""
+        return self.description.feature_names or range(1, len(self.components.mean) + 1)
+
 
 def write_pca(path: Path, result: PcaResult) -> None:
     found = result.components
@@ -37,6 +46,9 @@ def write_pca(path: Path, result: PcaResult) -> None:
         PCA.write_header(file, result.config, result.description, fingerprint=result.fingerprint)
         file.attrs.update(n_points=found.n_samples, iterations=found.iterations)
         file.update({name: getattr(found, field) for name, field in _DATASETS.items()})
+        for name in _OF_VERSION_3:
+            if (values := getattr(found, name)) is not None:
+                file.create_dataset(name, data=values, compression="gzip")
         if result.path:
             file["path/cardinality"] = result.path.cardinalities
             file["path/variance"] = result.path.variances
@@ -70,6 +82,7 @@ def read_pca(path: str | Path) -> PcaResult:
     path = pca_path(path)
     with reading_hdf5(path, PCA) as file:
         found = {field: file[name][()] for name, field in _DATASETS.items()}
+        found |= {name: file[name][()] for name in _OF_VERSION_3 if name in file}
         found |= {"n_samples": int(file.attrs["n_points"])}
         components = Components(**found, iterations=int(file.attrs["iterations"]))
         config, digest = json.loads(file.attrs["config"]), str(file.attrs["fingerprint"])

@@ -1,4 +1,5 @@
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -10,13 +11,15 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import check_estimator
 
-from mca_mpi import EMPCA
-from tests.pca.reference import optimum, planted, spanned
+from mca_mpi import EMPCA, InputError
+from tests.pca.reference import optimum, planted, spanned, spiked
 from tests.runs import peak_bytes
 
+pytestmark = pytest.mark.filterwarnings("ignore:PC.* is nearly tied")
 seeds = st.integers(0, 10_000)
 constraints = st.sampled_from(
     [
@@ -166,3 +169,52 @@ def test_sparse_input_is_never_made_dense():
     rows = sparse.random_array((30_000, 3000), density=3e-4, format="csr", random_state=rng)
     model = EMPCA(2, 10, restarts=2, max_iter=20)
     assert peak_bytes(lambda: model.fit_transform(rows)) < 30_000 * 3000 / 3
+
+
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
+def test_score_is_the_share_of_variance_in_the_span(convert):
+    rows, weights = np.maximum(planted(50, 8), 0), np.arange(20) % 3
+    model = EMPCA(3, 6, scale=True).fit(rows[:30])
+    assert model.score(convert(rows[:30])) == pytest.approx(model.explained_variance_ratio_.sum())
+    new = np.repeat((rows[30:] - model.mean_) / model.scale_, weights, axis=0)
+    expected = spanned(new.T @ new, model.components_) / (new**2).sum()
+    assert model.score(convert(rows[30:]), sample_weight=weights) == pytest.approx(expected)
+
+
+def test_a_grid_search_finds_the_planted_size():
+    search = GridSearchCV(EMPCA(), {"cardinality": [2, 8, 200]}, cv=3)
+    assert search.fit(spiked(45, 200, {8: 2})).best_params_ == {"cardinality": 8}
+
+
+def test_top_features_and_annotate():
+    table = pd.DataFrame(planted(40, 5), columns=list("abcde"))
+    model = EMPCA(2, 3, replicates=2).fit(table)
+    top = model.top_features(2)
+    assert top.columns.tolist() == ["unit", "rank", "feature", "weight", "frequency"]
+    order = np.argsort(-np.abs(model.components_))[:, :2].ravel()
+    assert top["feature"].tolist() == table.columns[order].tolist()
+    assert_array_equal(top["weight"], model.components_[[0, 0, 1, 1], order])
+    assert_array_equal(top["frequency"], model.selection_frequency_[[0, 0, 1, 1], order])
+    unnamed = EMPCA(2, 3).fit(table.to_numpy()).top_features()
+    assert unnamed.shape == (6, 4) and unnamed["feature"][0] == order[0]
+    with pytest.raises(InputError, match="n must be"):
+        model.top_features(0)
+    cells = SimpleNamespace(X=table.to_numpy(), var_names=table.columns, obsm={}, varm={}, uns={})
+    model.annotate(cells)
+    assert_array_equal(cells.obsm["X_empca"], model.transform(table))
+    assert_array_equal(cells.varm["empca_fields"], model.components_.T)
+    assert_array_equal(cells.uns["empca"]["stability"], model.stability_)
+    cells.var_names = table.columns[::-1]
+    with pytest.raises(InputError, match="var_names"):
+        model.annotate(cells)
+
+
+def test_a_file_keeps_all_the_evidence(tmp_path):
+    model = EMPCA(2, "auto", replicates=2, certify=100).fit(planted(20, 5))
+    model.save(tmp_path)
+    model.save(tmp_path)  # the same again is no error
+    again = EMPCA.load(tmp_path)
+    assert again.get_params() == model.get_params()
+    for name in ("validation_", "stability_", "selection_frequency_", "upper_bound_", "gap_"):
+        assert len(getattr(again, name))
+        assert_array_equal(getattr(again, name), getattr(model, name))

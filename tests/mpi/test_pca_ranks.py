@@ -11,7 +11,8 @@ from sklearn.base import clone
 from mca_mpi import EMPCA, InputError
 from mca_mpi.pca import prepare
 from mca_mpi.pca.covariance import DenseRows
-from tests.pca.reference import planted
+from mca_mpi.pca.search import starts
+from tests.pca.reference import optimum, planted, spiked
 
 pytestmark = [pytest.mark.mpi, pytest.mark.timeout(200)]
 
@@ -96,3 +97,41 @@ def test_one_ranks_error_is_raised_on_all(comm, monkeypatch):
         monkeypatch.setattr(DenseRows, "times", exhausted)
     with pytest.raises(MemoryError, match="no room"):
         EMPCA(comm=comm.mpi).fit(rows)
+
+
+@pytest.mark.parametrize("form", ["tall", "wide", "sharded", "sparse"])
+def test_the_choice_of_k_and_the_replicates_do_not_depend_on_the_ranks(comm, monkeypatch, form):
+    rows = np.maximum(planted(12 if form == "wide" else 23, 14), 0)
+    rows = sparse.csr_array(rows) if form == "sparse" else rows
+    if form == "sharded":
+        monkeypatch.setattr(prepare, "MAX_REPLICATED_VALUES", 0)
+    model = EMPCA(1, "auto", restarts=2, replicates=3)
+    alone = clone(model).fit(rows)
+    model.set_params(comm=comm.mpi).fit(rows[uneven(comm, rows.shape[0])])
+    assert_array_equal(model.components_ != 0, alone.components_ != 0)
+    assert_array_equal(model.selection_frequency_, alone.selection_frequency_)
+    assert_allclose(model.stability_, alone.stability_)
+    assert_allclose(model.validation_["variance"], alone.validation_["variance"])
+    with pytest.raises(InputError, match="too much alike"):
+        model.fit(np.eye(12, 1)[uneven(comm, 12)])
+
+
+@pytest.mark.parametrize("k", [12, 100])
+def test_a_shortlist_does_not_depend_on_the_ranks(comm, monkeypatch, k):
+    monkeypatch.setattr(prepare, "MAX_REPLICATED_VALUES", 0)
+    monkeypatch.setattr(starts, "_SMALL_COST", 0)
+    rows, model = spiked(20, 1200, {k + 20: 4}), EMPCA(1, k, scale=True, restarts=3)
+    alone = clone(model).fit(rows)
+    model.set_params(comm=comm.mpi).fit(rows[uneven(comm, 20)])
+    assert_allclose(model.components_, alone.components_, rtol=0, atol=1e-10)
+
+
+@pytest.mark.parametrize("nonneg", [False, True])
+def test_ranks_with_unequal_threads_share_a_proof(comm, nonneg):
+    rows = np.random.default_rng(0).normal(size=(12, 16))
+    model = EMPCA(2, 4, nonneg, method="published", restarts=1, certify=100, n_jobs=1)
+    alone = clone(model).fit(rows)
+    model.set_params(comm=comm.mpi, n_jobs=1 + comm.rank % 2).fit(rows[uneven(comm, 12)])
+    assert_allclose(model.components_, alone.components_, rtol=0, atol=1e-10)
+    assert model.upper_bound_[0] == pytest.approx(optimum(np.cov(rows.T), 4, nonneg))
+    assert not model.gap_.any()

@@ -10,6 +10,7 @@ from scipy import sparse
 from mca_mpi import EMPCA, InputError
 from tests.pca.reference import planted, spanned
 
+pytestmark = pytest.mark.filterwarnings("ignore:PC.* is nearly tied")
 methods = pytest.mark.parametrize("method", ["search", "published"])
 
 
@@ -93,6 +94,14 @@ ROWS = planted(20, 6)
         ({"cardinality": [2, 3]}, ROWS, "2 values for 1 components"),
         ({"alpha": float("nan")}, ROWS, "alpha must be a number in"),
         ({"alpha": 0.1, "disjoint": True}, ROWS, "alpha cannot go with disjoint"),
+        ({"cardinality": "many"}, ROWS, "cardinality must be .*, or auto"),
+        ({"replicates": -1}, ROWS, "replicates must be an integer"),
+        ({"certify": 0}, ROWS, "certify must be a time above zero"),
+        ({"certify": True}, ROWS, "certify must be a time above zero"),
+        ({"certify": 1, "n_jobs": 0}, ROWS, "n_jobs must be"),
+        ({"certify": 1, "joint": True}, ROWS, "certify cannot go with joint"),
+        ({"certify": 1, "alpha": 0.5}, ROWS, "certify cannot go with alpha"),
+        ({"n_components": 10, "replicates": 1}, planted(20, 12), "halves of the 20 rows"),
         ({"method": "fast"}, ROWS, "method must be one of"),
         ({"nonneg": "no"}, ROWS, "nonneg must be true or false"),
     ],

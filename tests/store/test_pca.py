@@ -22,3 +22,15 @@ def test_format_version_1():
     assert result.config["cardinality"] == [2]
     assert_allclose(result.path.variances, np.array([16, 32, 32, 32]) / 3)
     assert_allclose(result.path.loadings.toarray()[1], found.loadings[0])
+
+
+def test_format_version_3():
+    # Of the same table three times, with --cardinality auto --replicates 4 --certify 10.
+    result = read_pca(FIXTURE.with_name("pca-format-3.h5"))
+    found = result.components
+    assert_allclose(found.loadings[0] ** 2, [0.5, 0.5, 0, 0])
+    assert_allclose(found.upper_bound, np.linalg.eigvalsh(np.cov(np.tile(TABLE.T, 3)))[:1:-1])
+    assert found.validation["cardinality"][found.validation["chosen"]].tolist() == [2, 2]
+    assert_allclose(found.selection_frequency[0], [1, 1, 0, 0])
+    assert_allclose(found.stability, 1)
+    assert result.config["cardinality"] == "auto"

@@ -1,0 +1,1 @@
+"""Fits to parts of the rows: the choice of K, and what is stable."""
