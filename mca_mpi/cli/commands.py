@@ -62,7 +62,7 @@ _ANY = Argument(
 _SOME = Argument("INPUT", "+", "images, folders or list files, or one matrix, table or patch set")
 _MATRICES = Argument("INPUT", "*", "matrices, each with a data point a row")
 _MODEL = Argument("MODEL", None, "a run's folder, or its model.h5")
-_RUNS = Argument("RUN", "+", _MODEL.help)
+_RUNS = Argument("RUN", "+", f"{_MODEL.help}; or the folder of `mca-mpi pca`")
 _IMAGE = Argument(
     "IMAGE", None, "an image, a stack or an .npy; or a folder, list or quoted pattern"
 )

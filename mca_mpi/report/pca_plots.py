@@ -14,13 +14,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from mca_mpi.data.dataset import Description, Layout
+from mca_mpi.pca.tables import strongest
 from mca_mpi.report.rendering import house_style
 from mca_mpi.store.files import write_bytes
 
 MAX_PICTURES, MAX_BAR_CHARTS = 64, 12
 _MAX_BARS, _MAX_NAME = 15, 28
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#555555")
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#555555")
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,8 @@ def _figure(path: Path, width: float, height: float) -> Iterator[Figure]:
     write_bytes(path, content.getbuffer())
 
 
-def _curves(axes: Axes, panel: Curves) -> None:
-    styles = zip(panel.lines.items(), cycle(_COLOURS), cycle("os^vDx"))
+def draw_curves(axes: Axes, panel: Curves) -> None:
+    styles = zip(panel.lines.items(), cycle(COLOURS), cycle("os^vDx"))
     for (name, values), colour, marker in styles:
         axes.plot(panel.x, values, color=colour, marker=marker, ms=4, mfc="none", label=name)
     if max(panel.x) >= 30 * min(panel.x) and np.median(panel.x) < max(panel.x) / 4:
@@ -54,7 +55,7 @@ def _curves(axes: Axes, panel: Curves) -> None:
         axes.xaxis.set_major_formatter("{x:,.0f}")
         axes.xaxis.set_minor_formatter(NullFormatter())
     else:
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.set(title=panel.title, xlabel=panel.x_label, ylabel=panel.y_label)
     if len(panel.lines) > 1:
         axes.legend()
@@ -63,20 +64,24 @@ def _curves(axes: Axes, panel: Curves) -> None:
 def write_curves(path: Path, panels: Sequence[Curves]) -> None:
     with _figure(path, 4.8 * len(panels), 3.8) as figure:
         for index, panel in enumerate(panels):
-            _curves(figure.add_subplot(1, len(panels), index + 1), panel)
+            draw_curves(figure.add_subplot(1, len(panels), index + 1), panel)
 
 
-def _picture(axes: Axes, picture: np.ndarray) -> None:
+def draw_picture(axes: Axes, picture: np.ndarray) -> None:
     peak = np.abs(picture).max() or 1.0
     axes.imshow(picture, cmap="RdBu_r", vmin=-peak, vmax=peak, interpolation="nearest")
     axes.set(xticks=[], yticks=[])
     axes.spines[:].set(visible=True, color="#BBBBBB")
 
 
+def shortened(name: str) -> str:
+    text = " ".join(name.split())
+    return text if len(text) <= _MAX_NAME else text[: _MAX_NAME - 1] + "…"
+
+
 def draw_bars(axes: Axes, values: np.ndarray, names: Sequence[str]) -> None:
-    labels = [" ".join(name.split()) for name in names]
-    labels = [text if len(text) <= _MAX_NAME else text[: _MAX_NAME - 1] + "…" for text in labels]
-    colours = [_COLOURS[1] if value > 0 else _COLOURS[0] for value in values]
+    labels = list(map(shortened, names))
+    colours = [COLOURS[1] if value > 0 else COLOURS[0] for value in values]
     axes.barh(range(len(values)), values, color=colours)
     axes.set_yticks(range(len(values)), labels, parse_math=False)
     axes.invert_yaxis()
@@ -84,7 +89,7 @@ def draw_bars(axes: Axes, values: np.ndarray, names: Sequence[str]) -> None:
 
 def _bars(axes: Axes, loading: np.ndarray, names: Sequence[str] | None) -> None:
     used = np.count_nonzero(loading)
-    shown = np.argsort(-np.abs(loading), kind="stable")[: min(used, _MAX_BARS)]
+    shown = strongest(loading, _MAX_BARS)
     draw_bars(axes, loading[shown], [names[i] if names else f"column {i + 1}" for i in shown])
     note = f" (the largest {len(shown)} of {used:,})" if used > len(shown) else ""
     axes.set_xlabel(f"loading{note}")
@@ -104,7 +109,7 @@ def write_loadings(
             axes = figure.add_subplot(rows, columns, index + 1)
             axes.set_title(f"PC{index + 1}: {shares[index]:.1%} of variance")
             if layout.shape:
-                _picture(axes, layout.recombine(loadings[index : index + 1])[0])
+                draw_picture(axes, layout.recombine(loadings[index : index + 1])[0])
             else:
                 _bars(axes, loadings[index], description.feature_names)
 
@@ -117,4 +122,4 @@ def write_parts(path: Path, groups: Mapping[str, np.ndarray], layout: Layout) ->
         for strip, (name, loadings) in zip(strips, groups.items(), strict=True):
             strip.suptitle(name, size="medium")
             for index, picture in enumerate(layout.recombine(loadings)):
-                _picture(strip.add_subplot(1, columns, index + 1), picture)
+                draw_picture(strip.add_subplot(1, columns, index + 1), picture)

@@ -38,7 +38,10 @@ _DATA: Groups = {
 }
 _DATA_OF_PRESET = {heading: shown(group, FROM_PRESET) for heading, group in _DATA.items()}
 _THREADS, _DEVICE = shown(Hardware.declared(), {"threads": "1 under a launcher, else all cores"})
-(_BLAS_THREADS,) = shown(Hardware.declared("threads"), {"threads": "1, or OPENBLAS_NUM_THREADS"})
+(_BLAS_THREADS,) = shown(
+    Hardware.declared("threads"),
+    {"threads": "1, or OPENBLAS_NUM_THREADS; for --certify all cores, unless under a launcher"},
+)
 _INFERENCE = Settings.declared(role="inference")
 _PUBLISHED = [option for option in _INFERENCE if option.name in PUBLISHED_ONLY]
 _BY_METHOD = {
@@ -98,6 +101,9 @@ REPORT: Groups = {
     **_output(None, FOLDER, "(default: RUN/report, or mca-report for several runs)", _THREADS),
     "measurements": ReportOptions.declared(),
     "in vivo": [Option("overlay", None, FILE, "a table of nx/ny points or bins, to overlay")],
+    "a result of PCA": [
+        Option("labels", None, FILE, "colour the scores by a label a row; FILE:NAME for a column")
+    ],
 }
 INFER: Groups = {
     **_output(

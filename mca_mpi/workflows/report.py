@@ -25,6 +25,7 @@ from mca_mpi.store.model import MODEL_NAME, Model, model_path, read_usable
 from mca_mpi.workflows.call import Call, Names
 from mca_mpi.workflows.options import REPORT
 from mca_mpi.workflows.output import check_folder, check_present, exclusive, hold
+from mca_mpi.workflows.pca.report import is_pca, write_pca_report
 from mca_mpi.workflows.train.config import init_digest
 from mca_mpi.workflows.train.data import reload_dataset
 
@@ -47,7 +48,7 @@ def write_report(runs: Names, **options: Any) -> Path:
     Parameters
     ----------
     runs : path or list of paths
-        Runs' folders, or their `model.h5`.
+        Runs' folders, or their `model.h5`; or one result of `mca-mpi pca`.
     **options
         The command's flags, `comm` and `listener`.
 
@@ -57,6 +58,10 @@ def write_report(runs: Names, **options: Any) -> Path:
         Of the page. `summary.json` lies beside it.
     """
     call = Call(REPORT, options, runs, "run")
+    if on_root(call.comm, lambda: any(map(is_pca, call.inputs))):
+        return on_root(call.comm, lambda: write_pca_report(call))
+    if call["labels"]:
+        raise InputError("--labels is for a result of `mca-mpi pca`")
     # Rank 0 alone reads: a run in progress may replace its file between two ranks' reads.
     models = on_root(call.comm, lambda: [_read_run(run, call) for run in call.inputs])
     names = [str(Path(run)) for run in call.inputs]

@@ -48,7 +48,7 @@ def inspect(page, expression, folder):
     script, text = _AROUND.replace("EXPRESSION", expression), page.read_text("utf-8")
     digest = b64encode(hashlib.sha256(script.encode()).digest()).decode()
     assert "default-src 'none'" in text
-    text = text.replace("script-src ", f"script-src 'sha256-{digest}' ", 1)
+    text = re.sub("script-src ('none')?", f"script-src 'sha256-{digest}' ", text, count=1)
     copy = folder / "copy.html"
     copy.write_text(text.replace("<title>", f"<script>{script}</script><title>", 1), "utf-8")
     flags = "headless disable-gpu disable-quic no-first-run disable-background-networking "

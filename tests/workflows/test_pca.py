@@ -13,6 +13,7 @@ from mca_mpi.cli.main import main
 from mca_mpi.store.pca import read_pca
 from tests.pca.reference import planted
 
+pytestmark = pytest.mark.filterwarnings("ignore:PC.* is nearly tied")
 NAMES = ["=SUM(A1)", r"$\broken{$", "größe", "d", "e", "f"]
 ROWS = planted(30, 6)
 
@@ -112,6 +113,8 @@ def test_a_result_is_overwritten_only_on_request(tmp_path, capsys):
         ("table.csv --cardinality 0", "--cardinality"),
         ("table.csv --cardinality 2,3", "--cardinality has 2 values"),
         ("table.csv --path 9:1", "--path"),
+        ("table.csv --covariance --replicates 3", "--replicates needs rows"),
+        ("table.csv --certify soon", "--certify must be"),
         ("table.csv --alpha 2", "--alpha must be"),
         ("table.csv --covariance", "table.csv: --covariance needs a square"),
         ("table.csv --weights table.csv", "--weights table.csv holds 30 × 6"),
@@ -159,3 +162,23 @@ def test_only_rank_0_imports_the_plotting_library(python):
     )
     output = python("-c", program, ranks=2).stdout
     assert (output.count("<True False>"), output.count("<False False>")) == (1, 1)
+
+
+def test_the_evidence_is_printed_and_written(capsys):
+    line = "table.csv --components 2 --cardinality auto --replicates 3 --certify 100"
+    assert pca(line) == 0
+    model = EMPCA(2, "auto", replicates=3).fit(ROWS)
+    assert f"0{model.stability_[1]:11.2f}" in capsys.readouterr().out
+    features, top = pd.read_csv("pca-run/features.csv"), model.top_features(None)
+    assert features["feature"].str.lstrip("'").tolist() == [NAMES[at] for at in top["feature"]]
+    assert "=SUM(A1)" not in features["feature"].tolist()
+    assert_allclose(features[["rank", "weight", "frequency"]], top[["rank", "weight", "frequency"]])
+    variance = pd.read_csv("pca-run/variance.csv")
+    assert_allclose(variance["upper_bound"], model.explained_variance_)
+    assert (variance["verdict"] == "stable").tolist() == (model.stability_ >= 0.9).tolist()
+    assert_allclose(
+        pd.read_csv("pca-run/validation.csv")["variance"], model.validation_["variance"]
+    )
+    assert pca(line) == 0
+    assert pca("table.csv --components 2 --cardinality auto") == 2
+    assert "another --replicates, --certify" in capsys.readouterr().err

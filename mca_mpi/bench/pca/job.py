@@ -1,7 +1,6 @@
 """Read the data of an experiment, run it, and write its results."""
 
 from pathlib import Path
-from zipfile import BadZipFile
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -12,26 +11,12 @@ from mca_mpi.bench.pca.experiment import Report, Subject
 from mca_mpi.data.files import split_name
 from mca_mpi.data.load import load
 from mca_mpi.data.options import DataOptions
-from mca_mpi.data.text import open_text
 from mca_mpi.errors import InputError
 from mca_mpi.parallel import Comm, on_root
 from mca_mpi.store.tables import write_csv
 from mca_mpi.workflows.call import Call, Names
 from mca_mpi.workflows.output import claim, exclusive
-
-
-def _labels(text: str, count: int) -> np.ndarray:
-    try:
-        if text.lower().endswith(".npz"):
-            with np.load(text) as archive:
-                labels = archive["labels"].ravel()
-        else:
-            labels = np.array(open_text(Path(text)).read().strip().splitlines())
-    except (OSError, KeyError, ValueError, EOFError, BadZipFile) as error:
-        raise InputError(f"--labels: cannot read classes from {text}: {error}") from error
-    if len(labels) != count:
-        raise InputError(f"--labels: {text} has {len(labels):,} classes for {count:,} rows")
-    return labels
+from mca_mpi.workflows.pca.labels import read_labels
 
 
 def _measure(name: str, call: Call) -> Report:
@@ -40,7 +25,9 @@ def _measure(name: str, call: Call) -> Report:
         data, path = load([text], reading, Comm(), dtype=np.float64), split_name(text)[0]
         if name == "genes" and not call["labels"] and path.suffix.lower() != ".npz":
             raise InputError(f"genes needs the class of each row of {path}: add --labels")
-        labels = _labels(call["labels"] or str(path), data.n_total) if name == "genes" else None
+        labels = None
+        if name == "genes":
+            labels = read_labels(call["labels"] or str(path), data.n_total, data.row_names or ())
         subjects.append(Subject(path.stem, data.rows, data.description.layout, labels))
     given = (subjects, call["cardinality"], call["seed"])
     experiments = {

@@ -2,37 +2,30 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from mca_mpi.data.dataset import Description
 from mca_mpi.errors import InputError
 from mca_mpi.options import flag
-from mca_mpi.pca.model import Components
+from mca_mpi.pca import tables
+from mca_mpi.pca.model import VALIDATION
 from mca_mpi.store.files import writing
 from mca_mpi.store.pca import PCA_NAME, PcaResult, read_pca, write_pca
 from mca_mpi.store.tables import write_csv
 from mca_mpi.workflows.call import Call
 from mca_mpi.workflows.output import check_not_searched, claim, sources_of
 
-_ALWAYS = (PCA_NAME, "loadings.csv", "variance.csv", "loadings.png")
-_SCORES, _PATH = ("scores.csv",), ("path.csv", "path.png")
-
-
-class VarianceRow(NamedTuple):
-    """Its fields name the columns of variance.csv."""
-
-    component: str
-    cardinality: int
-    explained_variance: float
-    ratio: float
-    cumulative_ratio: float
-    zou_variance: float
+SCORES, TIES = "scores.csv", "ties.csv"
+_ALWAYS = (PCA_NAME, "features.csv", "variance.csv", "loadings.csv", "loadings.png")
+_PATH, _VALIDATION = ("path.csv", "path.png"), ("validation.csv",)
+_ALL = (*_ALWAYS, SCORES, TIES, *_PATH, *_VALIDATION)
 
 
 def files_of(config: dict[str, Any]) -> tuple[str, ...]:
-    return _ALWAYS + _SCORES * (not config["covariance"]) + _PATH * bool(config["path"])
+    chosen = _PATH * bool(config["path"]) + _VALIDATION * (config["cardinality"] == "auto")
+    return _ALWAYS + (SCORES,) * (not config["covariance"]) + chosen
 
 
 def already_done(
@@ -58,21 +51,8 @@ def already_done(
 
     check_not_searched(call, out)
     sources = sources_of(call, config["weights"])
-    same = claim(out, _ALWAYS + _SCORES + _PATH, call["overwrite"], sources, other_work)
+    same = claim(out, _ALL, call["overwrite"], sources, other_work)
     return same and all((out / name).exists() for name in own)  # a write cut short is redone
-
-
-def variance_rows(found: Components) -> list[VarianceRow]:
-    ratios = found.variance_ratio
-    columns = (
-        [f"PC{number}" for number in range(1, len(ratios) + 1)],
-        np.count_nonzero(found.loadings, axis=1),
-        found.explained_variance,
-        ratios,
-        np.cumsum(ratios),
-        found.zou_variance,
-    )
-    return [VarianceRow(*row) for row in zip(*columns, strict=True)]
 
 
 def _named(names: Sequence[str] | None, values: np.ndarray) -> Iterable[list[Any]]:
@@ -87,17 +67,24 @@ def write_result(
 
     found, replaced = result.components, (out / PCA_NAME).exists()
     # No file of the old result may stay beside the new one, even if writing is cut short.
-    for name in (*_ALWAYS[1:], *_SCORES, *_PATH) if replaced else ():
+    for name in _ALL[1:] if replaced else ():
         with writing(out / name):
             (out / name).unlink(missing_ok=True)
     write_pca(out / PCA_NAME, result)
-    table = variance_rows(found)
-    titles = [row.component for row in table]
-    write_csv(out / "variance.csv", VarianceRow._fields, table)
+    titles = list(map(tables.title, range(len(found.loadings))))
+    write_csv(out / "variance.csv", *tables.filled(tables.component_rows(found)))
+    names = result.names
+    if ties := list(tables.ties(found, names)):
+        write_csv(out / TIES, tables.Tie._fields, ties)
+    used = [row for unit in range(len(titles)) for row in tables.feature_rows(found, names, unit)]
+    write_csv(out / "features.csv", *tables.filled(used))
+    if found.validation is not None:
+        tried = ([titles[unit], *rest] for unit, *rest in found.validation.tolist())
+        write_csv(out / "validation.csv", VALIDATION.names or (), tried)
     features = _named(result.description.feature_names, found.loadings.T)
     write_csv(out / "loadings.csv", ["feature", *titles], features)
     if scores is not None:
-        write_csv(out / "scores.csv", ["row", *titles], _named(row_names, scores))
+        write_csv(out / SCORES, ["row", *titles], _named(row_names, scores))
     write_loadings(out / "loadings.png", found.loadings, found.variance_ratio, result.description)
     if path := result.path:
         sizes, variances = path.cardinalities.tolist(), path.variances.tolist()

@@ -16,14 +16,14 @@ from mca_mpi.data.options import DataOptions
 from mca_mpi.data.rows import dense
 from mca_mpi.errors import InputError
 from mca_mpi.parallel import Comm, on_root, together
-from mca_mpi.pca import fit, model, prepare
+from mca_mpi.pca import fit, model, prepare, tables
 from mca_mpi.pca.diagnostics import data_warnings, listed
 from mca_mpi.pca.settings import Settings
 from mca_mpi.store.pca import PcaResult
 from mca_mpi.workflows.call import Call, Names
 from mca_mpi.workflows.options import PCA
 from mca_mpi.workflows.output import exclusive
-from mca_mpi.workflows.pca.folder import already_done, files_of, variance_rows, write_result
+from mca_mpi.workflows.pca.folder import TIES, already_done, files_of, write_result
 from mca_mpi.workflows.resources import has_room, oversubscription, thread_bytes
 
 
@@ -38,6 +38,8 @@ def _load(call: Call, reading: DataOptions, settings: Settings) -> Dataset:
     def reserve(demand: Demand) -> bool:
         n_rows, width = len(comm.share(demand.n_total)), demand.n_features
         others = prepare.working_bytes(n_rows, width, demand.n_stored, settings)
+        if settings.resampled_by:  # a fit to part of the rows, which may be gathered first
+            others += others + 8 * min(demand.n_total * width, prepare.MAX_REPLICATED_VALUES)
         others += comm.is_root * 16 * demand.n_total * settings.n_components  # all scores
         others += call["covariance"] * 40 * width**2 * (demand.n_total == width)
         return has_room(demand, others + thread_bytes(threads), comm, call["max_memory"])
@@ -90,6 +92,22 @@ def _prepare(
     return prepare.from_covariance(stack(parts) if parts else None, settings, comm)
 
 
+def _say_result(call: Call, found: model.Components) -> None:
+    header = f"{'':6}{'non-zero':>9}{'variance':>14}{'share':>9}{'so far':>9}"
+    header += f"{'upper bound':>14}{'gap':>9}" * (found.upper_bound is not None)
+    call.say(header + f"{'stability':>11}" * (found.stability is not None))
+    for row in tables.component_rows(found):
+        line = f"{row.component:6}{row.cardinality:9,}{row.explained_variance:14.6g}"
+        line += f"{row.ratio:9.2%}{row.cumulative_ratio:9.2%}"
+        if row.gap is not None:
+            line += f"{row.upper_bound:14.6g}{tables.gap_text(row.gap):>9}"
+        if row.stability is not None:
+            line += f"{row.stability:11.2f}  {row.verdict}"
+        call.say(line)
+    for tie in tables.ties(found, range(len(found.mean))):
+        call.say(f"{tie}: see {TIES}")
+
+
 @exclusive
 def find_components(inputs: Names, **options: object) -> Path:
     """Run `mca-mpi pca`: find sparse or non-negative components, and write them to a folder.
@@ -113,6 +131,8 @@ def find_components(inputs: Names, **options: object) -> Path:
         raise InputError("--weights needs rows of data, so it cannot go with --covariance")
     if call["covariance"] and reading.normalisation:
         raise InputError("--library-size and --log1p need counts, and cannot go with --covariance")
+    if call["covariance"] and settings.resampled_by:
+        raise InputError(f"{settings.resampled_by} needs rows, so it cannot go with --covariance")
     data = _load(call, reading, settings)
     call.say(data.summary)
     call.warn(*data.warnings)
@@ -131,7 +151,7 @@ def find_components(inputs: Names, **options: object) -> Path:
     try:
         with threadpool_limits(_threads(call), "blas"):
             prepared = _prepare(data, weights, settings, call["covariance"], comm)
-            found = fit.fit(prepared, settings)
+            found = fit.fit(prepared, settings, call.hardware.threads)
             path = fit.variance_path(prepared, settings, call["path"]) if call["path"] else None
     except InputError as error:
         raise InputError(f"{inputs[0]}: {error}") from error
@@ -139,11 +159,9 @@ def find_components(inputs: Names, **options: object) -> Path:
         call.warn(f"{len(constant):,} constant column(s) get no loading: {listed(constant, data)}")
     if not call["covariance"]:
         call.warn(*data_warnings(data, prepared, settings, comm))
-    if max(settings.cardinality or [0]) > (width := len(found.mean)):
+    if max(settings.limits, default=0) > (width := len(found.mean)):
         call.warn(f"--cardinality is above the {width:,} columns, and so sets no limit")
-    call.say(f"{'':6}{'non-zero':>9}{'variance':>14}{'share':>9}{'so far':>9}")
-    for name, used, variance, share, so_far, _ in variance_rows(found):
-        call.say(f"{name:6}{used:9,}{variance:14.6g}{share:9.2%}{so_far:9.2%}")
+    _say_result(call, found)
 
     scores, names = [], [name for part in comm.gather(data.row_names or ()) for name in part]
     if not call["covariance"]:
