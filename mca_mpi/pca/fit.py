@@ -10,15 +10,15 @@ from scipy import sparse
 from mca_mpi.errors import InputError
 from mca_mpi.options import COUNTS, Option
 from mca_mpi.parallel.workers import Workers
-from mca_mpi.pca.resampling.cardinality import validate
 from mca_mpi.pca.deflation import added_variance, zou_variance
 from mca_mpi.pca.model import Components, VariancePath
 from mca_mpi.pca.prepare import Prepared, Shard
+from mca_mpi.pca.resampling.cardinality import validate
+from mca_mpi.pca.resampling.stability import replicate
+from mca_mpi.pca.resampling.subsets import shard_for
 from mca_mpi.pca.search.component import Component, along_path, free_columns, next_component
 from mca_mpi.pca.search.joint import optimise_jointly
 from mca_mpi.pca.settings import Settings
-from mca_mpi.pca.resampling.stability import replicate
-from mca_mpi.pca.resampling.subsets import shard_for
 
 
 def _by_deflation(

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
 
 from mca_mpi import EMPCA, InputError
-from mca_mpi.pca.resampling import cardinality, stability
 from mca_mpi.pca.model import STABLE
+from mca_mpi.pca.resampling import cardinality, stability
 from tests.pca.reference import planted, spiked
 
 pytestmark = pytest.mark.filterwarnings("ignore:PC.* is nearly tied")

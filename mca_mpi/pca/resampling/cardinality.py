@@ -7,10 +7,10 @@ import numpy as np
 
 from mca_mpi.data.rows import subset
 from mca_mpi.parallel import Comm, together
-from mca_mpi.pca.resampling import subsets
 from mca_mpi.pca.deflation import orthonormal
 from mca_mpi.pca.model import VALIDATION, scores
 from mca_mpi.pca.prepare import Shard
+from mca_mpi.pca.resampling import subsets
 from mca_mpi.pca.search.component import along_path
 from mca_mpi.pca.search.threshold import TIE, first_best
 from mca_mpi.pca.settings import Settings

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from mca_mpi.parallel import Comm
-from mca_mpi.pca.resampling import subsets
 from mca_mpi.pca.prepare import Prepared, Shard
+from mca_mpi.pca.resampling import subsets
 from mca_mpi.pca.settings import Settings
 
 _NUDGE = 1e-5
