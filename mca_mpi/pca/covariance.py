@@ -8,6 +8,7 @@ from scipy import sparse
 
 MAX_BLOCK = 256
 """Up to so many columns, their block of C is the cheapest form to work with."""
+_FEW_VECTORS = 4  # quicker one by one, since BLAS copies a matrix to multiply it by another
 
 
 class Covariance(Protocol):
@@ -86,7 +87,10 @@ class DenseRows:
 
     def times(self, loadings: np.ndarray) -> np.ndarray:
         used = used_columns(loadings)
-        return (loadings[:, used] @ self._part(used).T) @ self.rows
+        scores = loadings[:, used] @ self._part(used).T
+        if len(scores) <= _FEW_VECTORS:
+            return (scores[:, None] @ self.rows)[:, 0]
+        return scores @ self.rows
 
     def columns(self, index: np.ndarray) -> np.ndarray:
         return self._part(index).T @ self.rows

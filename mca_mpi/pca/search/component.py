@@ -100,10 +100,10 @@ def _searched(
     hint: np.ndarray | None,
 ) -> Component | None:
     """From a shortlist of columns, if what that leads to shows that it can be trusted."""
-    count, max_iter = settings.restarts, settings.max_iter
-    tol = settings.tol if problem.max_cosine is not None else max(settings.tol, _ROUGH_TOL)
+    count, max_iter, is_free = settings.restarts, settings.max_iter, problem.max_cosine is None
+    tol = max(settings.tol, _ROUGH_TOL) if is_free else settings.tol
     ends = np.zeros((0, len(problem.allowed))) if hint is None else hint[None]
-    if problem.max_cosine is None and (listed := starts.shortlist(source, problem, count, rng)):
+    if is_free and (listed := starts.shortlist(source, problem, count, rng)):
         first = np.vstack([starts.unit_vectors(listed.columns, len(problem.allowed)), ends])
         ends, iterations = run_em(problem, first, False, max_iter, max(tol, _RACE_TOL), race=True)
         found = refine(problem, distinct(ends), settings)
@@ -113,7 +113,7 @@ def _searched(
         ):
             return best
     first = np.vstack([_thorough_starts(source, problem, settings, rng), ends])
-    ends, iterations = run_em(problem, first, False, max_iter, tol)
+    ends, iterations = run_em(problem, first, False, max_iter, tol, race=is_free)
     return _best(refine(problem, distinct(ends), settings), iterations)
 
 

@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from mca_mpi.parallel import spans
+from mca_mpi.pca.covariance import used_columns
 from mca_mpi.pca.deflation import Deflated
 from mca_mpi.pca.search.angles import angled_step
 from mca_mpi.pca.search.threshold import TIE, threshold, unit
@@ -12,6 +14,7 @@ CONTENDING = 0.98
 """A loading with this share of the best one's variance may yet tie with it."""
 _PATIENCE = 8  # further steps, each as good as the last
 _SAME_COSINE = 0.9
+_CACHED_VALUES = 1 << 14  # the M-step passes over its rows a dozen times
 
 
 @dataclass(frozen=True)
@@ -46,10 +49,13 @@ class Problem:
 
 def m_step(problem: Problem, targets: np.ndarray, current: np.ndarray, soft: bool) -> np.ndarray:
     """The constrained unit loadings (m, D) nearest to the unconstrained `targets`."""
-    targets = targets * problem.allowed
     k, nonneg, alpha = problem.cardinality, problem.nonneg, problem.max_cosine
+    targets = targets if problem.allowed.all() else targets * problem.allowed
     if alpha is None:
-        return unit(threshold(targets, k, nonneg, soft))
+        result = np.empty(targets.shape)
+        for part in spans(*targets.shape, _CACHED_VALUES):
+            result[part] = unit(threshold(targets[part], k, nonneg, soft))
+        return result
     pairs = zip(targets, current, strict=True)
     return unit(np.array([angled_step(*p, problem.others, alpha, k, nonneg, soft) for p in pairs]))
 
@@ -60,7 +66,8 @@ def _losing(
     """Which of the moving starts have joined a better one, or rise too slowly to matter."""
     own, earlier = variances[moving, None], np.arange(len(variances)) < moving[:, None]
     better = variances > own * np.where(earlier, 1 - TIE, 1 + TIE)
-    joined = (better & (np.abs(loadings[moving] @ loadings.T) > _SAME_COSINE)).any(axis=1)
+    packed = loadings[:, used_columns(loadings)]
+    joined = (better & (np.abs(packed @ packed.T)[moving] > _SAME_COSINE)).any(axis=1)
     return joined | (variances[moving] + _PATIENCE * gains < CONTENDING * variances.max())
 
 
