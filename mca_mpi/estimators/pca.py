@@ -33,7 +33,7 @@ from mca_mpi.pca.deflation import orthonormal
 from mca_mpi.pca.diagnostics import data_warnings
 from mca_mpi.pca.moments import column_sums
 from mca_mpi.pca.settings import Settings
-from mca_mpi.store.pca import STORED, PcaResult, pca_path, read_pca, write_pca
+from mca_mpi.store.pca import PcaResult, pca_path, read_pca, write_pca
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -87,7 +87,6 @@ class EMPCA(Estimator):
         The number of non-zero loadings.
     rivals_ : ndarray of shape (L, D) or None
         If some component is nearly tied with a different one: that loading, and else zeros.
-        `save` does not keep this or the next.
     rival_ratio_ : ndarray of shape (L,) or None
         A rival's variance over its component's, from 0.99 to 1; 0 where there is none.
     validation_ : structured ndarray or None
@@ -339,7 +338,7 @@ class EMPCA(Estimator):
 
         def holds_the_same() -> bool:
             stored, own = vars(read_pca(path).components), vars(found)
-            return all(np.array_equal(stored[key], own[key]) for key in STORED)
+            return all(np.array_equal(stored[key], own[key]) for key in own)
 
         refuse_to_replace(path, overwrite, holds_the_same)
         write_pca(path, PcaResult(found, config, about, fingerprint=""))

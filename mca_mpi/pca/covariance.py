@@ -9,6 +9,7 @@ from scipy import sparse
 MAX_BLOCK = 256
 """Up to so many columns, their block of C is the cheapest form to work with."""
 _FEW_VECTORS = 4  # quicker one by one, since BLAS copies a matrix to multiply it by another
+_NEARLY_DENSE = 0.1  # a term of a sparse product costs about ten of a dense one
 
 
 class Covariance(Protocol):
@@ -130,8 +131,12 @@ class SparseRows:
     def columns(self, index: np.ndarray) -> np.ndarray:
         total = np.outer(-self.offset[index], self.offset)
         for by_row, by_column in self.chunks:
-            entries = (by_column[:, index].T @ by_row).tocoo()
-            total[entries.row, entries.col] += entries.data
+            part = by_column[:, index]
+            if part.nnz > _NEARLY_DENSE * part.shape[0] * len(index):
+                total += (by_row.T @ part.toarray(order="C")).T
+            else:
+                entries = (part.T @ by_row).tocoo()
+                total[entries.row, entries.col] += entries.data
         return total
 
     def block(self, index: np.ndarray) -> np.ndarray:

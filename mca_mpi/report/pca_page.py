@@ -3,7 +3,7 @@
 import base64
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -29,7 +29,6 @@ class Subject(NamedTuple):
     result: PcaResult
     scores: np.ndarray | None
     labels: np.ndarray | None
-    ties: Sequence[str] = ()
 
 
 def _panels(

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from mca_mpi.data.dataset import Description
 from mca_mpi.data.stored import Format, read_description
-from mca_mpi.pca.model import Components, VariancePath
+from mca_mpi.pca.model import EVIDENCE, Components, VariancePath
 from mca_mpi.pca.settings import Settings
 from mca_mpi.store.files import creating_hdf5, reading_hdf5
 
@@ -20,9 +20,6 @@ PCA_NAME = "pca.h5"
 _DATASETS = {"components": "loadings", "mean": "mean", "scale": "scale"}
 _DATASETS |= {name: name for name in ("explained_variance", "zou_variance", "total_variance")}
 """Each with its field of `Components`."""
-_OF_VERSION_3 = ("validation", "stability", "selection_frequency", "upper_bound")
-"""Each comes with an option of that version."""
-STORED = (*_DATASETS.values(), *_OF_VERSION_3, "n_samples", "iterations")
 
 
 @dataclass(frozen=True)
@@ -46,7 +43,7 @@ def write_pca(path: Path, result: PcaResult) -> None:
         PCA.write_header(file, result.config, result.description, fingerprint=result.fingerprint)
         file.attrs.update(n_points=found.n_samples, iterations=found.iterations)
         file.update({name: getattr(found, field) for name, field in _DATASETS.items()})
-        for name in _OF_VERSION_3:
+        for name in EVIDENCE:
             if (values := getattr(found, name)) is not None:
                 file.create_dataset(name, data=values, compression="gzip")
         if result.path:
@@ -82,7 +79,7 @@ def read_pca(path: str | Path) -> PcaResult:
     path = pca_path(path)
     with reading_hdf5(path, PCA) as file:
         found = {field: file[name][()] for name, field in _DATASETS.items()}
-        found |= {name: file[name][()] for name in _OF_VERSION_3 if name in file}
+        found |= {name: file[name][()] for name in EVIDENCE if name in file}
         found |= {"n_samples": int(file.attrs["n_points"])}
         components = Components(**found, iterations=int(file.attrs["iterations"]))
         config, digest = json.loads(file.attrs["config"]), str(file.attrs["fingerprint"])

@@ -60,10 +60,10 @@ def write_report(runs: Names, **options: Any) -> Path:
     call = Call(REPORT, options, runs, "run")
     if on_root(call.comm, lambda: any(map(is_pca, call.inputs))):
         return on_root(call.comm, lambda: write_pca_report(call))
-    if call["labels"]:
-        raise InputError("--labels is for a result of `mca-mpi pca`")
     # Rank 0 alone reads: a run in progress may replace its file between two ranks' reads.
     models = on_root(call.comm, lambda: [_read_run(run, call) for run in call.inputs])
+    if call["labels"]:
+        raise InputError("--labels is for a result of `mca-mpi pca`")
     names = [str(Path(run)) for run in call.inputs]
     return _report(call, names, models, [str(Path(run).resolve()) for run in call.inputs])
 

@@ -79,6 +79,7 @@ def test_em_follows_the_published_iteration(nonneg):
 @pytest.mark.parametrize(("n_earlier", "offset", "room"), [(0, 1e6, 256), (2, 1e6, 0), (2, 5, 0)])
 def test_every_form_of_the_covariance(monkeypatch, shape, convert, kind, n_earlier, offset, room):
     monkeypatch.setattr(covariance, "MAX_BLOCK", room)
+    monkeypatch.setattr(covariance, "_NEARLY_DENSE", room)
     monkeypatch.setattr(streamed, "_GATHERED_VALUES", room)
     monkeypatch.setattr(prepare, "SPARSE_CHUNK_ROWS", 1)
     if kind is StreamedRows:

@@ -34,8 +34,20 @@ def test_weak_correlations_get_the_thorough_search(thorough):
     assert thorough
 
 
+def test_light_columns_are_not_scored_where_they_cannot_matter(thorough, monkeypatch):
+    rows = spiked(60, 3000, {4: 3})
+    rows[:, 4:40] *= 4  # heavier than the group's columns, but unrelated
+    rows[:, 40:] /= 2
+    counts, usual = [], starts.column_scores
+    monkeypatch.setattr(
+        starts, "column_scores", lambda *it: counts.append(len(it[1])) or usual(*it)
+    )
+    assert_array_equal(np.flatnonzero(EMPCA(1, 4).fit(rows).components_), np.arange(4))
+    assert thorough and sum(counts) < 100
+
+
 @pytest.mark.parametrize(("second", "ratio"), [(0.895, (1 + 3 * 0.895) / 3.7), (0.85, None)])
-def test_a_near_tie_is_reported(second, ratio, recwarn):
+def test_a_near_tie_is_reported(second, ratio, recwarn, tmp_path):
     matrix = np.eye(12)
     matrix[:4, :4], matrix[6:10, 6:10] = 0.9, second
     np.fill_diagonal(matrix, 1)
@@ -43,6 +55,8 @@ def test_a_near_tie_is_reported(second, ratio, recwarn):
     if ratio is None:
         assert model.rivals_ is None and not recwarn
         return
+    model.save(tmp_path)
+    model = EMPCA.load(tmp_path)
     assert_allclose(model.rival_ratio_, [ratio])
     assert np.flatnonzero(model.rivals_).tolist() == [6, 7, 8, 9]
     assert "PC1 is nearly tied with a component that is left out" in str(recwarn.pop().message)

@@ -24,6 +24,16 @@ def test_format_version_1():
     assert_allclose(result.path.loadings.toarray()[1], found.loadings[0])
 
 
+def test_format_version_2():
+    # Of the table plus 2, as an .npy, with --log1p --components 2.
+    result = read_pca(FIXTURE.with_name("pca-format-2.h5"))
+    found, rows = result.components, np.log1p(TABLE + 2)
+    assert result.description.normalisation == {"log1p": True}
+    assert_allclose(found.mean, rows.mean(axis=0))
+    assert_allclose(found.explained_variance, np.linalg.eigvalsh(np.cov(rows.T))[:1:-1])
+    assert found.stability is found.upper_bound is found.rivals is None
+
+
 def test_format_version_3():
     # Of the same table three times, with --cardinality auto --replicates 4 --certify 10.
     result = read_pca(FIXTURE.with_name("pca-format-3.h5"))

@@ -76,13 +76,13 @@ def _published(problem: Problem, settings: Settings, rng: np.random.Generator) -
 
 
 def _thorough_starts(
-    source: Source, problem: Problem, settings: Settings, rng: np.random.Generator
+    source: Source, problem: Problem, settings: Settings, reached: float, rng: np.random.Generator
 ) -> np.ndarray:
     """From a sample of columns, from the dense component, and from the published iteration."""
     count, tol = settings.restarts, max(settings.tol, _ROUGH_TOL)
     random = starts.random_starts(problem, count, rng)
     dense = starts.dense_component(problem, _ROUGH_RESIDUAL)
-    found = starts.scored(source, problem, starts.sample(source, problem, rng))
+    found = starts.scored(source, problem, starts.sample(source, problem, reached, rng))
     found = starts.with_neighbours(source, problem, found, count)
     groups = [
         starts.column_starts(problem, found, count),
@@ -103,16 +103,18 @@ def _searched(
     count, max_iter, is_free = settings.restarts, settings.max_iter, problem.max_cosine is None
     tol = max(settings.tol, _ROUGH_TOL) if is_free else settings.tol
     ends = np.zeros((0, len(problem.allowed))) if hint is None else hint[None]
+    reached = float(problem.diagonal[problem.allowed].max()) if is_free else 0.0
     if is_free and (listed := starts.shortlist(source, problem, count, rng)):
         first = np.vstack([starts.unit_vectors(listed.columns, len(problem.allowed)), ends])
         ends, iterations = run_em(problem, first, False, max_iter, max(tol, _RACE_TOL), race=True)
         found = refine(problem, distinct(ends), settings)
         ends = np.vstack([ends[:0], *(it.loading for it in found)])
-        if (best := _best(found, iterations)) and listed.suffices(
-            problem, best.loading, max(it.variance for it in found)
-        ):
-            return best
-    first = np.vstack([_thorough_starts(source, problem, settings, rng), ends])
+        if best := _best(found, iterations):
+            top = max(it.variance for it in found)
+            if listed.suffices(problem, best.loading, top):
+                return best
+            reached = max(reached, top)
+    first = np.vstack([_thorough_starts(source, problem, settings, reached, rng), ends])
     ends, iterations = run_em(problem, first, False, max_iter, tol, race=is_free)
     return _best(refine(problem, distinct(ends), settings), iterations)
 

@@ -122,14 +122,23 @@ def _usable(source: Source, problem: Problem) -> np.ndarray:
     return problem.allowed & (problem.diagonal > 1e-12 * source.diagonal)
 
 
-def sample(source: Source, problem: Problem, rng: np.random.Generator) -> np.ndarray:
-    """Enough columns to hit any support, as far as they can be afforded; and the heaviest."""
+def sample(
+    source: Source, problem: Problem, reached: float, rng: np.random.Generator
+) -> np.ndarray:
+    """Enough columns to hit any support above the variance `reached`, if they can be afforded."""
     index = np.flatnonzero(_usable(source, problem))
     if problem.cardinality == 1 and problem.max_cosine is None:
         return index[largest(problem.diagonal[index], _LEAST_BLOCK)]
     wanted = max(_LEAST_SAMPLE, _EXPECTED_HITS * len(index) // problem.cardinality)
     size = max(32, min(wanted, _SCREENING_COST // source.column_cost))
-    if size >= len(index) or len(index) * source.column_cost <= _SMALL_COST:
+    if len(index) * source.column_cost <= _SMALL_COST:
+        return index
+    # A squared weight is at most its column's variance over the component's. So a better component
+    # has more than half of its squared weights on these columns.
+    needed = index[2 * problem.cardinality * problem.diagonal[index] >= reached]
+    if 0 < len(needed) <= size:
+        return needed
+    if size >= len(index):
         return index
     heavy = index[largest(problem.diagonal[index], size // 8)]
     return np.union1d(heavy, rng.choice(index, size, replace=False))

@@ -2,10 +2,8 @@
 
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,11 +17,8 @@ from mca_mpi.store.model import MODEL_NAME
 from mca_mpi.store.pca import PCA, PCA_NAME, PcaResult, pca_path, read_pca
 from mca_mpi.workflows.call import Call
 from mca_mpi.workflows.output import claim
-from mca_mpi.workflows.pca.folder import SCORES, TIES
+from mca_mpi.workflows.pca.folder import SCORES
 from mca_mpi.workflows.pca.labels import read_labels
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 _PAGE, _SUMMARY = "report.html", "summary.json"
 _OPTIONS = {"out", "overwrite", "threads", "figures", "labels"}
@@ -37,34 +32,21 @@ def is_pca(run: str) -> bool:
     return Path(run).name == PCA_NAME
 
 
-@contextmanager
-def _beside(path: Path, result: PcaResult, name: str) -> Iterator["DataFrame | None"]:
-    """A table that the command has written beside its file, if there is one."""
+def _read_scores(path: Path, result: PcaResult) -> tuple[list[str], np.ndarray | None]:
+    """The rows' names and scores, if the command has written them beside its file."""
     import pandas as pd
 
-    table = path.with_name(name)
-    is_there = path.name == PCA_NAME and result.fingerprint and table.exists()
+    file, found = path.with_name(SCORES), result.components
+    if not (path.name == PCA_NAME and result.fingerprint and file.exists()):
+        return [], None
     try:
-        yield pd.read_csv(table, dtype={"row": str}, keep_default_na=False) if is_there else None
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{table} is not as `mca-mpi pca` wrote it: {error}") from error
-
-
-def _read_scores(path: Path, result: PcaResult) -> tuple[list[str], np.ndarray | None]:
-    """The rows' names and scores."""
-    with _beside(path, result, SCORES) as table:
-        if table is None:
-            return [], None
-        found = result.components
+        table = pd.read_csv(file, dtype={"row": str}, keep_default_na=False)
         scores = table[list(map(tables.title, range(len(found.loadings))))].to_numpy(float)
         if len(scores) < found.n_samples or not np.isfinite(scores).all():
             raise ValueError("some scores are missing")
         return table["row"].tolist(), scores
-
-
-def _read_ties(path: Path, result: PcaResult) -> list[str]:
-    with _beside(path, result, TIES) as table:
-        return [] if table is None else [str(tables.Tie(**it)) for it in table.to_dict("records")]
+    except (OSError, ValueError, KeyError) as error:
+        raise InputError(f"{file} is not as `mca-mpi pca` wrote it: {error}") from error
 
 
 def write_pca_report(call: Call) -> Path:
@@ -95,7 +77,7 @@ def write_pca_report(call: Call) -> Path:
         return present[0]
 
     claim(out, (_PAGE, _SUMMARY, *FIGURES), call["overwrite"], [call["labels"]], other_work)
-    subject = Subject(printable(call.inputs[0]), result, scores, labels, _read_ties(path, result))
+    subject = Subject(printable(call.inputs[0]), result, scores, labels)
     page, figures = compose(subject, call["figures"])
     header, rows = tables.filled(tables.component_rows(result.components))
     components = [dict(zip(header, row, strict=True)) for row in rows]
