@@ -36,7 +36,7 @@ def test_weak_correlations_get_the_thorough_search(thorough):
 
 def test_light_columns_are_not_scored_where_they_cannot_matter(thorough, monkeypatch):
     rows = spiked(60, 3000, {4: 3})
-    rows[:, 4:40] *= 4  # heavier than the group's columns, but unrelated
+    rows[:, 4:40] *= 3.5  # heavier than the group's columns, but unrelated
     rows[:, 40:] /= 2
     counts, usual = [], starts.column_scores
     monkeypatch.setattr(

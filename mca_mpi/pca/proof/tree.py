@@ -76,7 +76,7 @@ def _remove(tree: Tree, depth: int, row: int) -> None:
 def _take(tree: Tree, depth: int, row: int, descend: bool) -> None:
     """Move a column from the node to the support, and make the node below."""
     links, stride, n = tree.links[depth], tree.strides[depth], tree.sizes[depth] - 1
-    pull, factor, exceeded = tree.scratch[0], tree.scratch[1], tree.exceeds[depth, row]
+    border, factor, exceeded = tree.scratch[0], tree.scratch[1], tree.exceeds[depth, row]
     has_links = depth + 1 < len(tree.taken)
     tree.taken[depth] = tree.columns[depth, row]
     if not has_links:
@@ -85,19 +85,19 @@ def _take(tree: Tree, depth: int, row: int, descend: bool) -> None:
         tree.sizes[depth] = n
         return
     for j in range(n + 1):
-        pull[j] = links[row * stride + j]
-    pull[row] = pull[n]
+        border[j] = links[row * stride + j]
+    border[row] = border[n]
     _remove(tree, depth, row)
     tree.strides[depth + 1] = tree.sizes[depth + 1] = n if descend else 0
     for j in range(n):
-        beyond = exceeded or tree.exceeds[depth, j] or pull[j] ** 2 >= 1
+        beyond = exceeded or tree.exceeds[depth, j] or border[j] ** 2 >= 1
         tree.columns[depth + 1, j], tree.exceeds[depth + 1, j] = tree.columns[depth, j], beyond
-        factor[j] = 0.0 if beyond else 1 / np.sqrt(1 - pull[j] ** 2)
+        factor[j] = 0.0 if beyond else 1 / np.sqrt(1 - border[j] ** 2)
     for j in range(n if descend and depth + 2 < len(tree.taken) else 0):
         old, new = links[j * stride :], tree.links[depth + 1, j * n :]
-        own_pull, own_factor = pull[j], factor[j]
+        own_link, own_factor = border[j], factor[j]
         for i in range(n):
-            new[i] = (old[i] + own_pull * pull[i]) * (own_factor * factor[i])
+            new[i] = (old[i] + own_link * border[i]) * (own_factor * factor[i])
         new[j] = 0
 
 

@@ -53,7 +53,7 @@ def m_step(problem: Problem, targets: np.ndarray, current: np.ndarray, soft: boo
     targets = targets if problem.allowed.all() else targets * problem.allowed
     if alpha is None:
         result = np.empty(targets.shape)
-        for part in spans(*targets.shape, _CACHED_VALUES):
+        for part in spans(len(targets), targets.shape[1], _CACHED_VALUES):
             result[part] = unit(threshold(targets[part], k, nonneg, soft))
         return result
     pairs = zip(targets, current, strict=True)
