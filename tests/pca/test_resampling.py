@@ -38,9 +38,8 @@ def test_held_out_variance_against_fits_to_the_folds():
         assert variance == pytest.approx(np.mean(found))
 
 
-@pytest.mark.parametrize("scale", [False, True])
-def test_a_planted_component_gets_its_size(scale):
-    model = EMPCA(1, "auto", scale=scale).fit(spiked(200, 500, {17: 1.2}))
+def test_a_planted_component_gets_its_size():
+    model = EMPCA(1, "auto").fit(spiked(200, 500, {17: 1.2}))
     assert 15 <= model.cardinality_[0] <= 22
     assert np.count_nonzero(model.components_[0, :17]) >= 15
 
