@@ -75,6 +75,7 @@ def _run(model: Model) -> dict[str, Any]:
     others = {"W", *params.prior.parameters()}
     of_noise = {name: value for name, value in params.shown().items() if name not in others}
     return {
+        "amplitudes": model.settings.amplitudes,
         "combine": params.rule.title,
         "noise_model": model.settings.noise_model,
         **{name: it if it is None else np.mean(it, dtype=float) for name, it in of_noise.items()},

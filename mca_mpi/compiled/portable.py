@@ -4,6 +4,8 @@ The C library's and NumPy's depend on the instruction set, as does the order of 
 """
 
 import math
+from collections.abc import Callable
+from functools import reduce
 
 import numpy as np
 from llvmlite import ir
@@ -13,7 +15,7 @@ from numba.core.base import BaseContext
 from numba.core.typing import Signature
 from numba.extending import intrinsic
 
-from mca_mpi.compiled.jit import inlined
+from mca_mpi.compiled.jit import inlined, kernel
 
 STRIDE = 16
 """A `total` is that of so many interleaved sums, so its length is a multiple of this."""
@@ -59,21 +61,62 @@ def log_gamma(x: float) -> float:
     return (up - 0.5) * log(up) - up + _LOG_ROOT_TAU + series / up - log(skipped)
 
 
+@inlined
+def exp(x: float) -> float:
+    """e^x for |x| < 700, as `log` is to `math.log`."""
+    twos = np.rint(x * (1 / _LOG_2))
+    r, series = x - twos * _LOG_2, 1.0
+    for n in range(13, 0, -1):
+        series = 1 + series * (r * (1 / n))
+    return series * np.int64(np.int64(twos) + 1023 << 52).view(np.float64)
+
+
+@kernel
+def _fill_logs(values: np.ndarray) -> None:
+    for i in range(len(values)):
+        values[i] = log(values[i])
+
+
+def logs(values: np.ndarray) -> np.ndarray:
+    """The `log` of each entry of an array."""
+    found = np.array(values, float, order="C")
+    _fill_logs(found.reshape(-1))
+    return found
+
+
+def each(function: Callable[[float], float], values: np.ndarray) -> np.ndarray:
+    """A function of `math` for a vector, since NumPy's own differ between processors."""
+    return np.fromiter(map(function, values.tolist()), float, len(values))
+
+
+def _sum_of_products(
+    context: BaseContext, builder: ir.IRBuilder, called: Signature, args: list
+) -> ir.Value:
+    """The last argument is the length, and those before it are the factors."""
+    register, length = ir.VectorType(ir.DoubleType(), STRIDE), args[-1]
+    starts = [
+        builder.bitcast(context.make_array(kind)(context, builder, it).data, register.as_pointer())
+        for kind, it in zip(called.args[:-1], args, strict=False)
+    ]
+    sums = cgutils.alloca_once_value(builder, register(None))
+    with cgutils.for_range(builder, builder.udiv(length, length.type(STRIDE))) as loop:
+        factors = (builder.load(builder.gep(it, [loop.index]), align=8) for it in starts)
+        builder.store(builder.fadd(builder.load(sums), reduce(builder.fmul, factors)), sums)
+    whole = builder.load(sums)
+    while half := whole.type.count // 2:
+        lanes = ir.VectorType(ir.IntType(32), half)
+        low, high = (lanes(list(range(first, first + half))) for first in (0, half))
+        whole = builder.fadd(*(builder.shuffle_vector(whole, whole, it) for it in (low, high)))
+    return builder.extract_element(whole, ir.IntType(32)(0))
+
+
 @intrinsic
 def total(typing: object, values: types.Array, length: types.Type) -> object:
     """The sum of the first `length` of some contiguous float64 values."""
-    register = ir.VectorType(ir.DoubleType(), STRIDE)
+    return types.float64(values, types.intp), _sum_of_products
 
-    def lower(context: BaseContext, builder: ir.IRBuilder, _: Signature, args: list) -> ir.Value:
-        data = context.make_array(values)(context, builder, args[0]).data
-        sums = cgutils.alloca_once_value(builder, register(None))
-        with cgutils.for_range(builder, builder.udiv(args[1], args[1].type(STRIDE))) as loop:
-            place = builder.gep(builder.bitcast(data, register.as_pointer()), [loop.index])
-            builder.store(builder.fadd(builder.load(sums), builder.load(place, align=8)), sums)
-        whole = builder.load(sums)
-        parts = [builder.extract_element(whole, ir.IntType(32)(i)) for i in range(STRIDE)]
-        while half := len(parts) // 2:
-            parts = list(map(builder.fadd, parts[:half], parts[half:]))
-        return parts[0]
 
-    return types.float64(values, types.intp), lower
+@intrinsic
+def dot(typing: object, one: types.Array, other: types.Array, length: types.Type) -> object:
+    """The `total` of their products."""
+    return types.float64(one, other, types.intp), _sum_of_products

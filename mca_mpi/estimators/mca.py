@@ -31,7 +31,7 @@ from mca_mpi.estimators.base import (
 from mca_mpi.estimators.images import OfImages
 from mca_mpi.estimators.views import Viewed
 from mca_mpi.mca.inference import infer, mass_held
-from mca_mpi.mca.method import EVIDENCE, Posterior, Wanted
+from mca_mpi.mca.method import CODES, EVIDENCE, Posterior, Wanted
 from mca_mpi.mca.params import Params
 from mca_mpi.mca.settings import PUBLISHED_ONLY, Hardware, Settings, choose_method
 from mca_mpi.mca.shard import Shard
@@ -52,7 +52,7 @@ from mca_mpi.workflows.train.job import Prepared, Task
 
 
 class MCA(OfImages, Viewed):
-    """Maximal Causes Analysis: finds the hidden causes of the rows, each of which is on or off.
+    """Maximal Causes Analysis: finds the hidden causes of the rows, and their strengths.
 
     Parameters
     ----------
@@ -63,9 +63,14 @@ class MCA(OfImages, Viewed):
         after the fit, for inference.
     combine : "max", "sum" or a `Rule`
         How the causes of a row combine.
-    noise_model : "gaussian", "poisson" or a `Noise`
-        "poisson" is for counts, and needs search.
-    amplitudes : "binary" or a `Prior`
+    noise_model : "gaussian", "poisson", "negative-binomial" or a `Noise`
+        The last two are for raw counts, and need search.
+    amplitudes : "binary", "graded" or a `Prior`
+        Whether causes are on or off, or come in strengths.
+    row_sizes : bool or None
+        Whether each row has a factor on its mean, such as a cell's depth. None: for counts.
+    column_noise : bool or None
+        Whether each column has a baseline and a level of Gaussian noise. None: for graded causes.
     missing : bool
         NaN and masked values are unobserved, and `reconstruct` fills them. It may be changed after
         the fit.
@@ -83,7 +88,8 @@ class MCA(OfImages, Viewed):
         none. A clone keeps the communicator; a pickle drops it.
     device : "cpu" or "cuda"
     init : path, (W, sigma, pi) or None
-        Parameters to start from. Under Poisson noise, the background takes the place of sigma.
+        Parameters to start from: W, those of the noise, and those of the prior. For counts,
+        the background takes the place of sigma.
     n_jobs : int or None
         Threads; -1 is every core. None: every core, or one under an MPI launcher.
     callback : callable or None
@@ -101,11 +107,22 @@ class MCA(OfImages, Viewed):
     Attributes
     ----------
     components_ : ndarray of shape (H, D)
-        The fields, W.
+        The fields, W. For graded counts each sums to 1, so an amplitude is a number of counts.
     sigma_ : float
-        NaN under Poisson noise.
+        A typical level of Gaussian noise. NaN for counts.
+    noise_levels_, baseline_ : ndarray of shape (D,)
+        Each column's standard deviation, and its value without any cause. None for counts.
     background_ : ndarray of shape (D,)
         The rates of a row without causes. None under Gaussian noise.
+    dispersion_ : float
+        Of negative binomial noise, whose variance is mean + dispersion · mean². Else None.
+    size_spread_ : float
+        The standard deviation of the log of a row's size.
+    slab_mean_, slab_variance_, negative_share_ : ndarray of shape (H,)
+        For graded causes: the moments of the log of an amplitude's magnitude, and how often the
+        amplitude is negative.
+    amplitudes_, combine_, noise_model_ : str
+        The model's parts.
     pi_ : float, or ndarray of shape (H,) with `unit_priors`
         The prior probability that a cause is on.
     usage_ : ndarray of shape (H,)
@@ -157,6 +174,8 @@ class MCA(OfImages, Viewed):
         progress: bool | None = None,
         amplitudes: str | type[Prior] = "binary",
         fast_paths: bool = True,
+        row_sizes: bool | None = None,
+        column_noise: bool | None = None,
     ) -> None:
         self._remember(locals())
 
@@ -218,7 +237,7 @@ class MCA(OfImages, Viewed):
         return self
 
     def transform(self, X: Matrix) -> np.ndarray:
-        """The posterior probability of each cause.
+        """The posterior mean of each amplitude. For binary causes that is their probability.
 
         Parameters
         ----------
@@ -228,8 +247,28 @@ class MCA(OfImages, Viewed):
         -------
         ndarray of shape (n, H)
         """
-        marginals = self._infer(X, Wanted(marginals=True)).marginals
-        return marginals if getattr(X, "dtype", None) == np.float32 else marginals.astype(float)
+        return _typed_like(X, self._infer(X, CODES).codes)
+
+    def presence(self, X: Matrix) -> np.ndarray:
+        """The posterior probability that each cause is on.
+
+        Returns
+        -------
+        ndarray of shape (n, H)
+        """
+        return _typed_like(X, self._infer(X, Wanted(marginals=True)).marginals)
+
+    def standard_errors(self, X: Matrix) -> np.ndarray:
+        """The posterior standard deviation of each amplitude, doubt of its presence included.
+
+        Returns
+        -------
+        ndarray of shape (n, H)
+        """
+        found = self._infer(X, CODES)
+        if found.amplitudes.shape[1]:
+            return _typed_like(X, found.standard_errors)
+        return _typed_like(X, np.sqrt(np.maximum(found.marginals * (1 - found.marginals), 0)))
 
     def inverse_transform(self, X: Matrix) -> np.ndarray:
         """The noise-free rows of some causes.
@@ -373,7 +412,9 @@ class MCA(OfImages, Viewed):
                 self, _attribute(name), value if value is None or np.ndim(value) else float(value)
             )
         self.usage_, self.n_iter_ = model.state.usage, len(steps)
-        self.history_ = model.history
+        self.history_, settings = model.history, model.settings
+        self.amplitudes_, self.combine_ = settings.amplitudes, settings.combine
+        self.noise_model_, self.n_components_ = settings.noise_model, params.n_units
         self._n_features_out, self.n_features_in_ = params.weights.shape
 
     def _options_given(self, role: str | None = None) -> dict[str, Any]:
@@ -407,15 +448,14 @@ class MCA(OfImages, Viewed):
     def _start(self, settings: Settings, n_features: int | None = None) -> Params | None:
         if self.init is None:
             return None
+        names = settings.start_parameters
         if isinstance(self.init, str | Path):
             start = read_params(self.init, settings)
-        elif isinstance(self.init, tuple | list) and len(self.init) == len(settings.parameters):
+        elif isinstance(self.init, tuple | list) and len(self.init) == len(names):
             arrays = (unmasked(it, "init cannot have missing values") for it in self.init)
-            start = checked_params(
-                dict(zip(settings.parameters, arrays, strict=True)), settings, "init"
-            )
+            start = checked_params(dict(zip(names, arrays, strict=True)), settings, "init")
         else:
-            raise InputError(f"init must be a path or ({', '.join(settings.parameters)})")
+            raise InputError(f"init must be a path or ({', '.join(names)})")
         n_features = n_features or start.n_features
         if start.weights.shape != (settings.n_units, n_features):
             raise InputError(
@@ -467,8 +507,12 @@ class MCA(OfImages, Viewed):
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         tags.input_tags.sparse = True
         tags.input_tags.allow_nan = bool(self.missing)
-        tags.input_tags.positive_only = self.noise_model == "poisson"
+        tags.input_tags.positive_only = self.noise_model in ("poisson", "negative-binomial")
         return tags
+
+
+def _typed_like(X: Matrix, values: np.ndarray) -> np.ndarray:
+    return values if getattr(X, "dtype", None) == np.float32 else values.astype(float)
 
 
 def _attribute(parameter: str) -> str:

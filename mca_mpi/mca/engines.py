@@ -8,6 +8,8 @@ from mca_mpi.mca.published.cpu.engine import CpuEngine
 from mca_mpi.mca.published.cuda import engine as cuda
 from mca_mpi.mca.search import engine as general
 from mca_mpi.mca.search import learner as search_learner
+from mca_mpi.mca.search.graded.engine import GradedEngine
+from mca_mpi.mca.search.graded.learner import GradedLearner
 from mca_mpi.mca.search.integer.engine import MaximumEngine
 from mca_mpi.mca.search.integer.poisson import PoissonEngine
 from mca_mpi.mca.search.integer.summed import SumEngine
@@ -36,7 +38,8 @@ def local_e_step(
     if settings.method == "published":
         return CpuEngine(shard, settings, hardware.threads)
     fast = (path for path in _FAST_PATHS if settings.fast_paths and path.supports(settings))
-    return next(fast, general.Engine)(shard, settings, hardware.threads)
+    plain = GradedEngine if settings.prior.is_graded else general.Engine
+    return next(fast, plain)(shard, settings, hardware.threads)
 
 
 def open_e_step(shard: Shard, settings: Settings, hardware: Hardware, comm: Comm) -> EStep:
@@ -50,6 +53,8 @@ def open_e_step(shard: Shard, settings: Settings, hardware: Hardware, comm: Comm
 def open_learner(shard: Shard, settings: Settings, hardware: Hardware, comm: Comm) -> Learner:
     """Collective."""
     e_step = open_e_step(shard, settings, hardware, comm)
+    if isinstance(e_step, GradedEngine):
+        return GradedLearner(e_step, comm)
     if isinstance(e_step, general.Engine):
         return search_learner.Learner(e_step, comm)
     assert isinstance(e_step, published.Engine)

@@ -19,9 +19,12 @@ class Wanted(NamedTuple):
     means: bool = False
     candidates: bool = False
     n_states: int = 0
+    amplitudes: bool = False
+    """Only where the prior is graded."""
 
 
 EVIDENCE = Wanted()
+CODES = Wanted(marginals=True, amplitudes=True)
 
 
 @dataclass(frozen=True)
@@ -42,9 +45,18 @@ class Posterior:
     """(n, K, γ): the units of the K most probable states, padded with −1."""
     log_probabilities: np.ndarray
     """(n, K): their log q."""
+    amplitudes: np.ndarray
+    standard_errors: np.ndarray
+    """(n, H): the posterior mean of each graded amplitude, and its standard deviation."""
+
+    @property
+    def codes(self) -> np.ndarray:
+        """(n, H): the posterior mean of each amplitude, which for binary causes is q(s_h = 1)."""
+        return self.amplitudes if self.amplitudes.shape[1] else self.marginals
 
     @classmethod
     def empty(cls, n: int, n_features: int, settings: Settings, wanted: Wanted) -> "Posterior":
+        is_graded = wanted.amplitudes and settings.prior.is_graded
         return cls(
             *(np.empty(n), np.empty(n)),
             np.empty((n, settings.n_units * wanted.marginals), np.float32),
@@ -52,6 +64,7 @@ class Posterior:
             np.empty((n, settings.n_candidates * wanted.candidates), np.int32),
             np.empty((n, wanted.n_states, settings.max_active), np.int32),
             np.empty((n, wanted.n_states)),
+            *np.empty((2, n, settings.n_units * is_graded), np.float32),
         )
 
 

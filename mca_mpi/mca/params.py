@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -18,6 +18,7 @@ from mca_mpi.parts.noise import Noise
 from mca_mpi.parts.part import real_numbers
 from mca_mpi.parts.prior import Prior
 from mca_mpi.parts.rule import Rule
+from mca_mpi.parts.sizes import Sizes
 
 DEAD_USAGE = 1.0
 """A unit is dead if Σ_n q(s_h = 1) is below this."""
@@ -41,14 +42,17 @@ class Params:
     prior: Prior
     rule: Rule
     noise: Noise
+    sizes: Sizes = field(default_factory=Sizes)
 
     def stored(self) -> dict[str, np.ndarray | float]:
-        return {"W": self.weights, **self.prior.stored(), **self.noise.stored()}
+        of_sizes = self.sizes.stored() if self.sizes.variance else {}
+        return {"W": self.weights, **self.prior.stored(), **self.noise.stored(), **of_sizes}
 
     def shown(self) -> dict[str, np.ndarray | float | None]:
         """What is stored, and in the place of other parts' parameters what those ask for."""
         others = (find(option, name).when_absent for option in KNOWN for name in KNOWN[option])
-        return {name: value for it in others for name, value in it.items()} | self.stored()
+        absent = {name: value for it in others for name, value in it.items()}
+        return absent | self.stored() | self.noise.shown(self.n_features) | self.sizes.stored()
 
     @classmethod
     def restored(cls, values: Mapping[str, ArrayLike], settings: Settings) -> Self:
@@ -56,8 +60,11 @@ class Params:
         weights = np.ascontiguousarray(real_numbers("W", values["W"]), np.float32)
         if weights.ndim != 2 or not weights.size:
             raise ValueError(f"W must be units × values, not of shape {weights.shape}")
+        prior = settings.prior.restored(values, weights.shape)
         noise = settings.noise.restored(values, weights.shape)
-        return cls(weights, settings.prior.restored(values, weights.shape), settings.rule(), noise)
+        has_sizes = settings.row_sizes and values.keys() >= {*Sizes.parameters()}
+        sizes = Sizes.restored(values, weights.shape) if has_sizes else Sizes()
+        return cls(weights, prior, settings.rule(), noise, sizes)
 
     @property
     def n_units(self) -> int:
@@ -90,6 +97,11 @@ class Params:
         return self.noise.resting(self.n_features)
 
     @property
+    def offsets(self) -> np.ndarray:
+        """The part of that which is added to what the rule gives, and not joined by it."""
+        return self.resting * (not self.noise.is_positive())
+
+    @property
     def is_non_negative(self) -> bool:
         return self.rule.non_negative or self.noise.is_positive()
 
@@ -108,12 +120,15 @@ class Params:
 
     def mean(self, causes: np.ndarray) -> np.ndarray:
         """The noise-free rows (n, D) of amplitudes (n, H)."""
-        return np.minimum(self.rule.mean(self.weights, causes, self.resting), self.noise.limits[1])
+        means = self.rule.mean(self.weights, causes, self.resting - self.offsets)
+        return np.minimum(means + self.offsets, self.noise.limits[1])
 
     def alone(self) -> np.ndarray:
         """(H, D): the mean of a row in which just one unit is on."""
         terms = self.weights * self.prior.amplitudes(self.n_units)[:, None]
-        return np.vstack([self.rule.mean(it[None], np.ones((1, 1)), self.resting) for it in terms])
+        joined = self.resting - self.offsets
+        means = [self.rule.mean(it[None], np.ones((1, 1)), joined) for it in terms]
+        return np.vstack(means) + self.offsets
 
     def gains(self, rows: np.ndarray, means: np.ndarray) -> np.ndarray:
         """log p(y | mean) − log p(y | no cause), for each value."""
@@ -128,7 +143,10 @@ class Params:
         def make(block: int) -> tuple[np.ndarray, np.ndarray]:
             rng = generator(seed, Stream.SAMPLES, block)
             causes = self.prior.draw((BLOCK, self.n_units), rng)
-            means = self.mean(causes)
+            sizes = self.sizes.draw(BLOCK, rng) if self.sizes.variance else np.float32(1)
+            if self.prior.is_graded:  # the size is a part of each amplitude
+                causes, sizes = causes * sizes, np.float32(1)
+            means = self.mean(causes) * sizes
             return self.noise.draw(means, rng) if noise else means, causes
 
         kind = self.prior.draw((0, self.n_units), np.random.default_rng(0)).dtype

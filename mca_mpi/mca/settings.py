@@ -57,7 +57,9 @@ class Settings(Options):
     prune: float = option(1e-4, number(0, 1), "least mass in the W statistics")
     freeze: tuple[str, ...] = option((), NAMES, "parameters to hold fixed, as model.h5 names them")
     refine: bool = option(False, SWITCH, "recycle dead and duplicate units; split overloaded ones")
-    unit_priors: bool = option(False, SWITCH, "learn a prior for each unit")
+    unit_priors: bool = option(
+        False, SWITCH, "learn a prior for each unit, as graded causes always do"
+    )
     signed: bool = option(False, SWITCH, "weights of either sign; the largest magnitude wins")
     method: str = option(
         "published",
@@ -70,15 +72,23 @@ class Settings(Options):
     noise_model: str = option(
         "gaussian",
         names.kind("noise_model"),
-        "poisson: counts, on a learnt background",
+        "counts are poisson or, if they vary more, negative-binomial",
         since=2,
     )
     missing: bool = option(
         False, SWITCH, "NaN and empty cells are unobserved, not errors", role="inference", since=2
     )
-    amplitudes: str = option("binary", names.kind("amplitudes"), "the prior on causes", since=3)
+    amplitudes: str = option(
+        "binary", names.kind("amplitudes"), "causes are on or off, or come in strengths", since=3
+    )
     fast_paths: bool = option(
         True, SWITCH, "let search use integer kernels where it has them", role="inference", since=3
+    )
+    row_sizes: bool = option(
+        False, SWITCH, "each row has a factor on its mean; on for a matrix of counts", since=3
+    )
+    column_noise: bool = option(
+        False, SWITCH, "each column has a baseline and a noise level; on for graded causes", since=3
     )
 
     @property
@@ -92,7 +102,8 @@ class Settings(Options):
 
     @property
     def noise(self) -> "type[Noise]":
-        return names.find("noise_model", self.noise_model)
+        noise = names.find("noise_model", self.noise_model)
+        return noise.by_column() if self.column_noise else noise
 
     def _check_combination(self) -> None:
         if self.refine and "W" in self.freeze:
@@ -102,6 +113,7 @@ class Settings(Options):
         if self.signed and self.noise.is_positive():
             raise InputError(f"--noise-model {self.noise_model} is not built for --signed")
         if self.method == "search":
+            self._check_parts()
             self._check_search()
         else:
             self._check_published()
@@ -118,7 +130,26 @@ class Settings(Options):
     @property
     def parameters(self) -> tuple[str, ...]:
         """The names of the model's, in files and for `--freeze`."""
+        from mca_mpi.parts.sizes import Sizes
+
+        return *self.start_parameters, *(Sizes.parameters() if self.row_sizes else ())
+
+    @property
+    def start_parameters(self) -> tuple[str, ...]:
+        """Those that a given start must have. The spread of sizes can be read off the rows."""
         return "W", *self.noise.parameters(), *self.prior.parameters()
+
+    def _check_parts(self) -> None:
+        noise = f"--noise-model {self.noise_model}"
+        if self.row_sizes and not self.noise.is_of_counts():
+            raise InputError(f"--row-sizes is for counts, not for {noise}")
+        if self.column_noise and self.noise is names.find("noise_model", self.noise_model):
+            raise InputError(f"--column-noise is not built for {noise}")
+        if self.amplitudes != "binary" and self.prior.is_graded:
+            if self.noise.limits[1] < math.inf:
+                raise InputError(f"amplitudes have no limit, so they cannot go with {noise}")
+            if math.isnan(self.rule.slope(1.0, 1.0)):
+                raise InputError(f"--combine {self.combine} needs a `slope` for graded amplitudes")
 
     def _check_search(self) -> None:
         if self.n_units > MAX_SEARCH_UNITS:
@@ -172,7 +203,9 @@ class Settings(Options):
         options = {"refine": "W" not in given.get("freeze", ()), **defaults}
         if defaults.get("method") != "search":
             options["max_active"] = MAX_CAUSES
-        options |= given
+        usual = usual_for(options | dict(given))
+        options = usual | options | dict(given)
+        options["unit_priors"] = options["unit_priors"] or usual["unit_priors"]
         shaping = {name: options[name] for name in options.keys() & {"units", "signed", "combine"}}
         shaping["combine"] = "sum" if shaping.get("combine") == "sum" else "max"
         plain = cls.chosen(shaping | {"method": "published"}, {}).to_options()
@@ -211,7 +244,9 @@ class Settings(Options):
 
     def __str__(self) -> str:
         model = f"H = {self.n_units}" + ", summed" * (self.combine == "sum")
-        model += f", {self.noise_model.capitalize()} noise" * (self.noise_model != "gaussian")
+        model += f", {self.amplitudes}" * (self.amplitudes != "binary")
+        noise = self.noise_model.replace("poisson", "Poisson")
+        model += f", {noise} noise" * (noise != "gaussian")
         if self.method == "search":
             return f"{model}, by search" + f", γ = {self.max_active}" * self.is_capped
         sizes = f"H′ = {self.n_candidates}, γ = {self.max_active}"
@@ -235,11 +270,21 @@ class Settings(Options):
         return tuple(1 + -(-places * done // rounds) for done in range(1, rounds + 1))
 
 
+def usual_for(options: Mapping[str, Any]) -> dict[str, bool]:
+    """The switches that are on for these parts, unless they are set."""
+    prior, noise = options.get("amplitudes", "binary"), options.get("noise_model", "gaussian")
+    is_graded = prior != "binary" and names.find("amplitudes", prior).is_graded
+    are_counts = noise != "gaussian" and names.find("noise_model", noise).is_of_counts()
+    by_column = is_graded and noise == "gaussian"
+    return {"unit_priors": is_graded, "row_sizes": are_counts, "column_noise": by_column}
+
+
 def beyond_the_paper(options: Mapping[str, Any]) -> str | None:
     """The first option that asks for a part which the published method lacks."""
     built = {"amplitudes": ("binary",), "combine": ("max", "sum"), "noise_model": ("gaussian",)}
     others = (name for name in built if options.get(name, built[name][0]) not in built[name])
-    return next((f"{flag(name)} {options[name]}" for name in others), None)
+    switches = (flag(name) for name in ("row_sizes", "column_noise") if options.get(name))
+    return next((f"{flag(name)} {options[name]}" for name in others), next(switches, None))
 
 
 def choose_method(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> str:

@@ -11,6 +11,7 @@ class Stream(IntEnum):
     REFINEMENT = 103
     SAMPLES = 104
     VISITS = 105
+    OVERHAULS = 106
 
 
 def generator(seed: int, stream: Stream, *indices: int) -> np.random.Generator:

@@ -60,7 +60,8 @@ def data_faults(data: Dataset, settings: Settings, comm: Comm) -> list[str]:
     faults = []
     if settings.rule.non_negative:
         faults.append(signed_data_warning(data, comm))
-    if (data.description.preprocessing or {}).get("dog"):  # the filter leaves neither of the rest
+    # The filter leaves neither of the rest, and a noise for each column minds neither.
+    if settings.column_noise or (data.description.preprocessing or {}).get("dog"):
         return list(filter(None, faults))
     moments = Shard.of(data.rows, comm, settings.missing).moments(comm)
     mean, variances = moments.means, moments.squares / np.maximum(moments.counts, 1)

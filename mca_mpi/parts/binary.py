@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mca_mpi.parts.prior import Prior
 
@@ -17,7 +18,7 @@ class Binary(Prior):
     """float64, of shape () or, with a probability for each unit, (H,)."""
 
     @classmethod
-    def start(cls, n_units: int) -> Self:
+    def start(cls, n_units: int, negative: ArrayLike = 0) -> Self:
         return cls(np.asarray(min(2 / n_units, 0.5)))
 
     def checked(self, n_units: int, n_features: int) -> Self:

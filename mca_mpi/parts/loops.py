@@ -31,13 +31,14 @@ class NoiseLoops(NamedTuple):
 
     losses: int
     derivatives: int
-    summaries: int
-    """The constants and the statistics."""
+    constants: int
+    statistics: int
 
 
 class RuleLoops(NamedTuple):
     join: int
     credit: int
+    slope: int
     screen: int
 
 
@@ -78,21 +79,28 @@ def noise_loops(
             slope, curvature = derivatives(y[d], min(max(mean[d], low), high), columns[:, d])
             out[d], more[d] = (slope, curvature) if y[d] == y[d] else (0.0, 0.0)
 
+    def fixed(
+        y: Array, mean: Array, table: Array, width: int, out: Array, _: Array, n: int
+    ) -> None:
+        columns = carray(table, (_MOST_COLUMNS, width))
+        for d in range(n):
+            value = constant(y[d], columns[:, d])
+            out[d] = value if y[d] == y[d] else 0.0
+
     def sums(
         y: Array, mean: Array, table: Array, width: int, out: Array, more: Array, n: int
     ) -> None:
         columns = carray(table, (_MOST_COLUMNS, width))
         for d in range(n):
-            fixed = constant(y[d], columns[:, d])
-            value = statistic(y[d], min(max(mean[d], low), high), columns[:, d])
-            out[d], more[d] = (fixed, value) if y[d] == y[d] else (0.0, 0.0)
+            value, weight = statistic(y[d], min(max(mean[d], low), high), columns[:, d])
+            out[d], more[d] = (value, weight) if y[d] == y[d] else (0.0, 0.0)
 
-    return NoiseLoops(*(_OF_NOISE.address(loop, label) for loop in (losses, slopes, sums)))
+    return NoiseLoops(*(_OF_NOISE.address(it, label) for it in (losses, slopes, fixed, sums)))
 
 
 @cache
-def rule_loops(join: Function, credit: Function, label: str | None) -> RuleLoops:
-    join, credit = _compilable(join), _compilable(credit)
+def rule_loops(join: Function, credit: Function, slope: Function, label: str | None) -> RuleLoops:
+    join, credit, slope = map(_compilable, (join, credit, slope))
 
     def joins(mean: Array, field: Array, factor: float, out: Array, in_place: int, n: int) -> None:
         # Two loops, since one would not be vectorised where `out` is `mean`.
@@ -117,6 +125,11 @@ def rule_loops(join: Function, credit: Function, label: str | None) -> RuleLoops
             term = factor * field[d]
             shares[d], own[d] = credit(term, mean[d], residuals[d], at_rest, positive != 0)
 
+    def by_amplitude(mean: Array, field: Array, factor: float, out: Array, _: int, n: int) -> None:
+        """The derivative of the mean by the unit's amplitude."""
+        for d in range(n):
+            out[d] = slope(factor * field[d], mean[d]) * field[d]
+
     def screen(
         by_column: Array,
         places: Array,
@@ -132,15 +145,15 @@ def rule_loops(join: Function, credit: Function, label: str | None) -> RuleLoops
         """For each unit, Σ slope·change and Σ curvature·change² of the mean if it joined."""
         factor = np.float32(size)
         for d in range(n):
-            now, slope = np.float32(mean[d]), np.float32(slopes[d])
+            now, rise = np.float32(mean[d]), np.float32(slopes[d])
             root, start = np.float32(math.sqrt(curvatures[d])), places[d] * n_units
             for h in range(n_units):
                 change = np.float32(join(now, factor * by_column[start + h])) - now
-                first[h] += change * slope
+                first[h] += change * rise
                 second[h] += (change * root) * (change * root)
 
     addresses = _JOIN.address(joins, label), _CREDIT.address(credits, label)
-    return RuleLoops(*addresses, _SCREEN.address(screen, label))
+    return RuleLoops(*addresses, _JOIN.address(by_amplitude, label), _SCREEN.address(screen, label))
 
 
 @kernel
@@ -158,5 +171,5 @@ def tabulate(loops: NoiseLoops, columns: Array, rows: Array, means: Array, out: 
     unused = np.empty(width)
     for n in range(len(rows)):
         call_noise(loops.losses, rows[n], means[n], columns, width, out[0, n], unused, width)
-        call_noise(loops.summaries, rows[n], means[n], columns, width, out[1, n], unused, width)
+        call_noise(loops.constants, rows[n], means[n], columns, width, out[1, n], unused, width)
         call_noise(loops.derivatives, rows[n], means[n], columns, width, unused, out[2, n], width)

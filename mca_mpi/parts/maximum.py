@@ -7,7 +7,7 @@ from mca_mpi.parts.rule import Rule
 
 class Maximum(Rule):
     name = title = "max"
-    non_negative = True
+    non_negative = exclusive = True
 
     @staticmethod
     def join(mean: float, term: float) -> float:
@@ -22,6 +22,10 @@ class Maximum(Rule):
             return 1.0, residual + (mean - term)
         # A term that nearly wins moves with the winner, much as under Eq. 10.
         return (1.0 if abs(term) >= 15 / 16 * abs(mean) else 0.0), residual
+
+    @staticmethod
+    def slope(term: float, mean: float) -> float:
+        return 1.0 if term == mean else 0.0
 
     @classmethod
     def either_sign(cls) -> type[Rule]:

@@ -6,9 +6,13 @@ from typing import Any
 from mca_mpi.options import Kind
 
 KNOWN: dict[str, dict[str, Any]] = {
-    "amplitudes": {"binary": ".binary"},
+    "amplitudes": {"binary": ".binary", "graded": ".graded"},
     "combine": {"max": ".maximum", "sum": ".summed"},
-    "noise_model": {"gaussian": ".gaussian", "poisson": ".poisson"},
+    "noise_model": {
+        "gaussian": ".gaussian",
+        "poisson": ".poisson",
+        "negative-binomial": ".negative_binomial",
+    },
 }
 """Under the option that chooses it, each part's class; or its module, which puts the class here."""
 _IN_FORMAT_2 = ("max", "sum", "gaussian", "poisson")

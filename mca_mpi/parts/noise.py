@@ -59,10 +59,13 @@ class Noise(Part, ABC):
         Whether the values are whole numbers.
     resting_parameter : str or None
         The parameter (D,) that is the mean of a row without causes. It is learnt as a unit that is
-        always on. With None that mean is 0.
+        always on. With None that mean is 0. Under a positive noise it joins the causes' terms by
+        the rule; under another it is added to what they come to.
     poolable : bool
         Whether the loss of a zero is proportional to its mean, alike in all columns. Under the sum
         a row then costs only its non-zeros.
+    is_steady : bool
+        Whether the curvature is the same at every mean.
     """
 
     option = "noise_model"
@@ -70,6 +73,7 @@ class Noise(Part, ABC):
     discrete: ClassVar[bool] = False
     resting_parameter: ClassVar[str | None] = None
     poolable: ClassVar[bool] = False
+    is_steady: ClassVar[bool] = False
 
     @staticmethod
     @abstractmethod
@@ -90,9 +94,17 @@ class Noise(Part, ABC):
         return 0.0
 
     @staticmethod
-    def statistic(y: float, mean: float, column: np.ndarray) -> float:
-        """A number of about 1, at most a million, whose sum the update of the parameters needs."""
-        return 0.0
+    def statistic(y: float, mean: float, column: np.ndarray) -> tuple[float, float]:
+        """A number whose sum the update of the parameters needs, and its weight.
+
+        Each is about 1, and at most a million.
+        """
+        return 0.0, 1.0
+
+    @classmethod
+    def by_column(cls) -> "type[Noise]":
+        """The noise that `--column-noise` asks for."""
+        return cls
 
     @classmethod
     @abstractmethod
@@ -107,13 +119,13 @@ class Noise(Part, ABC):
         """The numbers (any count, D) that the compiled functions need of the parameters."""
         return np.zeros((0, n_features))
 
-    def sizes(self, values: np.ndarray, starts: np.ndarray) -> np.ndarray:
-        """The factor on each row's mean. Row n has `values[starts[n]:starts[n + 1]]`, and zeros."""
-        return np.ones(len(starts) - 1)
+    def statistics(self, sums: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """What to add up over batches, from each column's sums of `statistic`."""
+        return np.array([math.fsum(sums), math.fsum(weights)])
 
-    def statistics(self, sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        """What to add up over batches, from each column's sum of `statistic` and its values."""
-        return np.array([math.fsum(sums), counts.sum()])
+    def shown(self, n_features: int) -> dict[str, np.ndarray | float]:
+        """What an estimator has as attributes: the parameters, and any that follow from them."""
+        return self.stored()
 
     def updated(self, statistics: np.ndarray) -> Self:
         """The parameters, from the running sum of `statistics`."""
@@ -124,7 +136,15 @@ class Noise(Part, ABC):
         """A typical standard deviation, or NaN if that depends on the mean."""
         return math.nan
 
-    def at_least(self, level: float) -> Self:
+    def levels(self, n_features: int) -> np.ndarray:
+        """That of each column."""
+        return np.full(n_features, self.level)
+
+    def with_levels(self, levels: np.ndarray) -> Self:
+        """With these, if it has one for each column."""
+        return self
+
+    def at_least(self, level: float | np.ndarray) -> Self:
         """The same noise, but no weaker than this, to which the values are rounded."""
         return self
 
@@ -150,6 +170,10 @@ class Noise(Part, ABC):
     @classmethod
     def is_positive(cls) -> bool:
         return cls.limits[0] >= 0
+
+    @classmethod
+    def is_of_counts(cls) -> bool:
+        return cls.discrete and cls.limits == (0, math.inf)
 
     @classmethod
     def typical_means(cls, moments: Moments) -> np.ndarray:

@@ -1,22 +1,43 @@
 """What a prior provides: which causes are on, and how strongly."""
 
 from abc import ABC, abstractmethod
-from typing import Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mca_mpi.parts.part import Part
 
 
+class SlabSums(NamedTuple):
+    """Over a batch's rows in which each unit is on, (H,). An amplitude is over its typical one."""
+
+    counts: np.ndarray
+    logs: np.ndarray
+    squares: np.ndarray
+    """Of the logs."""
+    negative: np.ndarray
+    batch_share: float
+    """Of the running sums, the part that is this batch's."""
+
+
 class Prior(Part, ABC):
-    """Each cause is on independently of the others, with a probability and an amplitude."""
+    """Each cause is on independently of the others, with a probability and an amplitude.
+
+    Attributes
+    ----------
+    is_graded : bool
+        Whether a unit's amplitudes vary. The logs of their magnitudes are then normal, with the
+        prior's `variances`, and it must define `scaled` and `with_slabs`.
+    """
 
     option = "amplitudes"
+    is_graded: ClassVar[bool] = False
 
     @classmethod
     @abstractmethod
-    def start(cls, n_units: int) -> Self:
-        """The prior that a fit begins with."""
+    def start(cls, n_units: int, negative: ArrayLike = 0) -> Self:
+        """The prior that a fit begins with. `negative` is for its `negative_shares`."""
 
     @abstractmethod
     def probabilities(self, n_units: int) -> np.ndarray:
@@ -27,8 +48,24 @@ class Prior(Part, ABC):
         """The same prior with these (H,). If not `separate`, all units share their mean."""
 
     def amplitudes(self, n_units: int) -> np.ndarray:
-        """The factor on each unit's field when it is on, (H,)."""
+        """The typical factor on each unit's field when it is on, (H,)."""
         return np.ones(n_units)
+
+    def variances(self, n_units: int) -> np.ndarray:
+        """Of the log of each unit's amplitudes, (H,)."""
+        return np.zeros(n_units)
+
+    def negative_shares(self, n_units: int) -> np.ndarray:
+        """The probability that an amplitude is negative, (H,)."""
+        return np.zeros(n_units)
+
+    def scaled(self, factors: np.ndarray) -> Self:
+        """The prior of the amplitudes times these (H,), which may be negative."""
+        raise NotImplementedError
+
+    def with_slabs(self, sums: SlabSums, behind: np.ndarray) -> Self:
+        """After a batch. `behind` is each unit's running number of rows, with the batch's."""
+        return self
 
     def of_units(self, units: np.ndarray) -> Self:
         """The prior of a model whose units are copies of those at these indices."""

@@ -23,8 +23,8 @@ class FieldSums(NamedTuple):
 class Rule(Part, ABC):
     """How the causes of a row combine into its mean.
 
-    A cause's *term* is its amplitude times its weight. `join` and `credit` are compiled by Numba,
-    and take single numbers.
+    A cause's *term* is its amplitude times its weight. The static methods are compiled by
+    Numba, and take single numbers.
 
     Attributes
     ----------
@@ -34,12 +34,15 @@ class Rule(Part, ABC):
         Whether weights are kept at 0 or above.
     additive : bool
         Whether `join` is the sum.
+    exclusive : bool
+        Whether each mean is just one of its terms.
     """
 
     option = "combine"
     title: ClassVar[str] = "a rule of its own"
     non_negative: ClassVar[bool] = False
     additive: ClassVar[bool] = False
+    exclusive: ClassVar[bool] = False
 
     @staticmethod
     @abstractmethod
@@ -51,11 +54,16 @@ class Rule(Part, ABC):
     def credit(
         term: float, mean: float, residual: float, at_rest: bool, positive: bool
     ) -> tuple[float, float]:
-        """The derivative of a mean by one of its terms, and the residual that is that term's.
+        """The share that a term has in a value, and the residual that is that term's.
 
         `at_rest` says that the mean cannot be told from that of no cause, and `positive` that the
         noise has only positive means.
         """
+
+    @staticmethod
+    def slope(term: float, mean: float) -> float:
+        """The derivative of a mean by one of its terms. Only graded amplitudes need it."""
+        return np.nan
 
     @classmethod
     def either_sign(cls) -> "type[Rule]":
@@ -79,4 +87,4 @@ class Rule(Part, ABC):
     @property
     def loops(self) -> RuleLoops:
         label = type(self).__name__ if self.is_built_in() else None
-        return rule_loops(self.join, self.credit, label)
+        return rule_loops(self.join, self.credit, self.slope, label)

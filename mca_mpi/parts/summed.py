@@ -21,6 +21,10 @@ class Sum(Rule):
         # Positive terms share the residual in proportion: Lee and Seung's multiplicative update.
         return 1.0, residual * term / mean if positive else residual
 
+    @staticmethod
+    def slope(term: float, mean: float) -> float:
+        return 1.0
+
     def step(self, sums: FieldSums, prior_count: float) -> np.ndarray:
         """Terms of either sign each get the whole residual, so least squares must share it out."""
         if not len(sums.pairs):

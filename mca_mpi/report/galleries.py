@@ -58,7 +58,8 @@ def real_and_generated(study: Study) -> Image | None:
     drawn, _ = model.params.sample(range(count), 0, noise=False)
     halves = [rows.reshape(count // width, width, -1) for rows in (real, drawn)]
     rows = np.concatenate(halves, axis=1).reshape(2 * count, -1)
-    return mosaic(model.description.layout.recombine(rows), 2 * width, own_scale=False, halves=True)
+    tiles, have_sizes = model.description.layout.recombine(rows), bool(model.params.sizes.variance)
+    return mosaic(tiles, 2 * width, own_scale=have_sizes, halves=True)
 
 
 def reverse_correlation(study: Study) -> Image | None:

@@ -12,6 +12,7 @@ Row = tuple[str, str, str]
 """A label, a dotted path into a run's summary, and a format."""
 
 RUN: list[Row] = [
+    ("Amplitudes", "amplitudes", ""),
     ("Causes combine by", "combine", ""),
     ("Noise", "noise_model", ""),
     ("Units", "n_units", ","),
@@ -26,6 +27,8 @@ RUN: list[Row] = [
     ("πH", "pi_h", ".2f"),
     ("σ", "sigma", ".3g"),
     ("Mean background", "background", ".3g"),
+    ("Dispersion", "dispersion", ".3g"),
+    ("Spread of the rows' log sizes", "size_spread", ".3g"),
     ("Free energy, own setting", "free_energy", ".2f"),
     ("Dead units", "dead", ","),
 ]

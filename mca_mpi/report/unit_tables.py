@@ -42,6 +42,9 @@ def unit_table(study: Study) -> Table:
         "usage": study.usage,
         "dead": study.dead.astype(int),
     }
+    if study.model and (params := study.model.params).prior.is_graded:
+        columns["amplitude"] = params.prior.amplitudes(params.n_units)
+        columns["amplitude_spread"] = np.sqrt(params.prior.variances(params.n_units))
     if tops := top_features(study):
         texts = ((f"{name} ({weight:.3g})" for name, weight in top) for top in tops)
         columns["top_features"] = list(map(", ".join, texts))

@@ -43,16 +43,16 @@ def read_params(
     path: str | Path, settings: Settings, warn: Callable[[str], object] = warnings.warn
 ) -> Params:
     """From a run's folder, an HDF5 file or an .npz, for the parts that the settings name."""
-    path, names = model_path(path), settings.parameters
+    path, names = model_path(path), settings.start_parameters
     with _opened(path) as file:
         if isinstance(file, h5py.File) and str(file.attrs.get("kind")) == MODEL.kind:
             MODEL.check_version(file, path)  # a later one's W may mean another thing
             read_config(file, path)
             if text := change_warning(file, path):
                 warn(text)
-        found = {name: np.asarray(file[name]) for name in names if name in file}
+        found = {name: np.asarray(file[name]) for name in settings.parameters if name in file}
     if absent := [name for name in names if name not in found]:
-        needs = f"it needs {', '.join(names[:-1])} and {names[-1]}, for this --noise-model"
+        needs = f"it needs {', '.join(names[:-1])} and {names[-1]}, for this model"
         raise InputError(f"--init {path} lacks {' and '.join(absent)}: {needs}")
     return checked_params(found, settings, f"--init {path}")
 

@@ -134,6 +134,8 @@ def write_inference(
         found, log_mass_held = infer(rows[part])
         evidence[:] += digits(found.evidence)
         arrays = {"evidence": found.evidence, "marginals": found.marginals}
+        if found.amplitudes.shape[1]:
+            arrays |= {"amplitudes": found.amplitudes, "standard_errors": found.standard_errors}
         if found.means.shape[1]:
             arrays["means"] = found.means
         if found.states.shape[1]:

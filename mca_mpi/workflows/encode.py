@@ -10,7 +10,7 @@ from mca_mpi.data.options import DataOptions, sides
 from mca_mpi.data.request import Request
 from mca_mpi.errors import InputError
 from mca_mpi.mca.inference import infer
-from mca_mpi.mca.method import Wanted
+from mca_mpi.mca.method import CODES
 from mca_mpi.mca.params import Params
 from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.suitability import refuse_unsuited
@@ -52,5 +52,5 @@ def encode_image(
     for part in spans(len(grid), n_features + n_units, max(_BLOCK_VALUES, params.weights.size * 4)):
         rows, _ = grid.cut(np.arange(part.start, part.stop))
         refuse_unsuited(rows, settings, name, part.start)
-        maps[part] = infer(rows, params, settings, Wanted(marginals=True), threads).marginals
+        maps[part] = infer(rows, params, settings, CODES, threads).codes
     return maps.reshape(*grid.shape, n_units)

@@ -50,7 +50,10 @@ def infer_causes(model: Name, inputs: Names, **options: Any) -> Path:
         stored.params,
         stored.settings.for_units(stored.params.n_units).for_inference(given),
     )
-    width, wanted = params.n_features, Wanted(True, call["means"], n_states=call["states"])
+    width, wanted = (
+        params.n_features,
+        Wanted(True, call["means"], n_states=call["states"], amplitudes=True),
+    )
     if steps := stored.description.preprocessing:
         for key, learnt, _ in Preprocessing.differences(steps, steps | given):
             raise InputError(f"{flag(key)} cannot change: the model was learnt with {learnt}")
@@ -63,7 +66,9 @@ def infer_causes(model: Name, inputs: Names, **options: Any) -> Path:
     target = claim_file(call, Path(call["out"]), model_path(name), suffixes=(".h5", ".csv"))
 
     a_row = (
-        settings.n_units + width * (2 + wanted.means) + wanted.n_states * (settings.max_active + 3)
+        3 * settings.n_units
+        + width * (2 + wanted.means)
+        + wanted.n_states * (settings.max_active + 3)
     )
     step = max(1, max(_STEP_VALUES, 4 * params.weights.size) // a_row)
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:  # NumPy may be imported only after `make_room_for_libraries`
     from mca_mpi.data.dataset import Demand
 
 _BYTES_A_POINT = 100  # evidences, errors, masks and the threshold search
+_SAMPLE_COPIES = 8
 _COMPILER_BYTES = 60 << 20
 _LIBRARY_BYTES = 130 << 20  # that have yet to load, kernels among them
 _BLOCK_BYTES = 64 << 20  # the blocks of a pass over the rows, and those that are read ahead
@@ -38,7 +39,9 @@ def fit_bytes(n_rows: int, n_features: int, settings: Settings, threads: int) ->
     weights += settings.n_units**2 if settings.rule.additive else 0
     reserved = thread_bytes(threads)
     if settings.method == "search":
-        a_row = 2 * settings.max_active + _BYTES_A_POINT
+        is_graded = settings.amplitudes != "binary"  # its states are copied for each overhaul
+        a_row = (12 if is_graded else 6) * settings.max_active + _BYTES_A_POINT
+        reserved += _SAMPLE_COPIES * min(8 * n_rows * n_features, 16 << 20) * is_graded
         reserved += 8 * min(n_rows, 2048) * n_features  # the sample that it starts from
         return n_rows * a_row + 56 * weights + threads * (8 * weights + (4 << 20)) + reserved
     a_thread = 16 * weights + (32 << 20) + 8 * settings.n_multi_states

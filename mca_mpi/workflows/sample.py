@@ -40,7 +40,7 @@ def draw_samples(model: Name, **options: Any) -> Path:
     target = claim_file(call, out, model_path(str(model)))
     claim_file(call, picture, model_path(str(model)), suffixes=[".png"])
     params, indices = stored.params, comm.share(count)
-    check_memory(len(indices) * (4 * params.n_features + params.n_units), comm)
+    check_memory(len(indices) * (4 * params.n_features + 12 * params.n_units), comm)
     rows, causes = params.sample(indices, *draw)
     dataset = Dataset(rows, indices.start, count, stored.description)
     config = {"model": str(model), **{name: call[name] for name in ("count", "seed", "noise")}}

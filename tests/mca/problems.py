@@ -75,7 +75,7 @@ def with_holes(rows, share=0.25):
 
 
 def by_search(**options):
-    return Settings.chosen({"method": "search", **options}, {})
+    return Settings.chosen({"method": "search", "row_sizes": False, **options}, {})
 
 
 def listed(found, n):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from mca_mpi import MCA
@@ -44,6 +45,16 @@ DRAWN = {
     "sum": {"generator_combine": "sum"},
     "poisson": {"generator_background": 0.5, "generator_amplitude": 5},
 }
+
+
+def assert_no_bit_changes(rows, settings):
+    """By threads, sparse rows, or a stop after every pass."""
+    state = None
+    for until in range(1, settings.n_iterations + 1):
+        held = sparse.csr_array(rows) if until % 2 else rows
+        state = fit(held, settings, state, until, threads=until % 3 + 1)
+        state = replace(state, memory=state.memory.gathered(Comm()))
+    assert bits(state) == bits(fit(rows, settings))
 
 
 def published_sum(**options):

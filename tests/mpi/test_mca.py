@@ -16,6 +16,7 @@ from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel import shares
 from mca_mpi.parallel.comm import Comm
 from mca_mpi.parallel.failure import together
+from tests.mca.graded_problems import EVERY, graded, truth_of
 from tests.mca.problems import POISSON, SUM, bits, by_search, problem, problem_of, with_holes
 from tests.mpi.test_collectives import uneven
 
@@ -72,6 +73,18 @@ def test_same_bits_of_each_family(comm, family, method, missing):
     settings = Settings.chosen(options | family, {})
     shared = em.fit(Shard.of(uneven(rows, comm), comm, missing), settings, comm)
     assert bits(shared) == bits(em.fit(Shard.of(rows, Comm(), missing), settings, Comm()))
+
+
+@EVERY
+@pytest.mark.parametrize("n", [2, 300])
+def test_same_bits_of_graded_causes_after_a_change_of_ranks(comm, model, n):
+    rows = with_holes(truth_of(model, 3, 12).sample(range(n), 0)[0], 0.1)
+    settings = graded(model, units=4, iterations=7, missing=True)
+    first, second = (Shard.of(uneven(rows, comm, seed), comm, True) for seed in (0, 1))
+    state = em.fit(first, settings, comm, until=3)
+    state = comm.broadcast(replace(state, memory=state.memory.gathered(comm)))
+    shared = em.fit(second, settings, comm, start=state)
+    assert bits(shared) == bits(em.fit(Shard.of(rows, Comm(), True), settings, Comm()))
 
 
 def test_an_error_on_one_rank_is_raised_on_all(comm):

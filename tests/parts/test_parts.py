@@ -17,10 +17,12 @@ from mca_mpi.compiled.portable import log, log_gamma, total
 from mca_mpi.data.synthetic import bars
 from mca_mpi.parts import Noise, Rule, names
 from mca_mpi.parts.binary import Binary
-from mca_mpi.parts.gaussian import Gaussian
+from mca_mpi.parts.gaussian import ColumnGaussian, Gaussian
+from mca_mpi.parts.negative_binomial import NegativeBinomial
 from mca_mpi.parts.poisson import Poisson
 
 RNG = np.random.default_rng(0)
+LEVELS = np.geomspace(0.1, 100, 21)
 
 
 @dataclass(frozen=True)
@@ -32,16 +34,6 @@ class Doubled(Binary):
 
     def draw(self, shape, rng):
         return 2.0 * super().draw(shape, rng)
-
-
-@dataclass(frozen=True)
-class Exposed(Poisson):
-    """The first column tells each row's size, in thousandths."""
-
-    name = "exposed"
-
-    def sizes(self, values, starts):
-        return np.maximum(values[starts[:-1]], 1) / 1000
 
 
 class Pythagoras(Rule):
@@ -72,7 +64,9 @@ def test_the_portable_functions():
     ("noise", "law"),
     [
         (Gaussian(1.7), lambda means: stats.norm(means, 1.7)),
+        (ColumnGaussian.of_levels(LEVELS, np.zeros(21)), lambda means: stats.norm(means, LEVELS)),
         (Poisson(np.ones(21, np.float32)), stats.poisson),
+        (NegativeBinomial(np.ones(21), 0.25), lambda means: stats.nbinom(4, 4 / (4 + means))),
     ],
 )
 def test_a_noise_is_its_distribution(noise, law):
@@ -108,9 +102,10 @@ def test_a_prior_s_amplitudes_scale_the_fields(tmp_path):
 def test_a_row_s_size_is_no_cause(combine):
     sizes, terms = RNG.lognormal(0, 0.7, (2000, 1)), (RNG.random((2000, 10, 1)) < 0.2) * bars(5)
     rates = 0.5 + 8 * terms.sum(axis=1) if combine == "sum" else np.maximum(8 * terms.max(1), 0.5)
-    rows = np.hstack([np.rint(1000 * sizes), RNG.poisson(sizes * rates)])
-    model = MCA(10, combine=combine, noise_model="exposed").fit(rows)
-    assert match(model.components_[:, 1:], bars(5)).found.all()
+    rows = RNG.poisson(sizes * rates)
+    model = MCA(10, combine=combine, noise_model="poisson").fit(rows)
+    assert match(model.components_, bars(5)).found.all()
+    assert model.size_spread_ == pytest.approx(0.7, rel=0.12)
     assert np.abs(np.corrcoef(model.transform(rows).T, np.log(sizes).T)[-1, :-1]).max() < 0.15
 
 
@@ -119,6 +114,8 @@ def test_a_rule_of_the_user_s():
     rows = np.linalg.norm(terms, axis=1) + RNG.normal(size=(1500, 25))
     own, usual = (MCA(10, combine=rule).fit(rows) for rule in (Pythagoras, "max"))
     assert match(own.components_, bars(5)).found.all() and own.score(rows) > usual.score(rows) + 2
+    with pytest.raises(InputError, match="needs a `slope`"):
+        MCA(10, combine=Pythagoras, amplitudes="graded").fit(rows)
 
 
 def test_a_model_whose_part_is_not_defined_says_so(tmp_path, monkeypatch):
@@ -141,6 +138,9 @@ def test_a_loss_that_is_no_number_is_an_error(monkeypatch):
 
 
 def test_no_file_outside_a_part_reads_its_parameters():
-    package, reads = Path(mca_mpi.__file__).parent, r"(noise|prior|params)\.(sigma|pi|background)\b"
+    package, reads = (
+        Path(mca_mpi.__file__).parent,
+        r"(noise|prior|params)\.(sigma|pi|background|dispersion|baseline|slab_mean)\b",
+    )
     files = (path for path in package.rglob("*.py") if path.parent.name != "parts")
     assert not [path for path in files if re.search(reads, path.read_text("utf-8"))]

@@ -64,7 +64,8 @@ def test_format_2_holds_the_states_of_a_search(tmp_path, monkeypatch):
             np.testing.assert_allclose(new[name], old[name], rtol=1e-6, atol=1e-9)
     options = "--preset bars --patch-size 3 --patches 300 --iterations 6 --validation 0.1"
     assert main(["run", *options.split(), "--method", "search", "--out", "."]) == 0
-    assert read_model(".").finished and read_model(".").state.history[0] == model.state.history[0]
+    resumed = read_model(".")
+    assert resumed.finished and resumed.history["seconds"][0] == model.history["seconds"][0]
 
 
 def edited(tmp_path, name, change):
@@ -159,4 +160,5 @@ def test_format_3_holds_a_sum_of_counts_and_resumes(tmp_path, monkeypatch):
     assert model.params.rule.additive and model.params.noise.background.shape == (9,)
     options = "--preset bars --patch-size 3 --patches 300 --iterations 6 --noise-model poisson"
     assert main(["run", *options.split(), "--combine", "sum", "--out", "."]) == 0
-    assert read_model(".").finished and read_model(".").state.history[0] == model.state.history[0]
+    resumed = read_model(".")
+    assert resumed.finished and resumed.history["seconds"][0] == model.history["seconds"][0]

@@ -174,9 +174,8 @@ def test_a_column_that_is_never_observed_is_named():
 def test_the_estimator_saves_pickles_and_starts_from_its_parameters(family, tmp_path):
     rows, params = problem_of(family, 200)
     noise = params.noise.sigma if family is SUM else params.noise.background
-    model = MCA(
-        9, max_iter=2, method="search", init=(params.weights, noise, params.prior.pi), **family
-    )
+    start = params.weights, noise, params.prior.pi
+    model = MCA(9, max_iter=2, method="search", init=start, row_sizes=False, **family)
     model.fit(rows).save(tmp_path / "m.h5")
     model.save(tmp_path / "m.h5")
     for twin in (MCA.load(tmp_path / "m.h5"), pickle.loads(pickle.dumps(model))):

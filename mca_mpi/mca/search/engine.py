@@ -43,6 +43,8 @@ class Tally(NamedTuple):
     """(H,): an estimate of what the rows would lose if the unit were gone."""
     of_noise: np.ndarray
     """The noise's `statistics`."""
+    logs: np.ndarray | None = None
+    """As in `Sums`, if amplitudes or sizes vary."""
 
 
 class Probed(NamedTuple):
@@ -64,7 +66,7 @@ class Engine:
         self.buffers = [np.empty(shape, np.float32) for _ in self.threads]
         self.pools_zeros = settings.noise.poolable and settings.rule.additive and not shard.missing
 
-    def _read(self, thread: int, part: slice, params: Params, pools_zeros: bool) -> row.Chunk:
+    def _read(self, thread: int, part: slice, pools_zeros: bool) -> row.Chunk:
         rows, n = self.shard.rows, len(range(self.shard.n_rows)[part])
         if pools_zeros and isinstance(rows, Compressed):
             sparse = rows.values[part]
@@ -72,15 +74,17 @@ class Engine:
         else:
             values, columns = rows.read(part, self.buffers[thread][:n]).ravel(), np.zeros(0)
             starts = np.arange(n + 1) * self.shard.n_features
-        sizes = np.array(params.noise.sizes(values, starts), float)
-        return row.Chunk(readable(values), columns.astype(np.int32), starts.astype(int), sizes)
+        return row.Chunk(readable(values), columns.astype(np.int32), starts.astype(int))
 
     # Inference
 
+    def _settings_for(self, params: Params) -> Settings:
+        if params.n_features != (width := self.shard.n_features):
+            raise ValueError(f"W is {params.weights.shape}, for rows of {width} values")
+        return self.settings.for_units(params.n_units)
+
     def evaluate(self, params: Params, wanted: Wanted = EVIDENCE) -> Posterior:
-        shard, settings = self.shard, self.settings.for_units(params.n_units)
-        if params.n_features != shard.n_features:
-            raise ValueError(f"W is {params.weights.shape}, for rows of {shard.n_features} values")
+        shard, settings = self.shard, self._settings_for(params)
         wanted = wanted._replace(n_states=min(wanted.n_states, N_STATES), candidates=False)
         out = Posterior.empty(shard.n_rows, shard.n_features, settings, wanted)
         out.states[:], out.log_probabilities[:] = NONE, -np.inf
@@ -88,7 +92,7 @@ class Engine:
         rooms, explore = [row.make_room(model) for _ in self.threads], self.explorer(params, model)
 
         def work(thread: int, part: slice) -> None:
-            chunk = self._read(thread, part, params, model.pools_zeros)
+            chunk = self._read(thread, part, model.pools_zeros)
             results = (getattr(out, name)[part] for name in posterior.Results._fields)
             found = explore(thread, chunk)
             posterior.weigh(model, *rooms[thread], chunk, found, posterior.Results(*results))
@@ -102,7 +106,7 @@ class Engine:
         rooms = [row.make_room(model) for _ in self.threads]
 
         def explore(thread: int, chunk: row.Chunk) -> Found:
-            found = Found.empty(len(chunk.sizes), model.cap)
+            found = Found.empty(len(chunk.starts) - 1, model.cap)
             posterior.explore(model, *rooms[thread], chunk, found)
             return found
 
@@ -150,19 +154,25 @@ class Engine:
             share_out(self.threads, len(mine), CHUNK, chunk)
         self.clock.lap("search")
 
+    def _typical_weights(self, params: Params) -> np.ndarray:
+        """(2, D): what a value counts for in an update, at the data's mean and at rest."""
+        means = np.stack([params.noise.typical_means(self.survey.moments), params.resting])
+        curvatures = params.noise.evaluate(means, means).curvatures
+        return curvatures * np.maximum(means, 1e-30) if params.noise.is_positive() else curvatures
+
     def _scales(self, params: Params, n_rows: int, width: int) -> Scales:
         noise, is_positive = params.noise, params.noise.is_positive()
-        means = np.stack([noise.typical_means(self.survey.moments), params.resting])
-        curvatures = noise.evaluate(means, means).curvatures
-        typical, at_rest = curvatures * np.maximum(means, 1e-30) if is_positive else curvatures
+        typical, at_rest = self._typical_weights(params)
+        joined = np.abs(params.resting - params.offsets)
+        variance = (np.maximum(joined, 1e-30) if is_positive else 1) / at_rest
         n_a_unit = max(params.causes_a_row / params.n_units * self.shard.n_total, 1)
         # A learnt mean of no cause would sink to the least of the weights that are as good as it.
-        error = np.sqrt((1 / n_a_unit + 1 / (self.running["counts"][-1] + 1)) / curvatures[1])
+        error = np.sqrt((1 / n_a_unit + 1 / (self.running["counts"][-1] + 1)) * variance)
         of_weights, of_residuals, by_chance = arrays = np.ones((3, width))
         arrays[:, : params.n_features] = (
             1 / typical,
             (SMALL if is_positive else 1) / self.survey.reach,
-            np.abs(means[1]) + _CHANCE * error * bool(noise.resting_parameter),
+            joined + _CHANCE * error * bool(noise.resting_parameter),
         )
         most = max(1.0, float((at_rest / typical).max()))
         offsets = grid_offset(n_rows, SMALL), grid_offset(n_rows, LARGE)
@@ -173,7 +183,7 @@ class Engine:
         kernel: Callable[..., None],
         params: Params,
         batch: range,
-        how: Visit | visit.Probe,
+        for_threads: Callable[[row.Model], list],
         fields: np.ndarray,
         results: np.ndarray,
     ) -> Sums:
@@ -190,14 +200,15 @@ class Engine:
         workers = [
             visit.Worker(*row.make_room(model), Work(*np.zeros((5, width))), own) for own in sums
         ]
+        hows = for_threads(model)
         self.clock.lap("packing")
 
         def work(thread: int, part: slice) -> None:
             indices = self.shard.start + np.arange(*part.indices(self.shard.n_rows))
             remembered = self.states[part].copy(), amplitudes[part].copy()
             stored = visit.Stored(*remembered, indices, np.zeros(len(indices)))
-            chunk = self._read(thread, part, params, self.pools_zeros)
-            kernel(model, scales, workers[thread], chunk, stored, how)
+            chunk = self._read(thread, part, self.pools_zeros)
+            kernel(model, scales, workers[thread], chunk, stored, hows[thread])
             self.states[part], amplitudes[part], _, results[part] = stored
 
         self.sweep(batch, work)
@@ -214,14 +225,22 @@ class Engine:
             fields=totals[..., :n_features], columns=sums[0].columns[:, :n_features]
         )
 
+    def _visitor(self, params: Params, how: Visit) -> tuple[Callable[..., None], Callable]:
+        """The kernel, and what gives its last argument for each thread."""
+        return visit.visit_rows, lambda model: [how] * len(self.threads)
+
+    def _learns_resting(self, params: Params) -> bool:
+        return params.noise.resting_parameter not in (None, *self.settings.freeze)
+
     def learn(self, params: Params, batch: range, how: Visit, plan: Plan) -> tuple[Params, Tally]:
         """Visit the batch, and update the fields and the mean of no cause."""
         fields = np.vstack([params.weights, params.resting], dtype=float)
-        sums = self._run(visit.visit_rows, params, batch, how, fields, self._joints)
+        kernel, for_threads = self._visitor(params, how)
+        sums = self._run(kernel, params, batch, for_threads, fields, self._joints)
         mine = self.mine(batch)
         self._joints[mine.start :: mine.step] += params.log_prior.none
         is_free = np.full(len(fields), "W" not in self.settings.freeze)
-        is_free[-1] = params.noise.resting_parameter not in (None, *self.settings.freeze)
+        is_free[-1] = self._learns_resting(params)
         counts, pairs = self.running["counts"], self.running["pairs"]
         for running, new in ((counts, sums.fields[:, 1]), (pairs, sums.pairs)):
             running[:] = np.where(running > 1e-9, running * plan.decay, 0) + new
@@ -231,10 +250,12 @@ class Engine:
             behind = FieldSums(sums.fields[free, 0], counts[free], pairs[among])
             moved = fields[free] + params.rule.step(behind, plan.prior_count)
             fields[free] = self._clipped(params, moved, behind.counts)
+            if is_free[-1] and not params.noise.is_positive():  # a baseline has no bound
+                fields[-1] = moved[-1]
         if is_free[-1] and params.noise.discrete:  # at least half a count in all the rows
             fields[-1] = np.maximum(fields[-1], 0.5 / self.shard.n_total)
         noise = params.noise.with_resting(fields[-1])
-        tally = Tally(sums.usage[:-1], sums.worth[:-1], noise.statistics(*sums.columns))
+        tally = Tally(sums.usage[:-1], sums.worth[:-1], noise.statistics(*sums.columns), sums.logs)
         return replace(params, weights=fields[:-1].astype(np.float32), noise=noise), tally
 
     def _clipped(self, params: Params, weights: np.ndarray, counts: np.ndarray | int) -> np.ndarray:
@@ -244,15 +265,28 @@ class Engine:
             weights, low, params.noise.limits[1] - 0.5 * params.noise.discrete / (counts + 1)
         )
 
-    def least_noise(self) -> float:
-        return 1e-7 * self.survey.largest  # the rounding of float32
+    def least_noise(self, params: Params) -> float | np.ndarray:
+        if not self.settings.column_noise:
+            return 1e-7 * self.survey.largest  # the rounding of float32
+        # A column that is mostly constant has no noise to tell its level by. Its rare other values
+        # would seem enormous, so it takes the level that the columns have for their sizes.
+        levels, sizes = params.noise.levels(params.n_features), self.survey.deviations
+        ratios = levels[sizes > 0] / sizes[sizes > 0]
+        usual = math.sqrt(np.square(ratios).mean()) if len(ratios) else 0
+        least = np.where(self.survey.is_mostly_constant, usual / 2, 1e-5) * sizes
+        return np.where(sizes > 0, least, np.median(levels[sizes > 0] if len(ratios) else levels))
 
     def end_pass(self) -> float:
         """The sum over all rows of log p(state, row), as each was when it was visited."""
-        if self.comm.any(not np.isfinite(self._joints).all()):
+        return self.total(range(self.shard.n_total))
+
+    def total(self, batch: range) -> float:
+        """That of a batch."""
+        joints = self._joints[self.mine(batch).start :: batch.step]
+        if self.comm.any(not np.isfinite(joints).all()):
             name = self.settings.noise_model
             raise InputError(f"--noise-model {name} gives a row a loss that is not finite")
-        return exact_sum(self._joints, self.comm)
+        return exact_sum(joints, self.comm)
 
     def warnings(self, params: Params) -> list[str]:
         return []
@@ -290,9 +324,9 @@ class Engine:
             np.vstack([params.weights.repeat(2, axis=0), births]),
             np.zeros(len(self.states)),
         )
-        how = visit.Probe(across, params.is_non_negative)
+        hows = [visit.Probe(across, params.is_non_negative)] * len(self.threads)
         sums, mine = (
-            self._run(visit.probe_rows, wider, batch, how, fields, results),
+            self._run(visit.probe_rows, wider, batch, lambda model: hows, fields, results),
             self.mine(batch),
         )
         return Probed(sums.fields, sums.worth[2 * n_units :], results[mine.start :: mine.step])
@@ -323,9 +357,13 @@ class Engine:
 
     def seeds(self, params: Params, rows: np.ndarray, causes: np.ndarray) -> np.ndarray:
         """What rows with these amplitudes (n, H) have beyond their means and the noise."""
-        starts = np.arange(len(rows) + 1) * params.n_features
-        sizes = params.noise.sizes(rows.ravel(), starts)[:, None]
-        means = params.mean(causes) * sizes
+        rows, means, sizes = rows - params.offsets, params.mean(causes) - params.offsets, np.ones(1)
+        if params.sizes.variance and not params.prior.is_graded:
+            totals = (
+                np.where(rows == rows, it, 0).sum(axis=1, keepdims=True) for it in (rows, means)
+            )
+            sizes = (next(totals) + 1) / (next(totals) + 1)
+        means = means * sizes
         losses, least = (params.noise.evaluate(rows, it).losses for it in (means, rows))
         lacking = np.where(losses - least > 1.5**2 / 2, params.rule.lacking(rows, means), 0)
         # Under a multiplicative update, a weight of 0 would stay so.

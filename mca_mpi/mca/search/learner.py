@@ -1,5 +1,6 @@
 """One pass of search across ranks: batches of visits, each followed by an update."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -7,15 +8,17 @@ import numpy as np
 from mca_mpi.mca.method import Update, held_out_fall
 from mca_mpi.mca.params import VACANT, FitState, Memory, Params
 from mca_mpi.mca.search import recycling, schedule
-from mca_mpi.mca.search.engine import Engine
+from mca_mpi.mca.search.engine import Engine, Tally
 from mca_mpi.mca.search.kernels.draws import NONE, Visit
 from mca_mpi.mca.search.proposals import Proposals, propose
 from mca_mpi.mca.search.survey import survey
 from mca_mpi.mca.settings import MAX_CAUSES
 from mca_mpi.mca.streams import Stream, generator
 from mca_mpi.parallel import Comm
+from mca_mpi.parts.prior import SlabSums
 
 _FIRST_ROUNDS = 3
+_VALUES_A_COLUMN = 20
 
 
 class Learner:
@@ -25,12 +28,17 @@ class Learner:
         self._twins = np.zeros(0, int)
 
     def start(self, given: Params | None) -> Params:
-        settings, moments = self.settings, self.survey.moments
-        if given is None:
-            noise, rng = settings.noise.start(moments), generator(settings.seed, Stream.START)
-            weights = noise.first_weights(moments, settings.n_units, rng)
-            given = Params(weights, settings.prior.start(len(weights)), settings.rule(), noise)
+        settings = self.settings
+        given = given or self._first_params(generator(settings.seed, Stream.START))
+        if settings.row_sizes and not given.sizes.variance:
+            given = replace(given, sizes=given.sizes.with_variance(self.survey.size_variance))
         return self._bounded(given)
+
+    def _first_params(self, rng: np.random.Generator) -> Params:
+        settings, moments = self.settings, self.survey.moments
+        noise = settings.noise.start(moments)
+        weights = noise.first_weights(moments, settings.n_units, rng)
+        return Params(weights, settings.prior.start(len(weights)), settings.rule(), noise)
 
     def _bounded(self, params: Params) -> Params:
         return params.bounded(self.e_step.floor(self.survey), self.settings.unit_priors)
@@ -40,7 +48,7 @@ class Learner:
         of_noise = params.noise.statistics(*np.zeros((2, params.n_features)))
         self._running = np.zeros(params.n_units + len(of_noise) + 1)
         """Each unit's usage, the noise's statistics, and the number of rows."""
-        self._twins, self._worth = np.full(params.n_units, NONE), np.zeros(params.n_units)
+        self._twins, self.worth = np.full(params.n_units, NONE), np.zeros(params.n_units)
 
     def _memory(self) -> Memory:
         return self.e_step.memory({"running": self._running, "twins": self._twins})
@@ -79,30 +87,58 @@ class Learner:
         if len(self._twins) != params.n_units:
             self._begin(params)
         engine, n_rows = self.e_step, self.e_step.shard.n_total
-        plan = schedule.plan(iteration, self.settings, n_rows, params.n_units)
+        plan = self._plan(iteration, n_rows, params)
         rng = generator(self.settings.seed, Stream.VISITS, iteration)
         key, turn = rng.integers(1 << 40, size=2).tolist()
         visit = Visit(key, 1 if self._running[-1] else _FIRST_ROUNDS, turn, self._twins)
         params = replace(params, weights=params.weights.copy())  # an engine may update it in place
-        usage, self._worth = np.zeros((2, params.n_units))
+        usage, self.worth = np.zeros((2, params.n_units))
         engine.clock.restart()
         for first in range(min(plan.n_batches, n_rows)):
             batch = range(first, n_rows, plan.n_batches)
-            params, tally = engine.learn(params, batch, visit, plan)
-            usage, self._worth = usage + tally.usage, self._worth + tally.worth
-            self._running *= plan.decay
-            self._running += np.concatenate([tally.usage, tally.of_noise, [len(batch)]])
-            params = self._updated(params)
-            engine.clock.lap("m-step")
+            params, tally = self.step(params, batch, visit, plan)
+            usage, self.worth = usage + tally.usage, self.worth + tally.worth
         free_energy = engine.end_pass() / n_rows
         self._twins[:] = NONE
         return Update(params, free_energy, usage, n_rows, memory=self._memory())
 
-    def _updated(self, params: Params) -> Params:
+    def _plan(self, iteration: int, n_rows: int, params: Params) -> schedule.Plan:
+        # Sparse rows say little of each column, and an update costs all the columns.
+        least = _VALUES_A_COLUMN / self.survey.density if self.e_step.pools_zeros else 0
+        return schedule.plan(iteration, self.settings, n_rows, params.n_units, least)
+
+    def step(
+        self, params: Params, batch: range, visit: Visit, plan: schedule.Plan
+    ) -> tuple[Params, Tally]:
+        """Visit a batch, and update every parameter."""
+        params, tally = self.e_step.learn(params, batch, visit, plan)
+        self._running *= plan.decay
+        self._running += np.concatenate([tally.usage, tally.of_noise, [len(batch)]])
         usage, of_noise = self._running[: params.n_units], self._running[params.n_units : -1]
         prior = params.prior.updated(usage, self._running[-1], self.settings.unit_priors)
-        noise = params.noise.updated(of_noise).at_least(self.e_step.least_noise())
-        return params.with_parts(prior, noise, self.settings.freeze)
+        if prior.is_graded and tally.logs is not None:
+            logs, squares, negative = tally.logs[:-1].T
+            sums = SlabSums(tally.usage, logs, squares, negative, len(batch) / self._running[-1])
+            prior = prior.with_slabs(sums, usage)
+        noise = params.noise.updated(of_noise).at_least(self.e_step.least_noise(params))
+        params = params.with_parts(prior, noise, self.settings.freeze)
+        if params.sizes.variance and tally.logs is not None:
+            params = self._with_sizes(params, tally.logs[-1, 0], tally.logs[-1, 1], len(batch))
+        self.e_step.clock.lap("m-step")
+        return params, tally
+
+    def _with_sizes(self, params: Params, logs: float, squares: float, n_rows: int) -> Params:
+        """The median size stays 1, so the rest of the model takes up any change of it."""
+        frozen, old, behind = self.settings.freeze, params.sizes, self._running[-1]
+        scaled = None if frozen else self._scaled(params, math.exp(logs / behind))
+        variance = old.variance + (squares - n_rows * old.variance) / behind
+        variance -= (logs / behind) ** 2 if scaled else 0
+        return replace(scaled or params, sizes=old.with_variance(variance).keeping(old, frozen))
+
+    def _scaled(self, params: Params, factor: float) -> Params:
+        """With every mean times this."""
+        noise = params.noise.with_resting(params.resting * factor)
+        return replace(params, weights=params.weights * np.float32(factor), noise=noise)
 
     def refined(self, update: Update, iteration: int) -> Update:
         engine, params = self.e_step, update.params
@@ -110,7 +146,7 @@ class Learner:
             return update
         found = propose(engine, params, generator(self.settings.seed, Stream.REFINEMENT, iteration))
         of_units, of_births = (engine.profiles(params, it) for it in (params.weights, found.births))
-        costs, partners = recycling.costs_of_freeing(self._worth, update.usage, found)
+        costs, partners = recycling.costs_of_freeing(self.worth, update.usage, found)
         moves = recycling.choose(of_units, of_births, found.gains, costs, partners)
         moved, probabilities = (
             replace(params, weights=params.weights.copy()),

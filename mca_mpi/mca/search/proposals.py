@@ -39,7 +39,7 @@ def _gathered(engine: Engine, array: np.ndarray, indices: np.ndarray) -> np.ndar
     return np.concatenate(engine.comm.allgather(array[local[(local >= 0) & (local < len(array))]]))
 
 
-def _causes(engine: Engine, indices: np.ndarray, n_units: int) -> np.ndarray:
+def causes_of(engine: Engine, indices: np.ndarray, n_units: int) -> np.ndarray:
     """Collective. The amplitudes (n, H) of those rows."""
     states, causes = (
         _gathered(engine, engine.states, indices),
@@ -80,7 +80,7 @@ def propose(engine: Engine, params: Params, rng: np.random.Generator) -> Proposa
         else:
             mine = shard.start + np.array(engine.mine(batch), int)
             chosen = _worst_fitted(probed.unexplained, mine, len(births), rng, comm)
-            rows, causes = shard.pick(chosen, comm), _causes(engine, chosen, n_units)
+            rows, causes = shard.pick(chosen, comm), causes_of(engine, chosen, n_units)
             births[: len(chosen)] = engine.seeds(params, rows, causes)
     of_births, counts = probed.gains, born[:, 1]
     if stride < 3:  # they were scored on the rows that they were fitted to

@@ -37,21 +37,27 @@ def _settling(settings: Settings) -> int:
     return max(1, settings.n_iterations - max(2, settings.n_iterations // 5))
 
 
-def plan(iteration: int, settings: Settings, n_points: int, n_units: int) -> Plan:
+def plan(iteration: int, settings: Settings, n_points: int, n_units: int, least: float = 0) -> Plan:
+    """`least` is a further bound on the rows of a batch."""
     stage = min(iteration, 2)
     # Parts come out of wholes slowly. So little data, whose passes are cheap, has more updates.
     fewest = max(_FEWEST_BATCHES[stage], min(30, 1e6 / n_points))
     size = min(_POINTS_A_UNIT[stage] * n_units, n_points / fewest)
-    size = max(size, _SMALLEST_BATCH, 1.5 * n_units)
+    size = max(size, _SMALLEST_BATCH, 1.5 * n_units, least)
     n_batches, settled = stride_for(n_points, size), iteration + 1 - _settling(settings)
     decay = max(0.5, 1 - 2 / (n_batches * settled)) if settled > 0 else 0.5
     return Plan(n_batches, decay, 2.0 if stage < 2 else 0.25)
 
 
+def is_early(iteration: int, settings: Settings) -> bool:
+    """Whether units that are moved after this pass have time to settle."""
+    return _settling(settings) - iteration >= 2
+
+
 def moves_units(iteration: int, settings: Settings) -> bool:
     """Whether units are moved after this pass. Their worth shows only in a second visit."""
-    left = _settling(settings) - iteration
-    return settings.refine and iteration > 0 and left >= 2 and left % 2 == 0
+    is_due = iteration > 0 and (_settling(settings) - iteration) % 2 == 0
+    return settings.refine and is_due and is_early(iteration, settings)
 
 
 def most_moves(n_units: int) -> int:

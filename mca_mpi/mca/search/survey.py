@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mca_mpi.compiled.portable import logs
 from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel import Comm
 from mca_mpi.parts.noise import Moments
@@ -20,6 +21,13 @@ class Survey(NamedTuple):
     """Of the values, clipped to that."""
     reach: np.ndarray
     """(D,): a generous bound on each column's magnitudes."""
+    deviations: np.ndarray
+    """(D,): how far a column's values are from its mean, when they are far."""
+    is_mostly_constant: np.ndarray
+    size_variance: float
+    """Of the logs of the rows' totals."""
+    density: float
+    """The share of the values that are not 0."""
 
 
 def survey(shard: Shard, comm: Comm) -> Survey:
@@ -34,8 +42,17 @@ def survey(shard: Shard, comm: Comm) -> Survey:
         values, seen = np.clip(band.astype(float), -largest, largest), ~np.isnan(band)
         counts, totals = seen.sum(axis=0), np.nansum(values, axis=0)
         squares = np.where(seen, values - totals / np.maximum(counts, 1), 0) ** 2
-        return counts, totals, squares.sum(axis=0), np.fmax.reduce(np.abs(values), initial=0)
+        tops, sums = np.fmax.reduce(np.abs(values), initial=0), squares.sum(axis=0)
+        deviations = np.sqrt((squares * squares).sum(axis=0) / np.maximum(sums, 1e-300))
+        repeats = (values[1:] == values[:-1]).sum(axis=0) / np.maximum(counts - 1, 1)
+        return counts, totals, sums, tops, deviations, repeats
 
     n_bands = max(1, min(sample.size >> 20, shard.n_features // 2))
-    *moments, tops = np.hstack(list(map(of_columns, np.array_split(sample, n_bands, axis=1))))
-    return Survey(largest, Moments(*moments), _HEADROOM * np.where(tops > 0, tops, largest))
+    columns = np.hstack(list(map(of_columns, np.array_split(sample, n_bands, axis=1))))
+    *moments, tops, deviations, repeats = columns
+    reach, totals = _HEADROOM * np.where(tops > 0, tops, largest), np.nansum(sample, 1, float)
+    of_rows = (
+        float(logs(np.abs(totals) + 1).var()),
+        int(np.count_nonzero(sample) or 1) / sample.size,
+    )
+    return Survey(largest, Moments(*moments), reach, deviations, repeats > 0.25, *of_rows)

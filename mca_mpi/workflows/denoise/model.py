@@ -78,7 +78,7 @@ def _learn(call: Call, count: int, subject: Callable[[int], Subject]) -> Restore
 
     rows = on_root(comm, sample)
     units = max(8, min(defaults["units"], len(rows) // _PATCHES_A_UNIT))
-    settings = Settings.chosen(call.given, defaults | {"units": units})
+    settings = Settings.chosen(call.given, defaults | {"units": units, "row_sizes": False})
     if not np.nan_to_num(rows).any():
         if call["save_model"]:
             raise InputError("the image is flat, so there is no model for --save-model")

@@ -15,7 +15,7 @@ from mca_mpi.data.options import DataOptions, Holdout, Normalisation, Preprocess
 from mca_mpi.data.synthetic_options import GENERATORS
 from mca_mpi.errors import InputError
 from mca_mpi.mca.params import Params
-from mca_mpi.mca.settings import Settings
+from mca_mpi.mca.settings import Settings, usual_for
 from mca_mpi.options import flag
 from mca_mpi.parallel import on_root
 from mca_mpi.workflows.call import Call
@@ -52,8 +52,16 @@ def _are_filtered(call: Call, config: Mapping[str, Any]) -> bool:
 
 def parts_of(options: Mapping[str, Any]) -> Settings:
     """Settings with just the prior, the rule and the noise of these options."""
-    names = options.keys() & {"amplitudes", "combine", "signed", "noise_model"}
-    return Settings.from_options({name: options[name] for name in names} | {"method": "search"})
+    names = options.keys() & {
+        "amplitudes",
+        "combine",
+        "signed",
+        "noise_model",
+        "row_sizes",
+        "column_noise",
+    }
+    parts = {name: options[name] for name in names}
+    return Settings.from_options(usual_for(parts) | parts | {"method": "search"})
 
 
 def left_unset(stored: Mapping[str, Any]) -> dict[str, Any]:
@@ -68,9 +76,10 @@ def data_defaults(call: Call, generated: str | None) -> dict[str, Any]:
     counts, adds = model.noise.is_positive(), model.rule.additive
     if generated:
         usual = {"generator_background": 0.5, "generator_amplitude": 5.0} if counts else {}
-        return usual | {"generator_combine": "sum" if adds else "max"}
+        return usual | {"generator_combine": "sum" if adds else "max", "row_sizes": False}
     if counts and _are_images(call):
-        return {"clamp": 0, "dog": False, "subtract_mean": False, "on_off": False, "gain": "none"}
+        raw = {"clamp": 0, "dog": False, "subtract_mean": False, "on_off": False, "gain": "none"}
+        return raw | {"row_sizes": False}  # the patches of an image share one exposure
     return {"on_off": False} if adds or given.get("signed") else {}
 
 

@@ -20,10 +20,15 @@ from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel import Comm
 from mca_mpi.parts.binary import Binary
 from tests.mca import families_reference as plain
-from tests.mca.problems import POISSON, SUM, bits, by_search, listed, params_of, problem, problem_of
+from tests.mca.problems import POISSON, SUM, by_search, listed, params_of, problem, problem_of
 from tests.mca.problems import with_holes as with_missing
 from tests.mca.reference import all_states
-from tests.mca.test_families import ALL, assert_is_the_posterior_of_its_states, fit
+from tests.mca.test_families import (
+    ALL,
+    assert_is_the_posterior_of_its_states,
+    assert_no_bit_changes,
+    fit,
+)
 
 MODELS = {"max": {}, "magnitude": {"signed": True}, "sum": SUM}
 MODELS |= {"max of counts": POISSON, "sum of counts": SUM | POISSON}
@@ -175,13 +180,7 @@ def test_a_wasted_unit_is_moved_to_the_cause_that_is_lacking(model, fault, monke
 
 @EVERY
 def test_threads_stops_and_sparse_rows_change_no_bit(model):
-    rows, settings, state = posed(model, 2500, 12)[0], general(model, units=24, iterations=7), None
-    whole = fit(rows, settings)
-    for until in range(1, 8):
-        held = sparse.csr_array(rows) if until % 2 else rows
-        state = fit(held, settings, state, until, threads=until % 3 + 1)
-        state = replace(state, memory=state.memory.gathered(Comm()))
-    assert bits(state) == bits(whole)
+    assert_no_bit_changes(posed(model, 2500, 12)[0], general(model, units=24, iterations=7))
 
 
 def test_sparse_counts_are_never_made_dense_for_a_visit(monkeypatch):

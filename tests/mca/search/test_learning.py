@@ -17,6 +17,7 @@ from mca_mpi.mca.search.integer import sums
 from mca_mpi.mca.settings import Hardware
 from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel import Comm
+from tests.conftest import LONG
 from tests.mca import reference
 from tests.mca.problems import bits, by_search, params_of, problem, with_holes
 
@@ -205,6 +206,8 @@ for family in [{"combine": "sum"}, {"noise_model": "poisson"}] * (len(sys.argv) 
     model = MCA(30, max_iter=10, method="search", **family).fit(np.rint(np.abs(rows)))
     assert model.history_["n_moves"].any()
     parts += [model.components_, model.sigma_, model.pi_]
+    graded = MCA(8, max_iter=10, amplitudes="graded", **family).fit(np.rint(np.abs(rows[:600])))
+    parts += [graded.components_, graded.slab_variance_]
 print(hashlib.sha256(b"".join(np.asarray(part).tobytes() for part in parts)).hexdigest())
 """
 
@@ -214,7 +217,7 @@ print(hashlib.sha256(b"".join(np.asarray(part).tobytes() for part in parts)).hex
 def test_the_same_bits_with_sse2_avx2_and_this_processor(python, tmp_path):
     """NumPy, BLAS and the C library are held to the same instructions as the kernels.
 
-    Inference and the other families take minutes to compile, and need MCA_MPI_TEST_TARGETS.
+    Each set is compiled anew. So AVX2 needs the long mode, and other models MCA_MPI_TEST_TARGETS.
     """
     from mca_mpi.compiled.target import cpu_features
 
@@ -223,7 +226,7 @@ def test_the_same_bits_with_sse2_avx2_and_this_processor(python, tmp_path):
     sse2 |= {"NPY_DISABLE_CPU_FEATURES": "X86_V3 X86_V4 AVX2 FMA3 AVX512F AVX512_ICL AVX512_SPR"}
     sse2 |= {"GLIBC_TUNABLES": "glibc.cpu.hwcaps=-AVX2,-FMA,-FMA4,-AVX512F"}
     avx2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "", "OPENBLAS_CORETYPE": "Haswell"}
-    others = [sse2, avx2] if "avx2" in cpu_features() else [sse2]
+    others = [sse2, avx2] if LONG and "avx2" in cpu_features() else [sse2]
     arguments = [tmp_path / "rows.npy", *os.environ.get("MCA_MPI_TEST_TARGETS", "").split()]
     runs = [python("-c", DIGEST, *arguments, env=env, timeout=500) for env in [{}, *others]]
     assert all(run.returncode == 0 for run in runs), [run.stderr for run in runs]

@@ -72,7 +72,10 @@ class MaximumEngine(Engine):
 
     @classmethod
     def supports(cls, settings: Settings) -> bool:
-        return (settings.amplitudes, settings.combine, settings.noise_model) == cls.MODEL
+        is_even = not (settings.row_sizes or settings.column_noise)
+        return (
+            is_even and (settings.amplitudes, settings.combine, settings.noise_model) == cls.MODEL
+        )
 
     @property
     def form(self) -> str:
@@ -151,7 +154,7 @@ class MaximumEngine(Engine):
     def floor(self, survey: Survey) -> float:
         return 1e-6 * survey.largest
 
-    def least_noise(self) -> float:
+    def least_noise(self, params: Params) -> float:
         return 1 / float(self.units.scale) / 2
 
     def _repack(self, params: Params) -> None:

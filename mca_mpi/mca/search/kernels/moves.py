@@ -5,7 +5,7 @@ import numpy as np
 from mca_mpi.compiled.jit import inlined, unwrapped, viewing
 from mca_mpi.mca.search.kernels.draws import NONE, perturbation
 from mca_mpi.mca.search.kernels.found import enlist, leading
-from mca_mpi.mca.search.kernels.row import Row, apply, join, loss, rest
+from mca_mpi.mca.search.kernels.row import Row, apply, at_usual_size, join, loss, resized, rest
 from mca_mpi.parts.loops import call_join, call_screen
 
 
@@ -27,6 +27,14 @@ def refresh(row: Row) -> None:
     for i in range(state.now.count):
         join(row, state.mean, state.units[i], state.amplitudes[i], state.mean)
     state.now.loss = loss(row, state.mean)
+
+
+@viewing
+def at_best_size(row: Row) -> Row:
+    if row.model.size_variance:
+        row = resized(row)
+        refresh(row)
+    return row
 
 
 @inlined
@@ -164,6 +172,30 @@ def grow(row: Row, count: int, removed: int) -> float:
     if worth < 0 and other <= row.model.cap:
         _restore(row, drafts[1], other)
     return max(worth, 0.0)
+
+
+@unwrapped
+def weigh_against_none(row: Row, shortlist: int) -> None:
+    """Take the better of no cause, and the state or else one grown at the usual size.
+
+    Where rows have sizes no single move joins the two: a large row without causes may fit better
+    than one with only some of its own. The mean must then be set again.
+    """
+    now = row.state.now
+    if row.model.size_variance:
+        row, count, now.count = at_usual_size(row), now.count, 0
+        refresh(row)
+        to_beat, now.count = now.loss, count
+        if not count:
+            now.holds_size = True
+            refresh(row)
+            grow(row, screen(row, 0, 0, shortlist), NONE)
+            prune(row)
+            now.holds_size = False
+        refresh(row)
+        for unit in active(row):
+            to_beat += _log_odds(row, unit)
+        now.count *= now.loss < to_beat
 
 
 @unwrapped

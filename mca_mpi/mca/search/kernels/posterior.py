@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mca_mpi.compiled.jit import unwrapped, unwrapped_kernel, viewing
-from mca_mpi.compiled.portable import total
+from mca_mpi.compiled.portable import exp
 from mca_mpi.mca.search.kernels import moves
 from mca_mpi.mca.search.kernels.draws import NONE
 from mca_mpi.mca.search.kernels.found import (
@@ -19,7 +19,18 @@ from mca_mpi.mca.search.kernels.found import (
     enlist,
     note_turn,
 )
-from mca_mpi.mca.search.kernels.row import Chunk, Model, Room, Row, State, apply, join, load, loss
+from mca_mpi.mca.search.kernels.row import (
+    Chunk,
+    Model,
+    Room,
+    Row,
+    State,
+    best_log_size,
+    constant,
+    join,
+    load,
+    loss,
+)
 
 SHORTLIST = 20
 
@@ -43,8 +54,10 @@ def explore(model: Model, room: Room, state: State, chunk: Chunk, found: Found) 
     """
     for n in range(len(found.best)):
         row, turn, quiet = load(model, room, state, chunk, n, 0), 0, 0
+        moves.weigh_against_none(row, SHORTLIST)
         for _ in range(MOST_TURNS):
             before, removed = state.now.count, moves.remove(row, turn - 1)
+            row = moves.at_best_size(row)
             count = enlist(room.candidates, 0, moves.active(row), removed)
             count = moves.screen(row, 0, count, SHORTLIST)
             moves.grow(row, count, removed)
@@ -86,6 +99,7 @@ def weigh(model: Model, room: Room, state: State, chunk: Chunk, found: Found, ou
                 state.units[i], state.amplitudes[i] = unit, model.amplitudes[unit]
                 state.now.count, prior = i + 1, prior + odds[unit]
         moves.refresh(row)
+        row = moves.at_best_size(row)
         if n_weighed > 1:
             moves.leave_each_out(row)
         top, mass, mean_loss = -np.inf, 0.0, 0.0
@@ -100,8 +114,7 @@ def weigh(model: Model, room: Room, state: State, chunk: Chunk, found: Found, ou
             mass, mean_loss = mass + q[i], mean_loss + q[i] * losses[i]
         for i in range(n_likely):
             q[i] /= mass
-        apply(row, model.noise.summaries, state.mean, room.scratch[0], room.scratch[1])
-        out.evidence[n] = top + math.log(mass) - total(room.scratch[0], row.width)
+        out.evidence[n] = top + math.log(mass) - constant(row)
         out.errors[n] = mean_loss / mass
         if out.marginals.shape[1]:
             _marginals(moves.active(row), listed, q[:n_likely], out.marginals[n])
@@ -136,10 +149,11 @@ def _posterior_mean(row: Row, listed: np.ndarray, q: np.ndarray, out: np.ndarray
     summed[:] = 0
     for i in range(len(q)):
         mean = _mean_after(row, listed[i].leaves, listed[i].comes)
+        share = q[i] * exp(best_log_size(row, mean)) / row.size if row.model.size_variance else q[i]
         for d in range(len(out)):
-            summed[d] += q[i] * mean[d]
+            summed[d] += share * mean[d]
     for d in range(len(out)):
-        out[d] = summed[d]
+        out[d] = summed[d] + row.model.offsets[d]
 
 
 @unwrapped

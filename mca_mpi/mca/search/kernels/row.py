@@ -4,12 +4,13 @@ Zeros may be *pooled*: under the sum, and a noise that allows it, all of a row's
 value, whose weight is the sum of theirs. The row is then as long as its non-zeros, plus one.
 """
 
+import math
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from mca_mpi.compiled.jit import inlined, unwrapped, viewing
-from mca_mpi.compiled.portable import STRIDE, total
+from mca_mpi.compiled.portable import STRIDE, dot, exp, log, total
 from mca_mpi.mca.params import Params
 from mca_mpi.mca.search.kernels.found import CANDIDATE, N_STATES
 from mca_mpi.mca.settings import MAX_CAUSES
@@ -23,6 +24,10 @@ class Now(Protocol):
     """Of the active units."""
     loss: float
     """Of their mean."""
+    counts: float
+    """The sum of the row's values, if it has a size."""
+    holds_size: bool
+    """Whether a `loss` is at the row's present size, not at the best one."""
 
 
 class Model(NamedTuple):
@@ -36,6 +41,12 @@ class Model(NamedTuple):
     amplitudes: np.ndarray
     columns: np.ndarray
     """The noise's."""
+    offsets: np.ndarray
+    """Taken off each row as it is read."""
+    size_variance: float
+    """Of the log of a row's size, if each `loss` is to be at the best size; else 0."""
+    usual_total: float
+    """About that of a row of size 1."""
     n_features: int
     cap: int
     is_positive: bool
@@ -52,7 +63,6 @@ class Chunk(NamedTuple):
     columns: np.ndarray
     """Of each value; empty for dense rows."""
     starts: np.ndarray
-    sizes: np.ndarray
 
 
 class State(NamedTuple):
@@ -68,6 +78,8 @@ class Room(NamedTuple):
 
     y: np.ndarray
     """NaN where a value is missing, and in the padding."""
+    seen: np.ndarray
+    """If the row has a size: 0 at those, and else 1."""
     places: np.ndarray
     """The column of each value."""
     gathered: np.ndarray
@@ -107,7 +119,8 @@ def pack(params: Params, cap: int, pools_zeros: bool) -> Model:
         params.prior.amplitudes(params.n_units),
     )
     weights = np.zeros((n_units + 1, _padded(n_features + 1)))
-    weights[:n_units, :n_features], weights[n_units, :n_features] = params.weights, params.resting
+    weights[:n_units, :n_features], offsets = params.weights, np.array(params.offsets, float)
+    weights[n_units, :n_features] = params.resting - offsets
     if params.is_non_negative:
         np.maximum(weights, 0, out=weights)
     weights[:, n_features] = weights.sum(axis=1)
@@ -118,13 +131,19 @@ def pack(params: Params, cap: int, pools_zeros: bool) -> Model:
     columns[:, :n_features] = own
     arrays = weights, by_column, params.log_prior.odds, np.array(amplitudes, float), columns
     loops = params.rule.loops, params.noise.loops
-    return Model(*arrays, n_features, cap, params.noise.is_positive(), pools_zeros, *loops)
+    usual_total = math.fsum(
+        weights[:, n_features] * np.append(params.probabilities * amplitudes, 1)
+    )
+    size_variance = 0.0 if params.prior.is_graded else params.sizes.variance
+    of_rows = offsets, size_variance, usual_total, n_features
+    return Model(*arrays, *of_rows, cap, params.noise.is_positive(), pools_zeros, *loops)
 
 
 def make_room(model: Model) -> tuple[Room, State]:
     (n_fields, width), most = model.weights.shape, model.cap + 1
     room = Room(
         y=np.empty(width),
+        seen=np.zeros(width),
         places=np.arange(width),
         gathered=np.zeros((n_fields * model.pools_zeros, width)),
         is_gathered=np.zeros(n_fields, bool),
@@ -135,7 +154,7 @@ def make_room(model: Model) -> tuple[Room, State]:
         drafts=np.zeros((2, 2, most)),
         by_state=np.zeros((3, N_STATES)),
     )
-    now = np.zeros(1, [("count", int), ("loss", float)])[0]
+    now = np.zeros(1, [("count", int), ("loss", float), ("counts", float), ("holds_size", bool)])[0]
     return room, State(np.zeros(most, int), np.zeros(most), np.zeros(width), now)
 
 
@@ -153,8 +172,16 @@ def _read(model: Model, room: Room, chunk: Chunk, n: int) -> int:
         room.is_gathered[:] = False
     else:
         for d in range(length):
-            y[d] = values[d]
+            y[d] = values[d] - model.offsets[d]
     return length
+
+
+@unwrapped
+def _count(room: Room, state: State, width: int) -> None:
+    y, seen, known = room.y, room.seen, room.scratch[0]
+    for d in range(width):
+        seen[d], known[d] = (1.0, y[d]) if y[d] == y[d] else (0.0, 0.0)
+    state.now.counts = total(known, width)
 
 
 @viewing
@@ -164,7 +191,9 @@ def load(model: Model, room: Room, state: State, chunk: Chunk, n: int, key: int)
     width = (length + STRIDE - 1) // STRIDE * STRIDE
     room.y[length:width] = np.nan
     state.now.count = 0
-    return Row(model, room, state, length, width, chunk.sizes[n], key)
+    if model.size_variance:
+        _count(room, state, width)
+    return Row(model, room, state, length, width, 1.0, key)
 
 
 @unwrapped
@@ -210,9 +239,73 @@ def apply(row: Row, loop: int, mean: np.ndarray, first: np.ndarray, second: np.n
     call_noise(loop, row.room.y, mean, columns, columns.shape[1], first, second, row.width)
 
 
-@inlined
+@unwrapped
+def best_log_size(row: Row, mean: np.ndarray) -> float:
+    """The log of the size at which this mean's total best matches the row's, given the prior."""
+    counts, precision = row.state.now.counts, 1 / row.model.size_variance
+    expected = dot(mean, row.room.seen, row.width) / row.size + 1e-30
+    found = log((counts + 0.5) / expected) * (counts + 0.5) / (counts + 0.5 + precision)
+    for _ in range(20):
+        now = expected * exp(found)
+        step = (counts - now - found * precision) / (now + precision)
+        found += min(step, 2.0)
+        if step * step * (now + precision) < 1e-4:
+            break
+    return found
+
+
+@viewing
+def at_usual_size(row: Row) -> Row:
+    """The size at which the row would have the usual number of causes. The mean is not yet set."""
+    model, seen = row.model, total(row.room.seen, row.width) / row.length
+    size = (row.state.now.counts + 0.5) / (model.usual_total * seen + 0.5)
+    return Row(model, row.room, row.state, row.length, row.width, size, row.key)
+
+
+@viewing
+def resized(row: Row) -> Row:
+    """The row at the best size for its mean, which must then be set again."""
+    size = exp(best_log_size(row, row.state.mean)) if row.model.size_variance else 1.0
+    return Row(row.model, row.room, row.state, row.length, row.width, size, row.key)
+
+
+@unwrapped
 def loss(row: Row, mean: np.ndarray) -> float:
-    """−log p(y | mean), less the constants. It uses the first row of the scratch."""
-    terms = row.room.scratch[0]
+    """−log p(y | mean), less the `constant`. It uses the first row of the scratch.
+
+    A row that has a size takes the best one for this mean, and pays for it.
+    """
+    terms, of_size = row.room.scratch[0], 0.0
+    if row.model.size_variance and not row.state.now.holds_size:
+        found, scaled = best_log_size(row, mean), row.room.scratch[3]
+        factor, of_size = exp(found) / row.size, found * found / (2 * row.model.size_variance)
+        for d in range(row.width):
+            scaled[d] = mean[d] * factor
+        mean = scaled
     apply(row, row.model.noise.losses, mean, terms, terms)
-    return total(terms, row.width)
+    return total(terms, row.width) + of_size
+
+
+@unwrapped
+def size_posterior(row: Row) -> tuple[float, float]:
+    """The mean and the precision of the log size, for a row that has been `resized`."""
+    slopes, curvatures, mean = row.room.scratch[0], row.room.scratch[1], row.state.mean
+    apply(row, row.model.noise.derivatives, mean, slopes, curvatures)
+    for d in range(row.width):
+        curvatures[d] *= mean[d]
+    found, prior = log(row.size), 1 / row.model.size_variance
+    precision = dot(curvatures, mean, row.width) + prior
+    return found + (dot(slopes, mean, row.width) - found * prior) / precision, precision
+
+
+@unwrapped
+def constant(row: Row) -> float:
+    """The rest of −log p(y | state): the noise's terms, and Laplace's for the size."""
+    terms = row.room.scratch[0]
+    apply(row, row.model.noise.constants, row.state.mean, terms, terms)
+    found = total(terms, row.width)
+    if row.model.size_variance:
+        size, precision = size_posterior(row)
+        step = size - log(row.size)
+        found += (log(precision * row.model.size_variance) - precision * step * step) / 2
+    return found

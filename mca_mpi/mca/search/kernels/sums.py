@@ -55,11 +55,23 @@ class Sums(NamedTuple):
     worth: np.ndarray
     """An estimate of the nats that the rows would lose if the unit were gone."""
     columns: np.ndarray
-    """(2, width): the noise's statistic, and the number of observed values."""
+    """(2, width): the noise's statistic, and its weight."""
+    logs: np.ndarray
+    """(fields, 3): of the amplitudes, the logs, their squares, and the number below 0.
+
+    In the place of the mean of no cause stand the rows' sizes.
+    """
 
 
 def make_sums(n_fields: int, width: int, has_pairs: bool) -> tuple[np.ndarray, Sums]:
-    shapes = (n_fields, 2, width), (n_fields * has_pairs,) * 2, (n_fields,), (n_fields,), (2, width)
+    shapes = (
+        (n_fields, 2, width),
+        (n_fields * has_pairs,) * 2,
+        (n_fields,),
+        (n_fields,),
+        (2, width),
+        (n_fields, 3),
+    )
     ends = np.cumsum(list(map(math.prod, shapes)))
     message = np.zeros(ends[-1])
     views = map(np.reshape, np.split(message, ends[:-1]), shapes)
@@ -69,6 +81,22 @@ def make_sums(n_fields: int, width: int, has_pairs: bool) -> tuple[np.ndarray, S
 @inlined
 def on_grid(term: float, bound: float, offset: float) -> float:
     return (min(max(term, -bound), bound) + offset) - offset
+
+
+@inlined
+def add_log(sums: Sums, place: int, mean: float, variance: float, scales: Scales) -> None:
+    sums.logs[place, 0] += on_grid(mean, SMALL, scales.small_offset)
+    sums.logs[place, 1] += on_grid(mean * mean + variance, SMALL, scales.small_offset)
+
+
+@unwrapped
+def add_statistics(row: Row, mean: np.ndarray, scales: Scales, sums: Sums) -> None:
+    values, weights = row.room.scratch[0], row.room.scratch[1]
+    apply(row, row.model.noise.statistics, mean, values, weights)
+    of_values, of_weights = sums.columns[0], sums.columns[1]
+    for d in range(row.width):
+        of_values[d] += on_grid(values[d], LARGE, scales.large_offset)
+        of_weights[d] += on_grid(weights[d], LARGE, scales.large_offset)
 
 
 @unwrapped
@@ -91,7 +119,11 @@ def credit(
     (residuals, weights, at_rest, own, counts), factor = work, amplitude * row.size
     terms, positive = field(row, unit), row.model.is_positive
     about = mean, residuals, at_rest
-    call_credit(row.model.rule.credit, terms, factor, *about, counts, own, positive, row.width)
+    if positive or unit < len(row.model.weights) - 1:
+        call_credit(row.model.rule.credit, terms, factor, *about, counts, own, positive, row.width)
+    else:  # a baseline, which is added under every rule
+        for d in range(row.width):
+            counts[d], own[d] = 1.0, residuals[d]
     if row.model.pools_zeros:
         # A zero's residual is minus its term. That is taken off all columns later, at once.
         for j in range(row.length - 1):

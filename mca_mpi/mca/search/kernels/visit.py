@@ -10,7 +10,18 @@ from mca_mpi.mca.params import VACANT
 from mca_mpi.mca.search.kernels import moves
 from mca_mpi.mca.search.kernels.draws import NONE, Visit, mixed, place_to_remove
 from mca_mpi.mca.search.kernels.found import enlist
-from mca_mpi.mca.search.kernels.row import Chunk, Model, Room, Row, State, apply, join, load
+from mca_mpi.mca.search.kernels.row import (
+    Chunk,
+    Model,
+    Room,
+    Row,
+    State,
+    apply,
+    constant,
+    join,
+    load,
+    size_posterior,
+)
 from mca_mpi.mca.search.kernels.sums import (
     LARGE,
     SMALL,
@@ -18,6 +29,8 @@ from mca_mpi.mca.search.kernels.sums import (
     Sums,
     Work,
     add,
+    add_log,
+    add_statistics,
     credit,
     on_grid,
     prepare,
@@ -46,7 +59,7 @@ class Worker(NamedTuple):
 
 
 @inlined
-def _recall(state: State, stored: Stored, n: int) -> None:
+def recall(state: State, stored: Stored, n: int) -> None:
     for i, unit in enumerate(stored.units[n]):
         if unit != VACANT:
             state.units[i], state.amplitudes[i] = unit, stored.amplitudes[n, i]
@@ -62,10 +75,12 @@ def visit_rows(
     (room, state, work, sums), twins = worker, visit.twins
     for n in range(len(stored.units)):
         row = load(model, room, state, chunk, n, mixed(visit.key, stored.indices[n]))
-        _recall(state, stored, n)
+        recall(state, stored, n)
+        moves.weigh_against_none(row, SHORTLIST)
         before = state.now.count
         removed = moves.remove(row, place_to_remove(state.units, before, row.key, twins))
         for _ in range(visit.rounds):
+            row = moves.at_best_size(row)
             count = enlist(room.candidates, 0, moves.active(row), removed)
             count = moves.screen(row, 0, count, SHORTLIST)
             if removed != NONE:
@@ -80,18 +95,18 @@ def visit_rows(
         stored.units[n] = VACANT
         for i in range(state.now.count):
             stored.units[n, i], stored.amplitudes[n, i] = state.units[i], state.amplitudes[i]
-        stored.results[n] = _add_row(row, scales, work, sums)
+        stored.results[n] = _add_row(moves.at_best_size(row), scales, work, sums)
 
 
 @unwrapped
 def _add_row(row: Row, scales: Scales, work: Work, sums: Sums) -> float:
     model, (units, amplitudes, mean, now) = row.model, row.state
-    constants, statistics, y = row.room.scratch[0], row.room.scratch[1], row.room.y
-    apply(row, model.noise.summaries, mean, constants, statistics)
-    joint = -now.loss - total(constants, row.width)
-    for d in range(0 if model.pools_zeros else row.width):
-        sums.columns[0, d] += on_grid(statistics[d], LARGE, scales.large_offset)
-        sums.columns[1, d] += y[d] == y[d]
+    joint = -now.loss - constant(row)
+    if model.size_variance:
+        size, precision = size_posterior(row)
+        add_log(sums, len(model.log_odds), size, 1 / precision, scales)
+    if not model.pools_zeros:
+        add_statistics(row, mean, scales, sums)
     prepare(row, mean, scales, work)
     units[now.count], amplitudes[now.count] = len(model.log_odds), 1.0  # the mean of no cause
     for i in range(now.count + 1):
@@ -123,8 +138,9 @@ def probe_rows(
     (room, state, work, sums), n_units = worker, len(probe.directions)
     for n in range(len(stored.units)):
         row = load(model, room, state, chunk, n, 0)
-        _recall(state, stored, n)
+        recall(state, stored, n)
         moves.refresh(row)
+        row = moves.at_best_size(row)
         prepare(row, state.mean, scales, work)
         for i, unit in enumerate(moves.active(row)):
             credit(row, state.mean, unit, state.amplitudes[i], scales, work)

@@ -1,0 +1,261 @@
+"""Adding, removing and swapping a row's units. Each gain is first foreseen, and then settled."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from mca_mpi.compiled.jit import inlined, unwrapped
+from mca_mpi.compiled.portable import dot, exp, log, total
+from mca_mpi.mca.search.graded.settle import (
+    MOST_CANDIDATES,
+    Fit,
+    Slabs,
+    direction,
+    log_odds,
+    log_size,
+    multiply,
+    settle,
+)
+from mca_mpi.mca.search.kernels.draws import NONE
+from mca_mpi.mca.search.kernels.found import enlist
+from mca_mpi.mca.search.kernels.moves import active, leave_each_out
+from mca_mpi.mca.search.kernels.row import Row, apply, field, join, loss
+from mca_mpi.parts.loops import call_join, call_screen
+
+_MOST_MOVES = 200
+_OVERLAP = 0.1  # the squared cosine from which a unit that hides others may stand in for one
+
+
+class Effort(NamedTuple):
+    shortlist: int
+    """Of the screen."""
+    margin: float
+    """A move is tried unless it is foreseen to lose this many nats."""
+    tries: int
+    """The failures after which a state is taken to be the best."""
+
+
+@unwrapped
+def _with_slab(
+    row: Row, slabs: Slabs, fit: Fit, unit: int, slope: float, curvature: float
+) -> tuple[float, float]:
+    """A unit's gain and amplitude t, if the likelihood rises by slope·t − curvature·t²/2."""
+    centre, of_size = log_size(row, slabs, fit)
+    precision = 1 / (1 / slabs.precisions[unit] + 1 / of_size)
+    free = slope * slope / (2 * curvature + 1e-300)
+    for_plus = slabs.log_odds[unit, 0] + free * (slope > 0)
+    sign = 1.0 if for_plus >= slabs.log_odds[unit, 1] + free * (slope < 0) else -1.0
+    slope, typical = slope * sign, exp(centre)
+    t = min(1 / math.sqrt(curvature + 1e-300), typical)
+    t = min(max(t, slope / (curvature + 1e-9 / (typical * typical))), 1e6 * typical)
+    off = log(t) - centre
+    for _ in range(2):
+        bend = curvature * t * t + precision + max(-slope * t, 0.0)
+        t *= max(1 + (t * (slope - curvature * t) - precision * off) / bend, 0.2)
+        off = log(t) - centre
+    occam = log(1 + curvature * t * t / precision)
+    gain = t * (slope - curvature * t / 2) - (precision * off * off + occam) / 2
+    return gain + log_odds(row, slabs, unit, sign), sign * t
+
+
+@unwrapped
+def _screen(row: Row, slabs: Slabs, fit: Fit, length: int) -> int:
+    """List the idle units whose fields are most like the residual, and some like active ones."""
+    model, room, n_units, count = row.model, row.room, len(slabs.precisions), 0
+    slopes, zeros, scores, squares = fit.values[0], fit.values[1], room.scores[0], room.scores[1]
+    of_zeros = fit.slopes[row.length - 1] if model.pools_zeros else 0.0
+    for d in range(row.length):  # the screen has each unit's total for the pooled zeros
+        slopes[d], zeros[d] = fit.slopes[d] - of_zeros * (d < row.length - 1), 0.0
+    room.scores[:] = 0
+    about, lengths = (zeros, slopes, fit.curvatures, 1.0), (len(scores), row.length)
+    call_screen(model.rule.screen, model.by_column, room.places, *about, scores, squares, *lengths)
+    for h in range(n_units):
+        either_sign = slabs.log_odds[h, 1] > slabs.log_odds[h, 0] - 10
+        scores[h] = (abs(scores[h]) if either_sign else scores[h]) / math.sqrt(squares[h] + 1e-30)
+    for unit in active(row):
+        scores[unit] = -np.inf
+    for _ in range(min(length, n_units - row.state.now.count)):
+        best = 0
+        for h in range(n_units):
+            best = h if scores[h] > scores[best] else best
+        scores[best], count = -np.inf, enlist(room.candidates, count, active(row), best)
+    for i in range(min(row.state.now.count, length // 2, MOST_CANDIDATES - length)):
+        unit = row.state.units[(row.key + i) % row.state.now.count]
+        count = enlist(room.candidates, count, active(row), slabs.alike[unit])
+    return count
+
+
+@inlined
+def _note(fit: Fit, count: int, leaves: int, comes: int, gain: float, amplitude: float) -> int:
+    move = fit.moves[count]
+    move.leaves, move.comes, move.gain, move.amplitude = leaves, comes, gain, amplitude
+    move.is_tried = False
+    return count + 1
+
+
+@unwrapped
+def _list_removals(row: Row, slabs: Slabs, fit: Fit) -> int:
+    """Wald's test of each active unit. Returns the place of the weakest.
+
+    The first three `vectors` get the slope and the curvature of the likelihood in each amplitude at
+    0, and what the unit's prior adds to the evidence.
+    """
+    (units, amplitudes, _, now), weakest = row.state, 0
+    size, of_size = log_size(row, slabs, fit)
+    if not slabs.additive:
+        leave_each_out(row)
+    for i in range(now.count):
+        own, variance, t = slabs.precisions[units[i]], fit.covariance[i, i], amplitudes[i]
+        precision, pull = own - own * own / of_size, own * (fit.logs[i] - size)
+        curvature = max(1 / variance - precision, 0.0)
+        of_prior = log_odds(row, slabs, units[i], t) - pull * pull / (2 * precision)
+        of_prior += log(variance * precision) / 2
+        worth = curvature / 2 + pull
+        if not slabs.additive:
+            worth = loss(row, row.room.without[i]) - now.loss
+        fit.vectors[0, i], fit.vectors[1, i] = (pull + curvature) / t, curvature / (t * t)
+        fit.vectors[2, i] = of_prior
+        _note(fit, i, i, NONE, -worth - of_prior, 0.0)
+        weakest = i if fit.moves[i].gain > fit.moves[weakest].gain else weakest
+    return weakest
+
+
+@unwrapped
+def _overlaps(row: Row, slabs: Slabs, fit: Fit, unit: int) -> float:
+    """The curvature in the unit's amplitude. `vectors[3]` gets that shared with each active log."""
+    (units, amplitudes, _, now), weights, weighted = row.state, field(row, unit), fit.values[0]
+    if len(slabs.gram):
+        for i in range(now.count):
+            fit.vectors[3, i] = amplitudes[i] * slabs.gram[unit, units[i]]
+        return slabs.gram[unit, unit]
+    multiply(fit.curvatures, weights, weighted, row.width)
+    for i in range(now.count):
+        shared = dot(weighted, direction(row, slabs, fit, i), row.width)
+        fit.vectors[3, i] = amplitudes[i] * shared
+    return dot(weighted, weights, row.width)
+
+
+@unwrapped
+def _list_summed(row: Row, slabs: Slabs, fit: Fit, unit: int, count: int) -> tuple[int, float]:
+    """The score test of an idle unit, with the active ones projected out; and its best swap."""
+    (_, amplitudes, _, now), weights, shared = row.state, field(row, unit), fit.vectors[3]
+    whole = _overlaps(row, slabs, fit, unit)
+    slope, curvature = dot(fit.slopes, weights, row.width), whole
+    partner, handed, most = NONE, 0.0, 0.0
+    for i in range(now.count):
+        share = 0.0  # of amplitude i that each unit of the new one takes over
+        for j in range(now.count):
+            share += fit.covariance[i, j] * shared[j]
+        curvature, share = curvature - share * shared[i], share * amplitudes[i]
+        slope_there, curvature_there = fit.vectors[0, i] * share, fit.vectors[1, i] * share * share
+        if curvature_there > most and (slope_there > 0 or slabs.log_odds[unit, 1] > -1e9):
+            partner, handed, most = i, share, curvature_there
+    curvature = max(curvature, 1e-9 * whole)
+    if partner != NONE:
+        about = slope + handed * fit.vectors[0, partner], curvature + most
+        gain, amplitude = _with_slab(row, slabs, fit, unit, *about)
+        count = _note(fit, count, partner, unit, gain + fit.moves[partner].gain, amplitude)
+    rise = slope / total(weights, row.width) if row.model.pools_zeros else 0.0
+    if rise > 0.1:  # The likelihood of counts is a log, which a parabola at 0 would cut short.
+        bent = 2 * (log(1 + rise) - rise / (1 + rise)) / (rise * rise)
+        slope, curvature = slope * bent * (1 + rise), curvature * bent
+    gain, amplitude = _with_slab(row, slabs, fit, unit, slope, curvature)
+    return _note(fit, count, NONE, unit, gain, amplitude), gain
+
+
+@unwrapped
+def _tuned(
+    row: Row, slabs: Slabs, fit: Fit, mean: np.ndarray, unit: int, t: float
+) -> tuple[float, float]:
+    """The gain of the row's state becoming this mean and the unit, and its amplitude, from `t`."""
+    trial, slopes, curvatures, own = fit.values[0], fit.values[1], fit.values[2], fit.values[3]
+    weights, width, gain = field(row, unit), row.width, 0.0
+    for _ in range(2):
+        join(row, mean, unit, t, trial)
+        apply(row, row.model.noise.derivatives, trial, slopes, curvatures)
+        call_join(row.model.rule.slope, trial, weights, t, own, 0, width)
+        slope = dot(slopes, own, width)
+        multiply(curvatures, own, slopes, width)
+        curvature = dot(slopes, own, width)
+        so_far = t * (slope + curvature * t / 2)
+        gain, t = _with_slab(row, slabs, fit, unit, slope + curvature * t, curvature)
+        gain -= so_far
+    return gain + (row.state.now.loss - loss(row, trial)), t
+
+
+@unwrapped
+def _list_joined(row: Row, slabs: Slabs, fit: Fit, unit: int, count: int) -> tuple[int, float]:
+    """Under other rules: an idle unit beside the active ones, and for the one it overlaps."""
+    whole, weights, mean = _overlaps(row, slabs, fit, unit), field(row, unit), row.state.mean
+    alone = dot(fit.slopes, weights, row.width) + dot(fit.values[0], mean, row.width)
+    first = _with_slab(row, slabs, fit, unit, alone, whole)[1]
+    partner, most = NONE, _OVERLAP * whole
+    for i in range(row.state.now.count):
+        overlap = fit.vectors[3, i] * fit.vectors[3, i] * fit.covariance[i, i]
+        partner, most = (i, overlap) if overlap > most else (partner, most)
+    if partner != NONE:
+        gain, amplitude = _tuned(row, slabs, fit, row.room.without[partner], unit, first)
+        count = _note(fit, count, partner, unit, gain - fit.vectors[2, partner], amplitude)
+    gain, amplitude = _tuned(row, slabs, fit, mean, unit, first)
+    return _note(fit, count, NONE, unit, gain, amplitude), gain
+
+
+@unwrapped
+def _list_moves(row: Row, slabs: Slabs, fit: Fit, shortlist: int) -> int:
+    n_candidates, weakest = _screen(row, slabs, fit, shortlist), _list_removals(row, slabs, fit)
+    count = row.state.now.count
+    for i in range(n_candidates):
+        unit, first = row.room.candidates[i].unit, count
+        if slabs.additive:
+            count, gain = _list_summed(row, slabs, fit, unit, count)
+        else:
+            count, gain = _list_joined(row, slabs, fit, unit, count)
+        if row.state.now.count == row.model.cap:  # it can only take a place
+            last = fit.moves[count - 1]
+            last.leaves, last.gain = weakest, gain + fit.moves[weakest].gain
+            count -= count - first == 2 and fit.moves[first].leaves == weakest
+    return count
+
+
+@unwrapped
+def _try(row: Row, slabs: Slabs, fit: Fit, n_kept: int, number: int) -> float:
+    """Settle the kept state after this move, or as it is for NONE."""
+    (units, amplitudes, _, now), move = row.state, fit.moves[max(number, 0)]
+    leaves, comes = (NONE, NONE) if number == NONE else (move.leaves, move.comes)
+    now.count = 0
+    for i in range(n_kept):
+        units[now.count], amplitudes[now.count] = fit.kept_units[i], fit.kept_amplitudes[i]
+        now.count += i != leaves
+    units[now.count], amplitudes[now.count] = comes, move.amplitude
+    now.count += comes != NONE
+    evidence = settle(row, slabs, fit)
+    if number != NONE:
+        for i in range(n_kept):
+            fit.outcomes[number, i] = 0.0 if i == leaves else amplitudes[i - (NONE < leaves < i)]
+        last, move.is_tried = max(now.count - 1, 0), True
+        move.amplitude, move.variance = amplitudes[last], fit.covariance[last, last]
+    return evidence
+
+
+@unwrapped
+def improve(row: Row, slabs: Slabs, fit: Fit, effort: Effort) -> tuple[float, int]:
+    """Make moves until none gains. Returns the evidence, and the number of the state's `moves`."""
+    best, (units, amplitudes, _, now) = settle(row, slabs, fit), row.state
+    for _ in range(_MOST_MOVES):
+        n_kept, n_moves, failures = now.count, _list_moves(row, slabs, fit, effort.shortlist), 0
+        for i in range(n_kept):
+            fit.kept_units[i], fit.kept_amplitudes[i] = units[i], amplitudes[i]
+        while True:
+            leader, highest = NONE, -effort.margin
+            for i in range(n_moves if failures < effort.tries else 0):
+                if fit.moves[i].gain > highest and not fit.moves[i].is_tried:
+                    leader, highest = i, fit.moves[i].gain
+            if leader == NONE:
+                return _try(row, slabs, fit, n_kept, NONE) if failures else best, n_moves
+            found = _try(row, slabs, fit, n_kept, leader)
+            if found > best + slabs.tolerance:
+                best = found
+                break
+            fit.moves[leader].gain, failures = min(found - best, 0.0), failures + 1
+    return best, 0

@@ -1,0 +1,158 @@
+"""Changes of many units at once. Each is tried on some rows, and kept if their score rises.
+
+The score is the rows' evidence, less the nats that it takes to tell the fields.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from mca_mpi.mca.method import Update
+from mca_mpi.mca.params import DEAD_USAGE, FitState
+from mca_mpi.mca.search import schedule
+from mca_mpi.mca.search.graded import purify
+from mca_mpi.mca.search.graded.engine import GradedEngine
+from mca_mpi.mca.search.graded.sample import Sample
+
+_ROWS, _ROWS_A_UNIT = 4000, 100
+_MOST_TRIALS = 8
+_DOUBTFUL = 2  # A unit's worth over its cost. The other units will learn to do without it.
+
+
+class Trainer(Protocol):
+    """What is needed of the `GradedLearner`."""
+
+    e_step: GradedEngine
+    worth: np.ndarray
+
+    def trained(
+        self, update: Update, rows: range, n_passes: int, rng: np.random.Generator | None = None
+    ) -> Update: ...
+    def evidence(self, rows: range) -> float: ...
+    def snapshot(self, update: Update) -> FitState: ...
+    def resume(self, state: FitState) -> None: ...
+    def resized(self, update: Update, kept: np.ndarray, born: np.ndarray) -> Update: ...
+    def without(self, update: Update, units: list[int]) -> Update: ...
+
+
+@dataclass(frozen=True)
+class Overhaul:
+    """Its methods are collective, and take models whose typical amplitudes are 1."""
+
+    learner: Trainer
+    rows: range
+    rng: np.random.Generator
+
+    @classmethod
+    def of(cls, learner: Trainer, update: Update, rng: np.random.Generator) -> "Overhaul":
+        wanted = max(_ROWS, _ROWS_A_UNIT * update.params.n_units)
+        stride = schedule.stride_for(update.n_used, wanted)
+        return cls(learner, range(int(rng.integers(stride)), update.n_used, stride), rng)
+
+    def renewed(self, update: Update) -> tuple[Update, bool]:
+        """Learn with half as many units again, and keep those that are worth most.
+
+        Spare units let EM out of most of its local optima. Also says whether much was gained.
+        """
+        n_units, before = update.params.n_units, self.learner.snapshot(update)
+        trial, n_spare = self._settled(update, 2), n_units // 2 + 1
+        to_beat = self._score(trial)
+        born = self._sample(trial).births(trial.params, n_spare, self.rng)
+        trial = self._stirred(self.learner.resized(trial, np.arange(n_units), born), 4)
+        for left in (n_spare // 2, n_spare // 4, 0):
+            trial = self._pruned(self._purified(trial), n_units + left)
+        trial = self._settled(trial, 2)
+        gain = self._score(trial) - to_beat
+        is_much = bool(gain > np.median(self._costs(trial)) / 4)
+        if gain > 0:
+            return replace(trial, n_moves=n_spare), is_much
+        self.learner.resume(before)
+        return update, False
+
+    def thinned(self, update: Update) -> Update:
+        """With the units unused that are not worth their fields. They would only be copies."""
+        first, most, n_gone = self.learner.snapshot(update), update.params.n_units, 0
+        kept = self._settled(update, 2)
+        is_used = kept.usage >= DEAD_USAGE
+        for _ in range(_MOST_TRIALS):
+            if not most or is_used.sum() < 2:
+                break
+            costs, to_beat = self._costs(kept), self._score(kept)
+            ratios = np.where(is_used, self.learner.worth / (costs + 1), np.inf)
+            n_doubtful = min(max((ratios < _DOUBTFUL).sum(), n_gone + 1), most, is_used.sum() - 1)
+            gone = self._unlike(kept, np.argsort(ratios, kind="stable")[:n_doubtful])
+            before = self.learner.snapshot(kept)
+            trial = self._settled(self._stirred(self.learner.without(kept, gone), 2), 2)
+            if self._score(trial) > to_beat:
+                kept, n_gone, is_used[gone] = trial, n_gone + len(gone), False
+            else:
+                self.learner.resume(before)
+                most = len(gone) // 2
+                kept = self._settled(kept, 1) if most else kept
+        if n_gone:
+            return replace(kept, n_moves=n_gone)
+        self.learner.resume(first)
+        return update
+
+    def anchored(self, update: Update) -> Update:
+        """With a mixture's fields learnt anew from its purest rows, if the rows gain by that.
+
+        Here they pay the prices, and the fields cost nothing: both count against a wide cone.
+        """
+        before, is_used = self.learner.snapshot(update), update.usage >= DEAD_USAGE
+        kept = self._settled(self._stirred(update, 3), 1)
+        to_beat = self.learner.e_step.total(self.rows)
+        born = self._sample(kept).purest(kept.params, np.flatnonzero(is_used))
+        trial = self.learner.resized(kept, np.flatnonzero(~is_used), born)
+        trial = self._settled(self._stirred(trial, 3), 1)
+        if self.learner.e_step.total(self.rows) > to_beat:
+            return replace(trial, n_moves=len(born))
+        self.learner.resume(before)
+        return update
+
+    def _settled(self, update: Update, n_passes: int) -> Update:
+        return self.learner.trained(update, self.rows, n_passes)
+
+    def _stirred(self, update: Update, n_passes: int) -> Update:
+        return self.learner.trained(update, self.rows, n_passes, self.rng)
+
+    def _sample(self, update: Update, first: int = 0) -> Sample:
+        return Sample.of(self.learner.e_step, update.params, self.rows, first)
+
+    def _costs(self, update: Update) -> np.ndarray:
+        sample = self._sample(update)
+        information = sample.information() * (len(self.rows) / len(sample.rows))
+        return purify.costs(update.params.weights.astype(float), information)
+
+    def _score(self, update: Update, share: float = 1) -> float:
+        """Just after the rows were visited, and with this share of the costs."""
+        return self.learner.evidence(self.rows) - share * float(self._costs(update).sum())
+
+    def _purified(self, update: Update) -> Update:
+        """A true shear costs the rows little. It is undone if they lose half of what it saves."""
+        if (params := update.params).noise.is_positive():
+            before, to_beat = self.learner.snapshot(update), self._score(update, 0.5)
+            sample = self._sample(update, int(self.rng.integers(1 << 30)))
+            params = replace(params, weights=purify.purified(params.weights, sample))
+            trial = self._stirred(replace(update, params=params), 2)
+            if self._score(trial, 0.5) > to_beat:
+                return trial
+            self.learner.resume(before)
+        return self._stirred(update, 2)
+
+    def _unlike(self, update: Update, units: np.ndarray) -> list[int]:
+        """Of two units that are alike each seems worth little, so only the first is taken."""
+        alike, taken = self.learner.e_step.most_alike(update.params), list[int]()
+        for unit in units.tolist():
+            if alike[unit] not in taken and unit not in alike[taken]:
+                taken.append(unit)
+        return taken
+
+    def _pruned(self, update: Update, n_units: int) -> Update:
+        while (excess := update.params.n_units - n_units) > 0:
+            order = np.argsort(self.learner.worth - self._costs(update), kind="stable")
+            kept = np.setdiff1d(order, self._unlike(update, order[:excess]))
+            none = np.zeros((0, update.params.n_features), np.float32)
+            update = self._settled(self.learner.resized(update, kept, none), 1)
+        return update

@@ -1,0 +1,89 @@
+"""Where graded causes start under a noise that has a baseline and either sign.
+
+EM finds the space that summed causes span, but hardly turns them within it. So they start at the
+sample's independent components.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mca_mpi.compiled.matrices import leading_directions, orthogonalised, products
+
+_CLEAR = 10
+"""A baseline shows if it is this many times the variance of the strongest direction left over."""
+_ONE_SIDED = 0.5  # Σ s³ / Σ |s|³
+_RARELY = 0.02
+_STEPS = 60
+
+
+class Start(NamedTuple):
+    weights: np.ndarray
+    baseline: np.ndarray
+    levels: np.ndarray
+    negative_shares: np.ndarray
+
+
+class Span(NamedTuple):
+    """The rows' strongest directions, with each column in units of its own noise."""
+
+    mean: np.ndarray
+    levels: np.ndarray
+    centred: np.ndarray
+    directions: np.ndarray
+    shows_baseline: bool
+
+
+def modes(values: np.ndarray) -> np.ndarray:
+    """Of each column: the middle of the narrowest range that holds a quarter of its values."""
+    ordered, reach = np.sort(values, axis=0), len(values) // 4
+    first = (ordered[reach:] - ordered[: len(values) - reach]).argmin(axis=0)
+    return np.take_along_axis(ordered, first[None] + reach // 2, axis=0)[0]
+
+
+def filled(rows: np.ndarray) -> np.ndarray:
+    """With each column's mean where a value is missing."""
+    seen = rows == rows
+    return np.where(seen, rows, np.nansum(rows, 0, float) / np.maximum(seen.sum(axis=0), 1))
+
+
+def span(rows: np.ndarray, n_units: int, levels: np.ndarray, rng: np.random.Generator) -> Span:
+    """A few rounds of factor analysis, from the columns' standard deviations `levels`."""
+    mean, least = rows.mean(axis=0), 1e-3 * levels
+    for _ in range(3):
+        centred = (rows - mean) / levels
+        directions = leading_directions(centred, n_units + 1, rng)
+        scores, used = products(centred, directions), levels
+        left = np.square(centred - products(scores[:, :-1], directions[:-1].T)).mean(axis=0)
+        # The directions take in some of a column's noise, and all of it where they follow it alone.
+        taken = np.square(directions[:-1]).sum(axis=0) * left.mean()
+        levels = np.maximum(levels * np.sqrt(left + taken), least)
+    own, directions = mean[None] / used, directions[:-1]
+    beyond = own - products(products(own, directions), directions.T)
+    shows = np.square(beyond).sum() > _CLEAR * np.square(scores[:, -1]).mean()
+    return Span(mean, used, centred, directions, bool(shows))
+
+
+def independent_components(found: Span, rng: np.random.Generator) -> Start:
+    """By Hyvärinen's fixed point, with the contrast √(1 + s²)."""
+    scores = products(found.directions, found.centred)
+    n_units, n_rows = scores.shape
+    white = orthogonalised(scores) * np.sqrt(n_rows)
+    turn = orthogonalised(rng.standard_normal((n_units, n_units)))
+    for _ in range(_STEPS):
+        sources = products(turn, white.T)
+        flat = 1 / np.sqrt(1 + sources * sources)
+        bends = (flat * flat * flat).mean(axis=1, keepdims=True)
+        turn = bends * turn - products(sources * flat, white) / n_rows
+        # The sparsest go first, so that directions of mere noise do not disturb them.
+        turn = orthogonalised(turn[np.argsort((1 / flat).mean(axis=1), kind="stable")])
+    sources = products(turn, white.T)
+    cubes = sources * sources * sources
+    skews = cubes.sum(axis=1) / (np.abs(cubes).sum(axis=1) + 1e-300)
+    sources *= np.where(skews < 0, -1, 1)[:, None]
+    fields = products(sources, found.centred.T) / n_rows * found.levels
+    centres = modes(sources.T)
+    sizes = np.quantile(np.abs(sources.T - centres), 0.9, axis=0)[:, None] + 0.1
+    baseline = found.mean + products(centres[None], fields.T)[0]
+    shares = np.where(np.abs(skews) > _ONE_SIDED, _RARELY, 0.5)
+    return Start(fields * sizes, baseline, found.levels, shares)

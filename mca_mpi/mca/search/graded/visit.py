@@ -1,0 +1,144 @@
+"""The kernel that learns with graded causes."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from mca_mpi.compiled.jit import unwrapped, unwrapped_kernel
+from mca_mpi.mca.params import VACANT
+from mca_mpi.mca.search.graded.moments import mean_over_mode, spread
+from mca_mpi.mca.search.graded.moves import Effort, improve
+from mca_mpi.mca.search.graded.settle import Fit, Slabs, log_size
+from mca_mpi.mca.search.kernels.draws import mixed
+from mca_mpi.mca.search.kernels.moves import refresh
+from mca_mpi.mca.search.kernels.row import Chunk, Model, Row, constant, load
+from mca_mpi.mca.search.kernels.sums import (
+    LARGE,
+    SMALL,
+    Scales,
+    Sums,
+    add,
+    add_log,
+    add_statistics,
+    credit,
+    on_grid,
+    prepare,
+)
+from mca_mpi.mca.search.kernels.visit import Stored, Worker, recall
+
+
+class GradedVisit(NamedTuple):
+    slabs: Slabs
+    fit: Fit
+    effort: Effort
+    key: int
+    """Of the perturbations; 0 for none."""
+
+
+@unwrapped_kernel
+def visit_rows(
+    model: Model, scales: Scales, worker: Worker, chunk: Chunk, stored: Stored, visit: GradedVisit
+) -> None:
+    """Improve each row's state, and add it to the sums. Its result is that state's evidence."""
+    (room, state, _, sums), (slabs, fit, effort, key) = worker, visit
+    for n in range(len(stored.units)):
+        row = load(model, room, state, chunk, n, mixed(key, stored.indices[n]) if key else 0)
+        recall(state, stored, n)
+        evidence, n_moves = improve(row, slabs, fit, effort)
+        stored.results[n] = evidence - constant(row)
+        stored.units[n] = VACANT
+        for i in range(state.now.count):
+            unit, place, worth = state.units[i], 0, LARGE
+            for j in range(state.now.count):
+                place += state.units[j] < unit
+            stored.units[n, place], stored.amplitudes[n, place] = unit, state.amplitudes[i]
+            for move in fit.moves[:n_moves]:
+                worth = min(worth, max(-move.gain, 0.0)) if move.leaves == i else worth
+            sums.worth[unit] += on_grid(worth, LARGE, scales.large_offset)
+        spread(row, slabs, fit)
+        mean_over_mode(row, slabs, fit)
+        for i in range(state.now.count):
+            fit.logs[i] += fit.vectors[3, i]
+        _add_amplitudes(row, slabs, fit, scales, sums)
+        _move_to_mean(row, fit)
+        _add_fields(row, slabs, fit, scales, worker, stored.indices[n])
+
+
+@unwrapped
+def _move_to_mean(row: Row, fit: Fit) -> None:
+    """Covariances stay relative to the amplitudes."""
+    ratios = fit.vectors[1]
+    for i in range(row.state.now.count):
+        row.state.amplitudes[i] *= ratios[i]
+        together, factor = row.room.without[i], 1 / ratios[i]
+        for d in range(row.width):
+            together[d] *= factor
+        for j in range(row.state.now.count):
+            fit.covariance[i, j] /= ratios[i] * ratios[j]
+    refresh(row)
+
+
+@unwrapped
+def _add_amplitudes(row: Row, slabs: Slabs, fit: Fit, scales: Scales, sums: Sums) -> None:
+    """The moments of each log amplitude beyond the log size, and of that."""
+    (units, amplitudes, _, now), with_size = row.state, fit.vectors[0]
+    size, of_size = log_size(row, slabs, fit)
+    size_variance = 1 / of_size
+    for i in range(now.count):
+        with_size[i] = 0
+        for j in range(now.count):
+            with_size[i] += fit.covariance[i, j] * slabs.precisions[units[j]] / of_size
+        size_variance += with_size[i] * slabs.precisions[units[i]] / of_size
+    add_log(sums, len(slabs.precisions), size, size_variance, scales)
+    for i in range(now.count):
+        variance = fit.covariance[i, i] - 2 * with_size[i] + size_variance
+        add_log(sums, units[i], fit.logs[i] - size, variance, scales)
+        sums.logs[units[i], 2] += amplitudes[i] < 0
+        sums.usage[units[i]] += 1
+
+
+@unwrapped
+def _add_fields(
+    row: Row, slabs: Slabs, fit: Fit, scales: Scales, worker: Worker, index: int
+) -> None:
+    """The sums for the fields and the noise, with the amplitudes' uncertainty.
+
+    Without it the noise would seem too small, and the fields would drift apart.
+    """
+    (units, amplitudes, mean, now), width, y = row.state, row.width, row.room.y
+    (_, _, work, sums), is_positive, n_units = worker, row.model.is_positive, len(slabs.precisions)
+    variances, plain, shifted = fit.values[0], fit.values[1], fit.values[2]
+    if not row.model.pools_zeros:  # The noise sees each mean a standard error off, to either side.
+        for d in range(width):
+            error = math.sqrt(max(variances[d], 0.0))
+            shifted[d] = mean[d] + (2 * ((index + d) & 1) - 1) * (
+                min(error, mean[d] / 2) if is_positive else error
+            )
+        add_statistics(row, shifted, scales, sums)
+    prepare(row, mean, scales, work)
+    residuals = work.residuals
+    if not is_positive:
+        credit(row, mean, n_units, 1.0, scales, work)
+        add(row, scales, work, sums.fields[n_units])
+    for d in range(width):
+        plain[d] = residuals[d]
+    for i in range(now.count):
+        together = row.room.without[i]
+        if slabs.additive and is_positive:  # a unit's expected share of the counts
+            for d in range(width):
+                change = max((variances[d] / mean[d] - together[d]) / mean[d], -0.5)
+                residuals[d] = plain[d] + y[d] * min(change, 0.5) if y[d] > 0 else plain[d]
+        elif slabs.additive:
+            for d in range(width):
+                residuals[d] = plain[d] - together[d]
+        credit(row, mean, units[i], amplitudes[i], scales, work)
+        add(row, scales, work, sums.fields[units[i]])
+    if len(sums.pairs):
+        sums.pairs[n_units, n_units] += 1
+        for i in range(now.count):
+            sums.pairs[n_units, units[i]] += on_grid(amplitudes[i], SMALL, scales.small_offset)
+            for j in range(i + 1):
+                product = amplitudes[i] * amplitudes[j] * (1 + fit.covariance[i, j])
+                places = max(units[i], units[j]), min(units[i], units[j])
+                sums.pairs[places] += on_grid(product, np.float64(LARGE), scales.large_offset)
