@@ -27,14 +27,16 @@ installing=$!
 .venv/bin/sphinx-build -q -W -E docs build/manual
 wait "$installing"
 .venv/bin/python -m pytest -q -n 2 --dist loadfile --ignore tests/mpi --durations 10
-echo "== compiled for the plainest processor of this kind, which rounds differently"
-NUMBA_CPU_NAME=generic .venv/bin/python -m pytest -q -n 2 --dist loadfile --ignore tests/mpi -m learning
 under_mpi .venv 3
 under_mpi .venv 7 tests/mpi/test_collectives.py
 under_mpi .venv-openmpi 2
-.venv-openmpi/bin/python -m pytest -q -n 2 --dist loadfile tests/cli tests/jobs -m "launcher and not any_mpi"
+.venv-openmpi/bin/python -m pytest -q -n 2 --dist loadfile tests/cli -m "launcher and not any_mpi"
 
 if [ -n "${MCA_MPI_TEST_LONG:-}" ]; then
+    echo "== the job scripts under Open MPI"
+    .venv-openmpi/bin/python -m pytest -q -n 2 --dist loadfile tests/jobs -m "launcher and not any_mpi"
+    echo "== compiled for the plainest processor of this kind, which rounds differently"
+    NUMBA_CPU_NAME=generic .venv/bin/python -m pytest -q -n 2 --dist loadfile --ignore tests/mpi -m learning
     echo "== at the lowest declared versions"
     prepare_venv "$ROOT/.venv-lowest" mpich,test
     # Each `name>=version` of install_requires, as `name==version.*`, whose first release may be withdrawn.
