@@ -6,6 +6,8 @@ from pathlib import Path
 import nbformat
 import pytest
 from nbclient import NotebookClient
+from PIL import Image
+from skimage import data
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 # What each notebook's text tells the reader to expect.
@@ -47,3 +49,13 @@ def test_a_custom_model_that_falls_short_exits_with_1(python, tmp_path):
     (tmp_path / "few.py").write_text(text.replace("MCA(len(bars)", "MCA(3"), "utf-8")
     done = python("few.py", cwd=tmp_path)
     assert done.returncode == 1 and re.search(r"found [0-3] of 16", done.stdout), done.stderr
+
+
+def test_the_rules_are_compared_with_amplitudes(python, tmp_path):
+    Image.fromarray(data.camera()).save(tmp_path / "a.png")
+    cells = "nx_lo,nx_hi,ny_lo,ny_hi,count\n0.1,0.3,0.1,0.3,2\n0.3,1,0.3,1,5\n"
+    (tmp_path / "cells.csv").write_text(cells)
+    words = "a.png --cells cells.csv --patches 300 --patch-size 8 --units 5 --iterations 3"
+    done = python(EXAMPLES / "amplitudes_on_scenes.py", *words.split(), cwd=tmp_path)
+    assert "2 of 7 cells" in done.stdout, done.stderr
+    assert len(re.findall(r"(max|sum) +(4|64) +-[\d.]+ ± [\d.]+", done.stdout)) == 4
