@@ -9,7 +9,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 from PIL.Image import Image
 
@@ -17,7 +16,7 @@ from mca_mpi.analysis.comparison.overlay import Overlay
 from mca_mpi.analysis.study import Study
 from mca_mpi.analysis.summary import KIND
 from mca_mpi.report import charts, comparisons, explorer, galleries, tables
-from mca_mpi.report.rendering import house_style, render
+from mca_mpi.report.rendering import house_style, render, templates
 from mca_mpi.report.unit_tables import tuning_table, unit_table
 from mca_mpi.store.files import write_bytes, writing
 from mca_mpi.store.tables import write_csv
@@ -60,11 +59,11 @@ def _compose(
         files[f"{stem}.png"], files[f"{stem}.pdf"] = render(drawn)
         return base64.b64encode(files[f"{stem}.png"]).decode()
 
-    loader = PackageLoader(__package__, "")
-    pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    pages = templates()
     pages.globals.update(charts=charts, comparisons=comparisons, galleries=galleries, tables=tables)
     pages.globals.update(summary, studies=studies, overlay=overlay, picture=picture, json=json)
-    script = loader.get_source(pages, "report.js")[0]
+    assert pages.loader
+    script = pages.loader.get_source(pages, "report.js")[0]
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     pages.globals.update(script=script, script_digest=digest, units=list(map(explorer.of, studies)))
     pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}

@@ -9,7 +9,6 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -18,7 +17,7 @@ from mca_mpi import __version__
 from mca_mpi.pca import tables
 from mca_mpi.pca.model import STABLE
 from mca_mpi.report.pca_plots import COLOURS, Curves, draw_curves, draw_picture, shortened
-from mca_mpi.report.rendering import house_style, render
+from mca_mpi.report.rendering import house_style, render, templates
 from mca_mpi.store.pca import PcaResult
 
 _MOST_PANELS, _MOST_PICTURES, _MOST_POINTS, _MOST_CLASSES = 12, 64, 20_000, 18
@@ -172,8 +171,7 @@ def compose(subject: Subject, with_figures: bool) -> tuple[str, dict[str, bytes]
                 png, files[f"{name}.pdf"] = render(figure)
                 pictures[name] = base64.b64encode(png).decode()
     found, names = subject.result.components, subject.result.names
-    loader = PackageLoader(__package__, "")
-    pages = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    pages = templates()
     pages.globals.update(tables=tables, json=json, stable=STABLE, version=__version__)
     page = pages.get_template("pca.html").render(
         subject=subject, found=found, names=names, pictures=pictures, most_points=_MOST_POINTS

@@ -8,6 +8,7 @@ from typing import Any
 
 import matplotlib.style
 import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 from PIL import Image
 
@@ -51,3 +52,9 @@ def render(picture: Figure | Image.Image) -> tuple[bytes, bytes]:
         axes.set_axis_off()
     figure.savefig(pdf, format="pdf", dpi=_DPI, metadata={"CreationDate": None})
     return png.getvalue(), pdf.getvalue()
+
+
+def templates() -> Environment:
+    """The pages of this folder, in which all text is escaped."""
+    loader = PackageLoader(__package__, "")
+    return Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)

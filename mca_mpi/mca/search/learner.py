@@ -92,15 +92,21 @@ class Learner:
         key, turn = rng.integers(1 << 40, size=2).tolist()
         visit = Visit(key, 1 if self._running[-1] else _FIRST_ROUNDS, turn, self._twins)
         params = replace(params, weights=params.weights.copy())  # an engine may update it in place
-        usage, self.worth = np.zeros((2, params.n_units))
         engine.clock.restart()
-        for first in range(min(plan.n_batches, n_rows)):
-            batch = range(first, n_rows, plan.n_batches)
-            params, tally = self.step(params, batch, visit, plan)
-            usage, self.worth = usage + tally.usage, self.worth + tally.worth
+        params, usage = self._pass(params, range(n_rows), visit, plan)
         free_energy = engine.end_pass() / n_rows
         self._twins[:] = NONE
         return Update(params, free_energy, usage, n_rows, memory=self._memory())
+
+    def _pass(
+        self, params: Params, rows: range, visit: Visit, plan: schedule.Plan
+    ) -> tuple[Params, np.ndarray]:
+        """A step for each batch of these rows. Also returns each unit's usage, and sets `worth`."""
+        usage, self.worth = np.zeros((2, params.n_units))
+        for first in range(min(plan.n_batches, len(rows))):
+            params, tally = self.step(params, rows[first :: plan.n_batches], visit, plan)
+            usage, self.worth = usage + tally.usage, self.worth + tally.worth
+        return params, usage
 
     def _plan(self, iteration: int, n_rows: int, params: Params) -> schedule.Plan:
         # Sparse rows say little of each column, and an update costs all the columns.

@@ -186,11 +186,8 @@ class GradedLearner(Learner):
         plan = self._plan(2, len(rows), params) if rng else schedule.Plan(1, 0.0, 0.25)
         for _ in range(n_passes):
             key = int(rng.integers(1, 1 << 40)) if rng else 0
-            (usage, self.worth), self._paid = np.zeros((2, params.n_units)), 0.0
-            for first in range(min(plan.n_batches, len(rows))):
-                visit = Visit(key, 1, 0, self._twins)
-                params, tally = self.step(params, rows[first :: plan.n_batches], visit, plan)
-                usage, self.worth = usage + tally.usage, self.worth + tally.worth
+            self._paid = 0.0
+            params, usage = self._pass(params, rows, Visit(key, 1, 0, self._twins), plan)
         return replace(update, params=at_typical_size(params), usage=usage * rows.step)
 
     def evidence(self, rows: range) -> float:

@@ -57,14 +57,15 @@ class Overhaul:
         """
         n_units, before = update.params.n_units, self.learner.snapshot(update)
         trial, n_spare = self._settled(update, 2), n_units // 2 + 1
-        to_beat = self._score(trial)
+        to_beat = self._score(self._costs(trial))
         born = self._sample(trial).births(trial.params, n_spare, self.rng)
         trial = self._stirred(self.learner.resized(trial, np.arange(n_units), born), 4)
         for left in (n_spare // 2, n_spare // 4, 0):
             trial = self._pruned(self._purified(trial), n_units + left)
         trial = self._settled(trial, 2)
-        gain = self._score(trial) - to_beat
-        is_much = bool(gain > np.median(self._costs(trial)) / 4)
+        costs = self._costs(trial)
+        gain = self._score(costs) - to_beat
+        is_much = bool(gain > np.median(costs) / 4)
         if gain > 0:
             return replace(trial, n_moves=n_spare), is_much
         self.learner.resume(before)
@@ -78,13 +79,14 @@ class Overhaul:
         for _ in range(_MOST_TRIALS):
             if not most or is_used.sum() < 2:
                 break
-            costs, to_beat = self._costs(kept), self._score(kept)
+            costs = self._costs(kept)
+            to_beat = self._score(costs)
             ratios = np.where(is_used, self.learner.worth / (costs + 1), np.inf)
             n_doubtful = min(max((ratios < _DOUBTFUL).sum(), n_gone + 1), most, is_used.sum() - 1)
             gone = self._unlike(kept, np.argsort(ratios, kind="stable")[:n_doubtful])
             before = self.learner.snapshot(kept)
             trial = self._settled(self._stirred(self.learner.without(kept, gone), 2), 2)
-            if self._score(trial) > to_beat:
+            if self._score(self._costs(trial)) > to_beat:
                 kept, n_gone, is_used[gone] = trial, n_gone + len(gone), False
             else:
                 self.learner.resume(before)
@@ -125,18 +127,18 @@ class Overhaul:
         information = sample.information() * (len(self.rows) / len(sample.rows))
         return purify.costs(update.params.weights.astype(float), information)
 
-    def _score(self, update: Update, share: float = 1) -> float:
-        """Just after the rows were visited, and with this share of the costs."""
-        return self.learner.evidence(self.rows) - share * float(self._costs(update).sum())
+    def _score(self, costs: np.ndarray) -> float:
+        """Just after the rows were visited."""
+        return self.learner.evidence(self.rows) - float(costs.sum())
 
     def _purified(self, update: Update) -> Update:
         """A true shear costs the rows little. It is undone if they lose half of what it saves."""
         if (params := update.params).noise.is_positive():
-            before, to_beat = self.learner.snapshot(update), self._score(update, 0.5)
+            before, to_beat = self.learner.snapshot(update), self._score(self._costs(update) / 2)
             sample = self._sample(update, int(self.rng.integers(1 << 30)))
             params = replace(params, weights=purify.purified(params.weights, sample))
             trial = self._stirred(replace(update, params=params), 2)
-            if self._score(trial, 0.5) > to_beat:
+            if self._score(self._costs(trial) / 2) > to_beat:
                 return trial
             self.learner.resume(before)
         return self._stirred(update, 2)
