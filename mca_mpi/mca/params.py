@@ -196,6 +196,15 @@ class Memory:
         return Memory(self.shared, np.vstack(states), np.vstack(amplitudes) if amplitudes else None)
 
 
+class Level(NamedTuple):
+    """One of the coarser models."""
+
+    params: Params
+    evidence: float
+    score: float
+    """That less the cost of the fields. Both are nats a row, of a sample."""
+
+
 @dataclass(frozen=True)
 class FitState:
     """All that is needed to go on from the end of an iteration."""
@@ -205,3 +214,5 @@ class FitState:
     usage: np.ndarray
     """(H,): Σ_n q(s_h = 1) over all rows, in the last E-step."""
     memory: Memory | None = None
+    path: tuple[Level, ...] = ()
+    """Once the number of causes has been chosen: a model for each number up to that."""

@@ -51,6 +51,8 @@ class Model:
     truth: Truth | None = None
     validation: np.ndarray | None = None
     """Some held-out rows, so that a report can score runs under one inference setting."""
+    stability: np.ndarray | None = None
+    """(H,): from 0 to 1, if there were replicates."""
 
     @property
     def params(self) -> Params:
