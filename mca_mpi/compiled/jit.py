@@ -59,7 +59,7 @@ def _cache_folder(package: str) -> Path | None:
     digest = hashlib.sha256(f"{cpu_name()} {cpu_features()} {numba.__version__}".encode())
     for path in sorted({*_PACKAGE.glob(f"{package}/**/*.py"), *_PACKAGE.glob("compiled/*.py")}):
         source = path.read_bytes()
-        if path.parent.name in ("compiled", "parts") or b"mca_mpi.compiled" in source:
+        if path.parent.name in ("compiled", "parts") or b"mca_mpi.compiled.jit" in source:
             digest.update(source)
     return root / digest.hexdigest()[:16]
 

@@ -176,6 +176,8 @@ class MCA(OfImages, Viewed):
         fast_paths: bool = True,
         row_sizes: bool | None = None,
         column_noise: bool | None = None,
+        outliers: bool | None = None,
+        thin: bool | None = None,
     ) -> None:
         self._remember(locals())
 
@@ -407,7 +409,7 @@ class MCA(OfImages, Viewed):
     def _adopt(self, model: Model) -> None:
         self._model = replace(model, state=replace(model.state, memory=None))
         params, steps = model.params, model.state.history
-        for name, value in params.shown().items():
+        for name, value in params.shown(model.settings).items():
             setattr(
                 self, _attribute(name), value if value is None or np.ndim(value) else float(value)
             )
@@ -427,7 +429,7 @@ class MCA(OfImages, Viewed):
         """`stored` is the config of a fit that is resumed."""
         given = self._options_given() | {"device": self.device}
         given["refine"] = given["refine"] and "W" not in given["freeze"]
-        return Settings.chosen(given, left_unset(stored or {}))
+        return Settings.chosen(given, left_unset(stored or {}), of_matrix=True)
 
     def _hardware(self) -> Hardware:
         threads = self.n_jobs

@@ -3,16 +3,22 @@
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from mca_mpi.compiled.target import platform_record
 from mca_mpi.data.rows import agreeing
 from mca_mpi.errors import InputError
-from mca_mpi.mca.engines import device_name, open_e_step, open_learner
-from mca_mpi.mca.inference import warm_up
+from mca_mpi.mca.engines import device_name, is_held, open_e_step, open_learner
+from mca_mpi.mca.inference import infer, warm_up
 from mca_mpi.mca.method import EStep, Learner
-from mca_mpi.mca.params import FitState, Params, Step
+from mca_mpi.mca.outliers.marks import without
+from mca_mpi.mca.outliers.review import reviewed
+from mca_mpi.mca.outliers.suspects import first_marks
+from mca_mpi.mca.params import FitState, Params, Step, no_marks
+from mca_mpi.mca.search.learner import Learner as SearchLearner
+from mca_mpi.mca.search.schedule import review
 from mca_mpi.mca.settings import Hardware, Settings
 from mca_mpi.mca.shard import Shard, largest_magnitude
 from mca_mpi.mca.suitability import data_warnings
@@ -20,6 +26,8 @@ from mca_mpi.parallel import Comm, on_root, together
 from mca_mpi.parallel.sums import exact_sum
 
 Callback = Callable[[FitState], object]
+Scorer = Callable[[Params], float]
+"""Collective. The mean evidence of some held-out rows."""
 
 
 def platform(settings: Settings, hardware: Hardware) -> dict[str, str]:
@@ -46,16 +54,31 @@ def fit(
     them all. `warn` hears, on every rank, of any warning about a fit that reaches its end.
     """
     hardware = hardware or Hardware()
-    if hardware.device == "cpu":
-        how = shard.n_features, shard.missing, validation is not None
-        on_root(comm, lambda: compile_kernels(settings, *how))
-    learner = open_learner(shard, settings, hardware, comm)
-    held_out = open_e_step(validation, settings, hardware, comm) if validation else None
-    state = start if isinstance(start, FitState) else first_state(learner, start)
-    learner.resume(state)
-    until = until or settings.n_iterations
+
+    def opened(settings: Settings, marks: np.ndarray) -> Learner:
+        if hardware.device == "cpu":
+            how = shard.n_features, shard.missing, validation is not None
+            on_root(comm, lambda: compile_kernels(settings, *how))
+        return open_learner(without(shard, marks, comm), settings, hardware, comm)
+
+    def resumed(learner: Learner, state: FitState) -> Learner:
+        if not is_held(learner, state):
+            learner = opened(replace(settings, fast_paths=False), state.outliers)
+        learner.resume(state)
+        return learner
+
+    if isinstance(start, FitState):
+        learner, state = opened(settings, start.outliers), start
+    else:
+        marks = first_marks(shard, comm) if settings.outliers else no_marks()
+        learner = opened(settings, marks)
+        state = replace(first_state(learner, start), outliers=marks)
+    learner, until = resumed(learner, state), until or settings.n_iterations
+    held_out = _scorer(validation, settings, hardware, comm) if validation else None
     while len(state.history) < until:
-        state = advance(state, learner, held_out)
+        before, state = state, advance(state, learner, held_out, shard)
+        if not (np.array_equal(state.outliers, before.outliers) and is_held(learner, state)):
+            learner = resumed(opened(settings, state.outliers), state)
         if _stop_wanted(callback, state, comm):
             break
     if warn and len(state.history) >= until:
@@ -64,22 +87,44 @@ def fit(
     return state
 
 
-def advance(state: FitState, learner: Learner, held_out: EStep | None = None) -> FitState:
-    """Collective. The next iteration of the schedule, with its refinement."""
-    begun, iteration = time.perf_counter(), len(state.history)
-    update = learner.refined(learner.scheduled(state.params, iteration), iteration)
-    params = update.params
-    score = free_energy(held_out, params, learner.comm) if held_out else np.nan
+def advance(
+    state: FitState, learner: Learner, held_out: Scorer | None = None, raw: Shard | None = None
+) -> FitState:
+    """Collective. The next iteration of the schedule, with its refinement.
+
+    `raw` has the learner's rows with their outliers, which are then reviewed when that is due.
+    """
+    begun, iteration, noise = time.perf_counter(), len(state.history), state.params.noise
+    if isinstance(learner, SearchLearner):
+        update = learner.scheduled(learner.softened(state.params, iteration), iteration)
+        if raw and (how := review(iteration, learner.settings)):
+            now = replace(state, params=update.params)
+            state = reviewed(now, learner.e_step, raw, how == "lenient", learner.comm)
+            update = replace(update, params=state.params)
+    else:
+        update = learner.scheduled(state.params, iteration)
+    params = (update := learner.refined(update, iteration)).params
+    if not isinstance(params.noise, type(noise)):
+        params = replace(params, noise=noise.with_resting(params.resting))
     levels = params.noise.level, params.causes_a_row / params.n_units
-    step = Step(
-        update.free_energy,
-        *levels,
-        update.n_used,
-        time.perf_counter() - begun,
-        score,
-        update.n_moves,
-    )
-    return FitState(params, (*state.history, step), update.usage, update.memory)
+    score = held_out(params) if held_out else np.nan
+    seconds = time.perf_counter() - begun
+    step = Step(update.free_energy, *levels, update.n_used, seconds, score, update.n_moves)
+    history = *state.history, step
+    return replace(state, params=params, history=history, usage=update.usage, memory=update.memory)
+
+
+def _scorer(shard: Shard, settings: Settings, hardware: Hardware, comm: Comm) -> Scorer:
+    """Collective."""
+    if settings.method == "published":  # its rows stay on the device
+        return partial(free_energy, open_e_step(shard, settings, hardware, comm), comm=comm)
+
+    def with_outliers(params: Params) -> float:
+        with agreeing(shard.rows, comm):
+            found = infer(shard.rows, params, settings, threads=hardware.threads)
+        return exact_sum(found.evidence, comm) / shard.n_total
+
+    return with_outliers
 
 
 def free_energy(e_step: EStep, params: Params, comm: Comm) -> float:
@@ -124,5 +169,5 @@ def compile_kernels(
     shard = Shard.of(np.ones((1, n_features), np.float32), Comm(), missing)
     learner = open_learner(shard, small, Hardware(), Comm())
     learner.warm_up(params := learner.start(None))
-    if validates:
+    if validates or settings.outliers:
         warm_up(params, small, missing)

@@ -2,6 +2,7 @@
 
 from mca_mpi.errors import InputError
 from mca_mpi.mca.method import EStep, Learner
+from mca_mpi.mca.params import FitState
 from mca_mpi.mca.published import engine as published
 from mca_mpi.mca.published import learner as published_learner
 from mca_mpi.mca.published.cpu.engine import CpuEngine
@@ -48,6 +49,15 @@ def open_e_step(shard: Shard, settings: Settings, hardware: Hardware, comm: Comm
     with together(comm):
         e_step = local_e_step(shard, settings, hardware, slot)
     return e_step
+
+
+def is_held(learner: Learner, state: FitState) -> bool:
+    """Whether its engine can go on from here. A fit that has left a fast path does not return."""
+    if not isinstance(learner, search_learner.Learner):
+        return True
+    was_general = state.memory is not None and state.memory.amplitudes is not None
+    has_left = was_general and isinstance(learner.e_step, _FAST_PATHS)
+    return not has_left and learner.e_step.holds(state.params, learner.survey)
 
 
 def open_learner(shard: Shard, settings: Settings, hardware: Hardware, comm: Comm) -> Learner:

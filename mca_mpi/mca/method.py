@@ -1,11 +1,11 @@
 """A method decides which states a point has, and what it remembers of them between passes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from mca_mpi.mca.params import FitState, Memory, Params
+from mca_mpi.mca.params import FitState, Memory, Params, no_marks
 from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import Shard
 from mca_mpi.mca.stopwatch import Stopwatch
@@ -48,6 +48,8 @@ class Posterior:
     amplitudes: np.ndarray
     standard_errors: np.ndarray
     """(n, H): the posterior mean of each graded amplitude, and its standard deviation."""
+    outliers: np.ndarray = field(default_factory=no_marks)
+    """(k, 2): the row and the column of each; −1 for a whole row."""
 
     @property
     def codes(self) -> np.ndarray:

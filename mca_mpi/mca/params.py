@@ -24,6 +24,14 @@ DEAD_USAGE = 1.0
 """A unit is dead if Σ_n q(s_h = 1) is below this."""
 VACANT = 0xFFFF
 """Pads a stored state."""
+UNUSED = 2e-9
+"""A unit whose probability is below this is off for good. No prior goes below half of it."""
+LEAST_LIMIT = 6.5**2 / 2
+"""The nats that an outlier loses at least: 6.5 σ, which Gaussian noise passes once in 10¹⁰."""
+
+
+def no_marks() -> np.ndarray:
+    return np.zeros((0, 2), np.int64)
 
 
 class LogPrior(NamedTuple):
@@ -43,16 +51,26 @@ class Params:
     rule: Rule
     noise: Noise
     sizes: Sizes = field(default_factory=Sizes)
+    outlier_limits: np.ndarray | None = None
+    """(D,): a value that would lose more nats than this is an outlier. None if none is."""
 
-    def stored(self) -> dict[str, np.ndarray | float]:
-        of_sizes = self.sizes.stored() if self.sizes.variance else {}
-        return {"W": self.weights, **self.prior.stored(), **self.noise.stored(), **of_sizes}
+    def stored(self, settings: Settings | None = None) -> dict[str, np.ndarray | float]:
+        """Under `settings` that do not ask for a prior for each unit, `pi` is one number."""
+        found = {"W": self.weights, **self.prior.stored(), **self.noise.stored()}
+        found |= self.sizes.stored() if self.sizes.variance else {}
+        if self.outlier_limits is not None:
+            found["outlier_limits"] = self.outlier_limits
+        if settings and "unit_pi" in settings.parameters:
+            found |= {"pi": self.causes_a_row / self.n_units, "unit_pi": self.probabilities.copy()}
+        return found
 
-    def shown(self) -> dict[str, np.ndarray | float | None]:
+    def shown(self, settings: Settings | None = None) -> dict[str, np.ndarray | float | None]:
         """What is stored, and in the place of other parts' parameters what those ask for."""
         others = (find(option, name).when_absent for option in KNOWN for name in KNOWN[option])
         absent = {name: value for it in others for name, value in it.items()}
-        return absent | self.stored() | self.noise.shown(self.n_features) | self.sizes.stored()
+        absent |= {"unit_pi": self.probabilities.copy(), "outlier_limits": None}
+        own = self.stored(settings) | self.noise.shown(self.n_features) | self.sizes.stored()
+        return absent | own
 
     @classmethod
     def restored(cls, values: Mapping[str, ArrayLike], settings: Settings) -> Self:
@@ -60,11 +78,18 @@ class Params:
         weights = np.ascontiguousarray(real_numbers("W", values["W"]), np.float32)
         if weights.ndim != 2 or not weights.size:
             raise ValueError(f"W must be units × values, not of shape {weights.shape}")
+        values = {**values, **_with_details(values, settings)}
         prior = settings.prior.restored(values, weights.shape)
         noise = settings.noise.restored(values, weights.shape)
+        limits = None
+        if settings.outliers:
+            limits = real_numbers("outlier_limits", values.get("outlier_limits", LEAST_LIMIT))
+            if limits.size not in (1, weights.shape[1]) or limits.min() <= 0:
+                raise ValueError("outlier_limits must be one positive number, or one a value")
+            limits = np.resize(limits, weights.shape[1]).astype(float)
         has_sizes = settings.row_sizes and values.keys() >= {*Sizes.parameters()}
         sizes = Sizes.restored(values, weights.shape) if has_sizes else Sizes()
-        return cls(weights, prior, settings.rule(), noise, sizes)
+        return cls(weights, prior, settings.rule(), noise, sizes, limits)
 
     @property
     def n_units(self) -> int:
@@ -78,6 +103,10 @@ class Params:
     def probabilities(self) -> np.ndarray:
         """Of each unit being on, (H,)."""
         return self.prior.probabilities(self.n_units)
+
+    @property
+    def is_unused(self) -> np.ndarray:
+        return self.probabilities < UNUSED
 
     @property
     def causes_a_row(self) -> float:
@@ -100,6 +129,11 @@ class Params:
     def offsets(self) -> np.ndarray:
         """The part of that which is added to what the rule gives, and not joined by it."""
         return self.resting * (not self.noise.is_positive())
+
+    @property
+    def widths(self) -> np.ndarray:
+        """(D,): each column's level of noise over the typical one."""
+        return np.nan_to_num(self.noise.levels(self.n_features) / self.noise.level, nan=1)
 
     @property
     def is_non_negative(self) -> bool:
@@ -154,6 +188,23 @@ class Params:
         causes = np.empty((len(indices), self.n_units), kind)
         fill_by_blocks(indices, make, rows, causes)
         return rows, causes
+
+
+def _with_details(values: Mapping[str, ArrayLike], settings: Settings) -> dict[str, ArrayLike]:
+    """`pi` and `sigma` sum up `unit_pi` and `noise_levels`. Where they are edited, those follow."""
+    found: dict[str, ArrayLike] = {}
+    if "unit_pi" in values:
+        each, mean = (real_numbers(name, values[name]) for name in ("unit_pi", "pi"))
+        factor = mean / (math.fsum(each.ravel()) / each.size or 1)
+        found["pi"] = each if np.allclose(factor, 1, 1e-9, 0) else each * factor
+    if settings.column_noise and "sigma" in values:
+        sigma = real_numbers("sigma", values["sigma"])
+        levels = real_numbers("noise_levels", values.get("noise_levels", sigma))
+        if sigma.size == 1 and levels.min() > 0:
+            factor = sigma.item() / math.exp(np.log(levels).mean())
+            levels = levels if abs(factor - 1) < 1e-9 else levels * factor
+        found |= {"noise_levels": levels, "baseline": values.get("baseline", 0.0)}
+    return found
 
 
 @dataclass(frozen=True)
@@ -214,5 +265,7 @@ class FitState:
     usage: np.ndarray
     """(H,): Σ_n q(s_h = 1) over all rows, in the last E-step."""
     memory: Memory | None = None
+    outliers: np.ndarray = field(default_factory=no_marks)
+    """(k, 2): the global row and the column of each value that is left out; −1 for a whole row."""
     path: tuple[Level, ...] = ()
     """Once the number of causes has been chosen: a model for each number up to that."""

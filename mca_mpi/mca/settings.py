@@ -57,9 +57,7 @@ class Settings(Options):
     prune: float = option(1e-4, number(0, 1), "least mass in the W statistics")
     freeze: tuple[str, ...] = option((), NAMES, "parameters to hold fixed, as model.h5 names them")
     refine: bool = option(False, SWITCH, "recycle dead and duplicate units; split overloaded ones")
-    unit_priors: bool = option(
-        False, SWITCH, "learn a prior for each unit, as graded causes always do"
-    )
+    unit_priors: bool = option(False, SWITCH, "learn a prior for each unit, and give it as pi")
     signed: bool = option(False, SWITCH, "weights of either sign; the largest magnitude wins")
     method: str = option(
         "published",
@@ -88,7 +86,13 @@ class Settings(Options):
         False, SWITCH, "each row has a factor on its mean; on for a matrix of counts", since=3
     )
     column_noise: bool = option(
-        False, SWITCH, "each column has a baseline and a noise level; on for graded causes", since=3
+        False, SWITCH, "each column has a baseline and a noise level; on for a matrix", since=3
+    )
+    outliers: bool = option(
+        False, SWITCH, "leave out values and rows that no cause explains; on for a matrix", since=3
+    )
+    thin: bool = option(
+        False, SWITCH, "units that the data does not need stay unused; on for a matrix", since=3
     )
 
     @property
@@ -108,6 +112,8 @@ class Settings(Options):
     def _check_combination(self) -> None:
         if self.refine and "W" in self.freeze:
             raise InputError("--refine moves units, so it cannot go with W in --freeze")
+        if self.thin and not (self.refine and "pi" not in self.freeze):
+            raise InputError("--thin needs --refine, and cannot go with pi in --freeze")
         if self.freeze:
             self._check_frozen()
         if self.signed and self.noise.is_positive():
@@ -132,12 +138,21 @@ class Settings(Options):
         """The names of the model's, in files and for `--freeze`."""
         from mca_mpi.parts.sizes import Sizes
 
-        return *self.start_parameters, *(Sizes.parameters() if self.row_sizes else ())
+        names = ["W", *self.noise.parameters(), *self.prior.parameters()]
+        names += ["unit_pi"] * (self.has_unit_priors and not self.unit_priors)
+        names += Sizes.parameters() * self.row_sizes + ("outlier_limits",) * self.outliers
+        return tuple(names)
 
     @property
     def start_parameters(self) -> tuple[str, ...]:
-        """Those that a given start must have. The spread of sizes can be read off the rows."""
-        return "W", *self.noise.parameters(), *self.prior.parameters()
+        """Those that a given start must have. The others can be read off the rows."""
+        noise = names.find("noise_model", self.noise_model)
+        return "W", *noise.parameters(), *self.prior.parameters()
+
+    @property
+    def has_unit_priors(self) -> bool:
+        is_graded = self.amplitudes != "binary" and self.prior.is_graded
+        return self.unit_priors or self.thin or is_graded
 
     def _check_parts(self) -> None:
         noise = f"--noise-model {self.noise_model}"
@@ -179,11 +194,18 @@ class Settings(Options):
             )
 
     @classmethod
-    def chosen(cls, given: Mapping[str, Any], defaults: Mapping[str, Any]) -> "Settings":
-        """From checked options over `defaults`. An H′ or γ that is not given yields to the rest."""
+    def chosen(
+        cls, given: Mapping[str, Any], defaults: Mapping[str, Any], of_matrix: bool = False
+    ) -> "Settings":
+        """From checked options over `defaults`. An H′ or γ that is not given yields to the rest.
+
+        Search takes nothing for granted `of_matrix`. Patches and generated rows are even and clean.
+        """
         given = {**given, "method": choose_method(given, defaults)}
         if given["method"] == "search":
-            return cls._chosen_for_search(given, defaults)
+            return cls._chosen_for_search(given, defaults, of_matrix)
+        if option := _only_for_search(given):
+            raise InputError(f"{option} is built only for --method search")
         usual = cls().to_options() | dict(defaults)
         if usual.get("method") == "search":
             usual["max_active"] = min(usual["max_active"], cls.max_active)
@@ -197,15 +219,14 @@ class Settings(Options):
 
     @classmethod
     def _chosen_for_search(
-        cls, given: Mapping[str, Any], defaults: Mapping[str, Any]
+        cls, given: Mapping[str, Any], defaults: Mapping[str, Any], of_matrix: bool
     ) -> "Settings":
         """A γ that was meant for the published method is no cap."""
         options = {"refine": "W" not in given.get("freeze", ()), **defaults}
         if defaults.get("method") != "search":
             options["max_active"] = MAX_CAUSES
-        usual = usual_for(options | dict(given))
+        usual = usual_for(options | dict(given), of_matrix)
         options = usual | options | dict(given)
-        options["unit_priors"] = options["unit_priors"] or usual["unit_priors"]
         shaping = {name: options[name] for name in options.keys() & {"units", "signed", "combine"}}
         shaping["combine"] = "sum" if shaping.get("combine") == "sum" else "max"
         plain = cls.chosen(shaping | {"method": "published"}, {}).to_options()
@@ -270,21 +291,34 @@ class Settings(Options):
         return tuple(1 + -(-places * done // rounds) for done in range(1, rounds + 1))
 
 
-def usual_for(options: Mapping[str, Any]) -> dict[str, bool]:
+def usual_for(options: Mapping[str, Any], of_matrix: bool = False) -> dict[str, bool]:
     """The switches that are on for these parts, unless they are set."""
     prior, noise = options.get("amplitudes", "binary"), options.get("noise_model", "gaussian")
     is_graded = prior != "binary" and names.find("amplitudes", prior).is_graded
     are_counts = noise != "gaussian" and names.find("noise_model", noise).is_of_counts()
-    by_column = is_graded and noise == "gaussian"
-    return {"unit_priors": is_graded, "row_sizes": are_counts, "column_noise": by_column}
+    frozen = {*options.get("freeze", ())}
+    learns_noise = noise == "gaussian" and (is_graded or (of_matrix and "sigma" not in frozen))
+    can_thin = bool(options.get("refine")) and "pi" not in frozen
+    return {
+        "row_sizes": are_counts,
+        "column_noise": learns_noise,
+        "outliers": of_matrix,
+        "thin": can_thin and (of_matrix or is_graded),
+    }
 
 
 def beyond_the_paper(options: Mapping[str, Any]) -> str | None:
     """The first option that asks for a part which the published method lacks."""
     built = {"amplitudes": ("binary",), "combine": ("max", "sum"), "noise_model": ("gaussian",)}
     others = (name for name in built if options.get(name, built[name][0]) not in built[name])
-    switches = (flag(name) for name in ("row_sizes", "column_noise") if options.get(name))
-    return next((f"{flag(name)} {options[name]}" for name in others), next(switches, None))
+    sizes = "--row-sizes" if options.get("row_sizes") else None
+    return next((f"{flag(name)} {options[name]}" for name in others), sizes)
+
+
+def _only_for_search(options: Mapping[str, Any]) -> str | None:
+    """That, or one with which the published method can apply a model but not learn it."""
+    switches = (flag(name) for name in ("column_noise", "outliers", "thin") if options.get(name))
+    return beyond_the_paper(options) or next(switches, None)
 
 
 def choose_method(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> str:
@@ -293,7 +327,7 @@ def choose_method(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> str:
         return given["method"]
     if given.keys() & PUBLISHED_ONLY or given.get("device") == "cuda":
         return "published"
-    return "search" if beyond_the_paper(given) else defaults.get("method", "search")
+    return "search" if _only_for_search(given) else defaults.get("method", "search")
 
 
 @dataclass(frozen=True)

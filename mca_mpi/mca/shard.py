@@ -87,6 +87,9 @@ class Shard:
         """How many values each row holds, (n,)."""
         if not (self.missing and self.n_rows):
             return np.broadcast_to(self.n_features, self.n_rows)
+        if isinstance(self.rows, Compressed):
+            gaps = np.append(0, np.isnan(self.rows.values.data).cumsum())
+            return self.n_features - np.diff(gaps[self.rows.values.indptr])
         return np.concatenate([(~np.isnan(block)).sum(axis=1) for _, block in blocks(self.rows)])
 
     def moments(self, comm: Comm) -> Moments:
@@ -105,6 +108,13 @@ class Shard:
         for _, block in blocks(rows, comm):
             squares += add_up(block, self.n_total, 4 * self.largest**2, about=mean)
         return Moments(counts, sums, comm.allreduce(squares))
+
+    def extremes(self, comm: Comm) -> np.ndarray:
+        """Collective. (2, D): each column's least and largest value; NaN if it has none."""
+        found = np.full((2, self.n_features), np.inf)
+        for _, block in blocks(self.rows, comm):
+            np.fmin(found, [np.fmin.reduce(block), -np.fmax.reduce(block)], out=found)
+        return np.where(np.isinf(comm.allreduce(found, "min")), np.nan, found) * [[1], [-1]]
 
     def pick(self, indices: np.ndarray, comm: Comm) -> np.ndarray:
         """Collective. The rows at a few global `indices`, on every rank."""

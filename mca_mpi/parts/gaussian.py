@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from mca_mpi.compiled.portable import each
+from mca_mpi.compiled.portable import logs
 from mca_mpi.parts.noise import Moments, Noise
 
 
@@ -94,20 +94,25 @@ class ColumnGaussian(Gaussian):
 
     @classmethod
     def of_levels(cls, levels: np.ndarray, baseline: np.ndarray) -> Self:
-        return cls(math.exp(math.fsum(each(math.log, levels)) / len(levels)), levels, baseline)
+        return cls(math.exp(math.fsum(logs(levels).tolist()) / len(levels)), levels, baseline)
 
     @classmethod
     def start(cls, moments: Moments) -> Self:
         variances = moments.squares / np.maximum(moments.counts, 1)
-        levels = np.sqrt(np.where(variances > 0, variances, moments.variance or 1))
+        usual = np.median(variances[variances > 0]) if variances.any() else 1
+        levels = np.sqrt(np.where(variances > 0, variances, usual))
         return cls.of_levels(levels, np.zeros(len(levels), np.float32))
+
+    def first_weights(self, moments: Moments, n_units: int, rng: np.random.Generator) -> np.ndarray:
+        spread = self.noise_levels * (moments.squares > 0) / 4
+        return moments.means - self.baseline + spread * rng.standard_normal((n_units, len(spread)))
 
     def draw(self, means: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return means + self.noise_levels * rng.standard_normal(means.shape, np.float32)
 
     def columns(self, n_features: int) -> np.ndarray:
         levels = self.noise_levels
-        return np.array([1 / (levels * levels), each(math.log, levels) + math.log(math.tau) / 2])
+        return np.array([1 / (levels * levels), logs(levels) + math.log(math.tau) / 2])
 
     def statistics(self, sums: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Each column's squared error, and then each one's number of values."""
@@ -126,7 +131,8 @@ class ColumnGaussian(Gaussian):
         return self.of_levels(levels, self.baseline)
 
     def at_least(self, level: float | np.ndarray) -> Self:
-        return self.with_levels(np.maximum(self.noise_levels, level))
+        is_weaker = (self.noise_levels < level).any()
+        return self.with_levels(np.maximum(self.noise_levels, level)) if is_weaker else self
 
     def keeping(self, old: Self, frozen: Collection[str]) -> Self:
         return super().keeping(old, {*frozen, "noise_levels"} if "sigma" in frozen else frozen)

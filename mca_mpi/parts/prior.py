@@ -74,10 +74,12 @@ class Prior(Part, ABC):
             **{name: np.take(it, units) if np.ndim(it) else it for name, it in stored}
         )
 
-    def updated(self, usage: np.ndarray, n_rows: float, separate: bool) -> Self:
+    def updated(
+        self, usage: np.ndarray, n_rows: float, separate: bool, unused: np.ndarray | bool = False
+    ) -> Self:
         """From the number of rows in which each unit was on, out of `n_rows`."""
-        # A little is added, so that an unused unit may come back.
-        return self.with_probabilities((usage + 0.1) / (n_rows + 0.2), separate)
+        # A little is added, so that a unit may come back, unless it is to stay `unused`.
+        return self.with_probabilities(np.where(unused, 0, usage + 0.1) / (n_rows + 0.2), separate)
 
     def draw(self, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
         """The causes of so many rows and units: an amplitude, or 0 where a cause is off."""

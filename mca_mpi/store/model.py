@@ -17,7 +17,7 @@ from mca_mpi.data.options import Holdout
 from mca_mpi.data.stored import Format, read_description, refuse_unknown
 from mca_mpi.data.synthetic_options import Gabors
 from mca_mpi.errors import InputError
-from mca_mpi.mca.params import FitState, Memory, Params, Step
+from mca_mpi.mca.params import FitState, Memory, Params, Step, no_marks
 from mca_mpi.mca.settings import Settings
 from mca_mpi.options import flag
 from mca_mpi.parts.names import KNOWN
@@ -98,9 +98,10 @@ def _checksum(file: h5py.File) -> str:
 
 
 def write_model(path: Path, model: Model) -> None:
-    arrays: dict[str, Any] = model.params.stored()
+    arrays: dict[str, Any] = model.params.stored(model.settings)
     arrays |= {"usage": model.state.usage, "samples": model.samples, "validation": model.validation}
     arrays |= {f"history/{name}": column for name, column in model.history.items()}
+    arrays["outliers"] = model.state.outliers if model.settings.outliers else None
     if truth := model.truth:
         arrays |= {"truth/W": truth.weights, "truth/sigma": truth.sigma, "truth/pi": truth.pi}
         arrays["truth/shapes"] = truth.shapes
@@ -175,8 +176,9 @@ def read_model(
             params = Params.restored({it: file[it][()] for it in settings.parameters}, settings)
         except ValueError as error:
             raise DamagedFileError(f"{path} is damaged: {error}") from error
+        marks = file["outliers"][()] if "outliers" in file else no_marks()
         return Model(
-            state=FitState(params, history, file["usage"][()], _read_memory(file)),
+            state=FitState(params, history, file["usage"][()], _read_memory(file), marks),
             config=config,
             description=read_description(file, path),
             samples=file["samples"][()],

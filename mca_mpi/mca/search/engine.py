@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mca_mpi.data.rows import Compressed, agreeing
+from mca_mpi.data.rows import Compressed, Rows, agreeing
 from mca_mpi.errors import InputError
 from mca_mpi.mca.method import EVIDENCE, Posterior, Wanted
 from mca_mpi.mca.params import VACANT, Memory, Params
@@ -31,6 +31,8 @@ from mca_mpi.parts.rule import FieldSums
 
 CHUNK = 256
 _CHANCE = 3  # standard errors
+RARE = 0.05
+"""The probability of a birth, where no unit is in use."""
 Explorer = Callable[[int, row.Chunk], Found]
 """Finds the states of a chunk's rows, in the thread of this number."""
 
@@ -59,22 +61,21 @@ class Probed(NamedTuple):
 class Engine:
     """Worth and gains are in nats here. A fast path may have a unit of its own for them."""
 
+    nat = 1
+    is_growing = False
+    """Whether the number of units is being found."""
+
     def __init__(self, shard: Shard, settings: Settings, threads: int) -> None:
         self.shard, self.settings, self.clock = shard, settings, Stopwatch()
         self.threads = range(max(1, min(threads, shard.n_rows // 64)))
         shape = min(CHUNK, shard.n_rows), shard.n_features
         self.buffers = [np.empty(shape, np.float32) for _ in self.threads]
-        self.pools_zeros = settings.noise.poolable and settings.rule.additive and not shard.missing
+        self.pools_zeros = (
+            settings.noise.poolable and settings.rule.additive and not settings.missing
+        )
 
     def _read(self, thread: int, part: slice, pools_zeros: bool) -> row.Chunk:
-        rows, n = self.shard.rows, len(range(self.shard.n_rows)[part])
-        if pools_zeros and isinstance(rows, Compressed):
-            sparse = rows.values[part]
-            values, columns, starts = sparse.data, sparse.indices, sparse.indptr
-        else:
-            values, columns = rows.read(part, self.buffers[thread][:n]).ravel(), np.zeros(0)
-            starts = np.arange(n + 1) * self.shard.n_features
-        return row.Chunk(readable(values), columns.astype(np.int32), starts.astype(int))
+        return read_chunk(self.shard.rows, part, self.buffers[thread], pools_zeros)
 
     # Inference
 
@@ -134,9 +135,26 @@ class Engine:
 
     def floor(self, survey: Survey) -> float:
         """The least noise and non-negative weight."""
-        return (
-            1e-3 if self.settings.noise.discrete else 1e-6 * survey.largest
-        ) / self.shard.n_total
+        return (1e-3 if self.settings.noise.discrete else self._tiny(survey)) / self.shard.n_total
+
+    def _tiny(self, survey: Survey) -> float:
+        sizes = survey.deviations[survey.deviations > 0] if self.settings.column_noise else ()
+        return 1e-6 * min(survey.largest, np.min(sizes, initial=np.inf))
+
+    def holds(self, params: Params, survey: Survey) -> bool:
+        """Whether its arithmetic is fine enough for these rows and this noise."""
+        return True
+
+    def remembered(self, params: Params, rows: range) -> tuple[np.ndarray, np.ndarray]:
+        """The units and the amplitudes of some of this rank's rows."""
+        units = self.states[rows.start : rows.stop : rows.step]
+        if self.amplitudes is None:
+            return units, np.broadcast_to(np.float32(1), units.shape)
+        amplitudes = self.amplitudes[rows.start : rows.stop : rows.step]
+        if params.prior.is_graded:  # they are held over their typical ones
+            typical = params.prior.amplitudes(params.n_units).astype(np.float32)
+            amplitudes = amplitudes * typical.take(units, mode="clip")
+        return units, amplitudes
 
     def mine(self, batch: range) -> range:
         """This rank's rows among these global indices."""
@@ -268,6 +286,9 @@ class Engine:
     def least_noise(self, params: Params) -> float | np.ndarray:
         if not self.settings.column_noise:
             return 1e-7 * self.survey.largest  # the rounding of float32
+        return self._least_levels(params)
+
+    def _least_levels(self, params: Params) -> np.ndarray:
         # A column that is mostly constant has no noise to tell its level by. Its rare other values
         # would seem enormous, so it takes the level that the columns have for their sizes.
         levels, sizes = params.noise.levels(params.n_features), self.survey.deviations
@@ -288,9 +309,6 @@ class Engine:
             raise InputError(f"--noise-model {name} gives a row a loss that is not finite")
         return exact_sum(joints, self.comm)
 
-    def warnings(self, params: Params) -> list[str]:
-        return []
-
     def memory(self, shared: dict[str, np.ndarray]) -> Memory:
         return Memory(self.running | shared, self.states, self.amplitudes, self.shard.start)
 
@@ -309,15 +327,21 @@ class Engine:
 
     def first_directions(self, params: Params, rng: np.random.Generator) -> np.ndarray:
         """Begin a round of probes, with a random divide for each unit."""
-        return np.broadcast_to(rng.uniform(-1, 1, params.n_features), params.weights.shape).copy()
+        across = rng.uniform(-1, 1, params.n_features) / params.widths
+        return np.broadcast_to(across, params.weights.shape).copy()
 
     def probe(
         self, params: Params, batch: range, directions: np.ndarray, births: np.ndarray
     ) -> Probed:
         """Try out halves of the units, and further ones, on the batch's rows as they are."""
         n_units = params.n_units
-        typical = np.argsort(params.probabilities, kind="stable")[n_units // 2]
+        middle = min((n_units + params.is_unused.sum()) // 2, n_units - 1)
+        typical = np.argsort(params.probabilities, kind="stable")[middle]
         prior = params.prior.of_units(np.append(np.arange(n_units), [typical] * len(births)))
+        if params.is_unused.all():
+            prior = prior.with_probabilities(
+                np.append(params.probabilities, [RARE] * len(births)), True
+            )
         wider = replace(params, weights=np.vstack([params.weights, births]), prior=prior)
         across = np.column_stack([directions, (directions * params.weights).sum(axis=1)])
         fields, results = (
@@ -372,8 +396,10 @@ class Engine:
 
     def profiles(self, params: Params, weights: np.ndarray) -> np.ndarray:
         """Rows of integers, by which to tell whether two units are alike."""
-        usual = np.median(params.weights, axis=0) * (params.n_units > 2)
+        used = params.weights[~params.is_unused]
+        usual = np.median(used, axis=0) if len(used) > 2 else 0
         even = np.sqrt(weights) - np.sqrt(usual) if params.noise.is_positive() else weights - usual
+        even = even / params.widths
         return np.rint(even * (2047 / (np.abs(even).max() or 1)))
 
     def restart(self, unit: int, counts: np.ndarray) -> None:
@@ -385,6 +411,17 @@ class Engine:
 
     def merge(self, kept: int, freed: int) -> None:
         self.restart(kept, self.running["counts"][[kept, freed]].min(axis=0))
+
+
+def read_chunk(rows: Rows, part: slice, buffer: np.ndarray, pools_zeros: bool) -> row.Chunk:
+    n = len(range(len(rows))[part])
+    if pools_zeros and isinstance(rows, Compressed):
+        sparse = rows.values[part]
+        values, columns, starts = sparse.data, sparse.indices, sparse.indptr
+    else:
+        values, columns = rows.read(part, buffer[:n]).ravel(), np.zeros(0)
+        starts = np.arange(n + 1) * rows.shape[1]
+    return row.Chunk(readable(values), columns.astype(np.int32), starts.astype(int))
 
 
 def readable(values: np.ndarray) -> np.ndarray:

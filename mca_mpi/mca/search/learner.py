@@ -6,25 +6,32 @@ from dataclasses import replace
 import numpy as np
 
 from mca_mpi.mca.method import Update, held_out_fall
-from mca_mpi.mca.params import VACANT, FitState, Memory, Params
-from mca_mpi.mca.search import recycling, schedule
+from mca_mpi.mca.params import LEAST_LIMIT, VACANT, FitState, Memory, Params
+from mca_mpi.mca.search import recycling, schedule, thinning
 from mca_mpi.mca.search.engine import Engine, Tally
 from mca_mpi.mca.search.kernels.draws import NONE, Visit
 from mca_mpi.mca.search.proposals import Proposals, propose
-from mca_mpi.mca.search.survey import survey
+from mca_mpi.mca.search.survey import SAMPLE, modes, survey
 from mca_mpi.mca.settings import MAX_CAUSES
 from mca_mpi.mca.streams import Stream, generator
 from mca_mpi.parallel import Comm
+from mca_mpi.parts.negative_binomial import NegativeBinomial
+from mca_mpi.parts.poisson import Poisson
 from mca_mpi.parts.prior import SlabSums
 
 _FIRST_ROUNDS = 3
 _VALUES_A_COLUMN = 20
+_NOTABLE_DISPERSION = 1
+"""The variance that it adds, over Poisson's."""
+_ALWAYS = 0.9
 
 
 class Learner:
+    _holds_noise = False
+
     def __init__(self, e_step: Engine, comm: Comm) -> None:
         self.e_step, self.comm, self.settings = e_step, comm, e_step.settings
-        self.survey = survey(e_step.shard, comm)
+        self.survey = survey(e_step.shard, comm, self.settings.column_noise)
         self._twins = np.zeros(0, int)
 
     def start(self, given: Params | None) -> Params:
@@ -32,16 +39,21 @@ class Learner:
         given = given or self._first_params(generator(settings.seed, Stream.START))
         if settings.row_sizes and not given.sizes.variance:
             given = replace(given, sizes=given.sizes.with_variance(self.survey.size_variance))
+        if settings.outliers and given.outlier_limits is None:
+            given = replace(given, outlier_limits=np.full(given.n_features, LEAST_LIMIT))
         return self._bounded(given)
 
     def _first_params(self, rng: np.random.Generator) -> Params:
         settings, moments = self.settings, self.survey.moments
         noise = settings.noise.start(moments)
+        if settings.column_noise:
+            rows = self.e_step.shard.spaced(SAMPLE // 4, self.comm)
+            noise = noise.with_resting(modes(rows, lowest=settings.rule.non_negative))
         weights = noise.first_weights(moments, settings.n_units, rng)
         return Params(weights, settings.prior.start(len(weights)), settings.rule(), noise)
 
     def _bounded(self, params: Params) -> Params:
-        return params.bounded(self.e_step.floor(self.survey), self.settings.unit_priors)
+        return params.bounded(self.e_step.floor(self.survey), self.settings.has_unit_priors)
 
     def _begin(self, params: Params) -> None:
         self.e_step.begin(params, self.survey, self.comm)
@@ -83,6 +95,27 @@ class Learner:
         self.resume(FitState(params, (), usage, memory))
         return replace(update, params=params, usage=usage, memory=self._memory())
 
+    def softened(self, params: Params, iteration: int) -> Params:
+        """The model that this iteration learns: for a while, counts are taken to vary by a tenth.
+
+        Until fields that hide each other have parted, a learnt dispersion would explain all the
+        counts. And the exactness of large ones would hold every row to its first guess.
+        """
+        noise, dispersion = params.noise, schedule.dispersion(iteration, self.settings)
+        is_due = not (
+            params.rule.additive or self.settings.freeze or self.e_step.amplitudes is None
+        )
+        if isinstance(noise, Poisson):
+            is_due = is_due and dispersion * self.survey.moments.means.max() > _NOTABLE_DISPERSION
+        else:
+            is_due = is_due and isinstance(noise, NegativeBinomial) and dispersion == schedule.SOFT
+        self._holds_noise = is_due
+        return (
+            replace(params, noise=NegativeBinomial(params.resting, dispersion))
+            if is_due
+            else params
+        )
+
     def scheduled(self, params: Params, iteration: int) -> Update:
         if len(self._twins) != params.n_units:
             self._begin(params)
@@ -121,12 +154,16 @@ class Learner:
         self._running *= plan.decay
         self._running += np.concatenate([tally.usage, tally.of_noise, [len(batch)]])
         usage, of_noise = self._running[: params.n_units], self._running[params.n_units : -1]
-        prior = params.prior.updated(usage, self._running[-1], self.settings.unit_priors)
+        unused = params.is_unused if self.settings.thin else False
+        prior = params.prior.updated(
+            usage, self._running[-1], self.settings.has_unit_priors, unused
+        )
         if prior.is_graded and tally.logs is not None:
             logs, squares, negative = tally.logs[:-1].T
             sums = SlabSums(tally.usage, logs, squares, negative, len(batch) / self._running[-1])
             prior = prior.with_slabs(sums, usage)
-        noise = params.noise.updated(of_noise).at_least(self.e_step.least_noise(params))
+        noise = params.noise if self._holds_noise else params.noise.updated(of_noise)
+        noise = noise.at_least(self.e_step.least_noise(params))
         params = params.with_parts(prior, noise, self.settings.freeze)
         if params.sizes.variance and tally.logs is not None:
             params = self._with_sizes(params, tally.logs[-1, 0], tally.logs[-1, 1], len(batch))
@@ -146,13 +183,61 @@ class Learner:
         noise = params.noise.with_resting(params.resting * factor)
         return replace(params, weights=params.weights * np.float32(factor), noise=noise)
 
+    def without(self, update: Update, units: np.ndarray | list[int]) -> Update:
+        """With these units unused: off in all rows, and with no field."""
+        params, numbers, usage = (
+            update.params,
+            np.arange(update.params.n_units),
+            update.usage.copy(),
+        )
+        weights, probabilities = params.weights.copy(), params.probabilities.copy()
+        numbers[units] = VACANT
+        self._running[units] = usage[units] = weights[units] = probabilities[units] = 0
+        self.e_step.renumber(numbers)
+        for unit in units:
+            self.e_step.restart(unit, np.zeros(params.n_features))
+        prior = params.prior.with_probabilities(probabilities, True)
+        params = self._bounded(replace(params, weights=weights, prior=prior))
+        return replace(update, params=params, usage=usage, n_moves=update.n_moves + len(units))
+
     def refined(self, update: Update, iteration: int) -> Update:
-        engine, params = self.e_step, update.params
-        if not schedule.moves_units(iteration, self.settings) or params.n_units < 2:
+        engine = self.e_step
+        if schedule.thins(iteration, self.settings):
+            update = self._into_baseline(update)
+            gone = thinning.needless(engine, update.params, self.worth / engine.nat, update.usage)
+            update = self.without(update, np.flatnonzero(gone)) if gone.any() else update
+        can_move = update.params.n_units > 1 or update.params.is_unused.any()
+        if schedule.moves_units(iteration, self.settings) and can_move:
+            update = self._recycled(update, iteration)
+        engine.clock.lap("recycling")
+        return update
+
+    def _into_baseline(self, update: Update) -> Update:
+        """A binary unit that is on in nearly all rows is no cause."""
+        params, unit = update.params, int(update.usage.argmax())
+        learns_baseline = self.settings.column_noise and "baseline" not in self.settings.freeze
+        is_constant = update.usage[unit] > _ALWAYS * update.n_used and not params.prior.is_graded
+        if not (learns_baseline and is_constant):
             return update
+        field, weights = params.weights[unit], params.weights
+        if not params.rule.additive:
+            weights = params.rule.lacking(weights, field)
+            weights = np.where(weights, weights - field, 0).astype(np.float32)
+        noise = params.noise.with_resting(params.resting + field)
+        update = replace(update, params=replace(params, weights=weights, noise=noise))
+        return self.without(update, [unit])
+
+    def _recycled(self, update: Update, iteration: int) -> Update:
+        engine, params = self.e_step, update.params
         found = propose(engine, params, generator(self.settings.seed, Stream.REFINEMENT, iteration))
         of_units, of_births = (engine.profiles(params, it) for it in (params.weights, found.births))
         costs, partners = recycling.costs_of_freeing(self.worth, update.usage, found)
+        if self.settings.thin:  # a further field must be paid for, and one that goes is saved
+            uses = np.append(update.usage, found.counts.max(axis=1) * found.stride)
+            fields = np.vstack([params.weights, found.births])
+            prices = engine.nat * thinning.field_costs(engine, params, fields, uses)
+            costs = np.maximum(costs - prices[: params.n_units], 1e-9) * ~params.is_unused
+            found = found._replace(gains=found.gains - prices)
         moves = recycling.choose(of_units, of_births, found.gains, costs, partners)
         moved, probabilities = (
             replace(params, weights=params.weights.copy()),
@@ -161,16 +246,15 @@ class Learner:
         for move in moves:
             self._carry_out(move, found, moved)
             share = self._running[move.freed] / self._running[-1]
-            probabilities[move.freed] = max(share, probabilities.mean() / 8)
-        if self.settings.unit_priors:
+            probabilities[move.freed] = max(share, probabilities.mean() / 8, 1 / self._running[-1])
+        if self.settings.has_unit_priors:
             prior = params.prior.with_probabilities(probabilities, True)
             moved = moved.with_parts(prior, params.noise, self.settings.freeze)
         if moves:
             numbers = np.arange(params.n_units)
             numbers[[move.freed for move in moves]] = VACANT
             engine.renumber(numbers)
-        engine.clock.lap("recycling")
-        return replace(update, params=self._bounded(moved), n_moves=len(moves))
+        return replace(update, params=self._bounded(moved), n_moves=update.n_moves + len(moves))
 
     def _carry_out(self, move: recycling.Move, found: Proposals, params: Params) -> None:
         """In place."""
@@ -183,7 +267,7 @@ class Learner:
         if (birth := parent - params.n_units) >= 0:
             weights[freed] = found.births[birth]
             engine.restart(freed, found.counts[birth])
-            usage[freed] = usage.mean()
+            usage[freed] = usage.mean() or found.counts[birth].max()
         else:
             old, self._twins[parent] = weights[parent].copy(), freed
             for unit, half in zip((parent, freed), found.halves[parent], strict=True):
@@ -202,7 +286,6 @@ class Learner:
             found.append(
                 f"{fall}: the model may be learning noise. Try fewer --units, or more data"
             )
-        found += self.e_step.warnings(state.params)
         if state.params.causes_a_row > 0.75 * self.e_step.settings.max_active == 0.75 * MAX_CAUSES:
             found.append(f"many points are at the ceiling of {MAX_CAUSES} causes")
         return found

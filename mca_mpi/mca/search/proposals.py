@@ -12,7 +12,7 @@ from mca_mpi.parallel import Comm
 
 _STEPS = 4
 _POINTS_A_UNIT = 100
-_LEAST_SUPPORT = 5
+LEAST_SUPPORT = 5
 """Points of the sample. A unit made of fewer would only remember them."""
 _FEW = 20_000
 """Beyond so many points, a step sees only a sixteenth of the data. But the last, which judges
@@ -68,7 +68,7 @@ def propose(engine: Engine, params: Params, rng: np.random.Generator) -> Proposa
     wanted = _POINTS_A_UNIT * n_units / max(params.causes_a_row, 1)
     rough = stride_for(shard.n_total, min(wanted, max(shard.n_total / 16, _FEW)))
     directions = engine.first_directions(params, rng)
-    births = np.zeros((most_moves(n_units), n_features), np.float32)
+    births = np.zeros((most_moves(n_units, engine.is_growing), n_features), np.float32)
     for step, first in enumerate(rng.integers(rough, size=_STEPS).tolist()):
         stride = rough if step + 1 < _STEPS else stride_for(shard.n_total, wanted)
         batch = range(first % stride, shard.n_total, stride)
@@ -86,6 +86,6 @@ def propose(engine: Engine, params: Params, rng: np.random.Generator) -> Proposa
     if stride < 3:  # they were scored on the rows that they were fitted to
         of_births = of_births - engine.gain_by_chance(params, births, counts)
     support = np.append(halves[:, :, 1].max(axis=2).min(axis=1), counts.max(axis=1))
-    gains = np.append(of_splits, of_births) * stride * (support >= _LEAST_SUPPORT)
+    gains = np.append(of_splits, of_births) * stride * (support >= LEAST_SUPPORT)
     states = _gathered(engine, engine.states, np.array(batch, int))
     return Proposals(gains, halves, births, counts, states, stride)

@@ -45,7 +45,7 @@ def costs_of_freeing(
     return costs, partners
 
 
-class _Unlike:
+class Unlike:
     """Admits rows of integers, each unlike those before it. These multiply and add exactly."""
 
     def __init__(self, rows: np.ndarray, most: int) -> None:
@@ -74,7 +74,7 @@ def choose(
     `weights` and `births` are their profiles.
     """
     n_units, most, moves, taken = len(weights), len(births), list[Move](), set[int]()
-    unlike_freed, unlike_born = (_Unlike(rows, most) for rows in (weights, births))
+    unlike_freed, unlike_born = (Unlike(rows, most) for rows in (weights, births))
     proposals = iter(np.argsort(-gains, kind="stable").tolist())
     for unit in np.argsort(costs, kind="stable").tolist():
         involved = {unit, int(partners[unit])} - {NONE}

@@ -10,6 +10,8 @@ _LARGEST_BATCH = 1 << 19  # so that a sum of 13-bit residuals stays within int32
 _POINTS_A_UNIT = (20, 40, 80)
 """In a batch of the first pass, of the second, and of the others."""
 _FEWEST_BATCHES = (29, 13, 7)
+_PARTING_PASSES, _SOFT_PASSES = 6, 8
+SOFT = 0.01
 
 
 class Plan(NamedTuple):
@@ -60,6 +62,27 @@ def moves_units(iteration: int, settings: Settings) -> bool:
     return settings.refine and is_due and is_early(iteration, settings)
 
 
-def most_moves(n_units: int) -> int:
+def dispersion(iteration: int, settings: Settings) -> float:
+    """That which counts are taken to have at least: SOFT at first, and then less and less."""
+    passed = iteration + 1 - min(_SOFT_PASSES, settings.n_iterations // 4)
+    return SOFT * 0.25 ** max(passed, 0) * is_early(iteration, settings)
+
+
+def thins(iteration: int, settings: Settings) -> bool:
+    """Whether needless units go after this pass. At first all units are alike."""
+    is_due = (_settling(settings) - iteration) % 2 == 0
+    first = min(_PARTING_PASSES, settings.n_iterations // 2)
+    return settings.thin and is_due and max(first, 1) <= iteration < settings.n_iterations - 1
+
+
+def review(iteration: int, settings: Settings) -> str | None:
+    """How strictly the outliers are looked for after this pass, if at all."""
+    n_passes, done = settings.n_iterations, iteration + 1
+    if settings.outliers and done in (n_passes * 9 // 20, _settling(settings)):
+        return "strict" if done > _PARTING_PASSES else "lenient"
+    return "lenient" if settings.outliers and done == max(n_passes // 5, 3) else None
+
+
+def most_moves(n_units: int, is_growing: bool = False) -> int:
     """In one round."""
-    return max(4, n_units // 8)
+    return max(4, n_units // (3 if is_growing else 8))

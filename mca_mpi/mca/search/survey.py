@@ -12,6 +12,7 @@ from mca_mpi.parts.noise import Moments
 
 SAMPLE = 2048
 _HEADROOM = 8
+_QUARTER = 0.64  # σ
 
 
 class Survey(NamedTuple):
@@ -28,10 +29,12 @@ class Survey(NamedTuple):
     """Of the logs of the rows' totals."""
     density: float
     """The share of the values that are not 0."""
+    extremes: np.ndarray
+    """(2, D) or (2, 1): bounds on all values."""
 
 
-def survey(shard: Shard, comm: Comm) -> Survey:
-    """Collective."""
+def survey(shard: Shard, comm: Comm, by_column: bool = False) -> Survey:
+    """Collective. `by_column` finds each column's own extremes, in a pass over all rows."""
     sample = shard.spaced(SAMPLE, comm)
     peaks = np.sort(np.fmax.reduce(np.abs(sample), axis=1, initial=0))
     peaks = peaks[peaks > 0]
@@ -55,4 +58,29 @@ def survey(shard: Shard, comm: Comm) -> Survey:
         float(logs(np.abs(totals) + 1).var()),
         int(np.count_nonzero(sample) or 1) / sample.size,
     )
-    return Survey(largest, Moments(*moments), reach, deviations, repeats > 0.25, *of_rows)
+    extremes = shard.extremes(comm) if by_column else np.array([[-1], [1]]) * shard.largest
+    of_columns_alone = reach, deviations, repeats > 0.25
+    return Survey(largest, Moments(*moments), *of_columns_alone, *of_rows, extremes)
+
+
+def filled(rows: np.ndarray) -> np.ndarray:
+    """With each column's mean where a value is missing."""
+    seen = rows == rows
+    return np.where(seen, rows, np.nansum(rows, 0, float) / np.maximum(seen.sum(axis=0), 1))
+
+
+def modes(values: np.ndarray, lowest: bool = False) -> np.ndarray:
+    """Of each column: the middle of the narrowest range that holds a quarter of its values.
+
+    The `lowest` is the median of the values that are within four σ of the column's low end, where
+    σ is that of a Gaussian with so narrow a quarter.
+    """
+    ordered, counts = np.sort(values, axis=0), (values == values).sum(axis=0)  # NaN comes last
+    reach, places = counts // 4, np.arange(len(values))[:, None]
+    ends = np.take_along_axis(ordered, np.minimum(places + reach, len(values) - 1), axis=0)
+    widths = np.where(places + reach < counts, ends - ordered, np.inf)
+    middles = widths.argmin(axis=0) + reach // 2
+    if lowest:
+        low = np.take_along_axis(ordered, counts[None] // 32, axis=0)
+        middles = (ordered <= low + 4 * widths.min(axis=0) / _QUARTER).sum(axis=0) // 2
+    return np.nan_to_num(np.take_along_axis(ordered, middles[None], axis=0)[0])

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from mca_mpi.mca.method import Update
-from mca_mpi.mca.params import VACANT, FitState, Memory, Params
+from mca_mpi.mca.params import FitState, Memory, Params
 from mca_mpi.mca.search import schedule
 from mca_mpi.mca.search.engine import Tally
 from mca_mpi.mca.search.graded import start
@@ -15,6 +15,7 @@ from mca_mpi.mca.search.graded.overhaul import Overhaul
 from mca_mpi.mca.search.graded.sample import Sample, sample_size
 from mca_mpi.mca.search.kernels.draws import Visit
 from mca_mpi.mca.search.learner import Learner
+from mca_mpi.mca.search.survey import filled
 from mca_mpi.mca.streams import Stream, generator
 
 _FEW_UNITS = 100
@@ -29,7 +30,6 @@ _HASTY_PASSES = 8
 """Positive fields start alike, and part sooner if each batch has its way."""
 _FLOOR = 1e-6
 """The mean of counts without any cause, as a share of the usual background."""
-_NEVER = 1e8  # nats
 _PRICE = 3**2 / 2  # nats: three standard errors
 
 
@@ -40,7 +40,6 @@ def _is_mixture(params: Params) -> bool:
 
 class GradedLearner(Learner):
     e_step: GradedEngine
-    _holds_noise = False
 
     # The start
 
@@ -50,9 +49,9 @@ class GradedLearner(Learner):
         if noise.is_positive():
             noise = noise.with_resting(params.resting * _FLOOR)
             return replace(params, weights=params.weights / np.float32(2), noise=noise)
-        rows = start.filled(self.e_step.shard.spaced(sample_size(params.n_features), self.comm))
+        rows = filled(self.e_step.shard.spaced(sample_size(params.n_features), self.comm))
         is_signed = self.settings.signed or (not params.is_non_negative and rows.min() < 0)
-        baseline, levels = start.modes(rows), noise.levels(params.n_features)
+        baseline, levels = params.resting, noise.levels(params.n_features)
         if self._is_small_sum(params) and n_units + 1 < min(rows.shape):
             found = start.span(rows, n_units, levels, rng)
             if is_signed or (found.shows_baseline and noise.resting_parameter):
@@ -73,14 +72,13 @@ class GradedLearner(Learner):
     def _begin(self, params: Params) -> None:
         super()._begin(params)
         self._misfit, self._paid = np.ones(1), 0.0
-        self._is_unused = np.zeros(params.n_units, bool)
         tries = np.clip(_CHEAP // (self.e_step.shard.n_total * params.n_features), *_IN_VAIN)
         self._tries_left = np.array([tries if self.settings.refine else -1], int)
         """Overhauls that may yet be in vain; −1 once no unit will be moved again."""
 
     def _memory(self) -> Memory:
         memory = super()._memory()
-        own = {"misfit": self._misfit, "tries_left": self._tries_left, "unused": self._is_unused}
+        own = {"misfit": self._misfit, "tries_left": self._tries_left}
         return replace(memory, shared=memory.shared | own)
 
     # A pass
@@ -112,22 +110,18 @@ class GradedLearner(Learner):
         self, params: Params, batch: range, visit: Visit, plan: schedule.Plan
     ) -> tuple[Params, Tally]:
         is_priced = not self.e_step.holds_fields
-        prices = self.e_step.prices = self._prices(params) * is_priced + _NEVER * self._is_unused
+        prices = self.e_step.prices = self._prices(params) * is_priced
         learnt, tally = super().step(params, batch, visit, plan)
         self._paid += float((prices * tally.usage).sum())
-        return replace(learnt, noise=params.noise) if self._holds_noise else learnt, tally
+        return learnt, tally
 
     def scheduled(self, params: Params, iteration: int) -> Update:
         # The last passes learn the prior without prices, and so must leave priced fields alone.
         is_late = iteration >= max(self.settings.n_iterations - _LAST_PASSES, 2)
         is_held = is_late and params.probabilities.max() > 0.5 and params.n_units > 1
         self.e_step.holds_fields = is_held or "W" in self.settings.freeze
-        # Until fields that hide each other have parted, a dispersion would explain all the counts.
-        is_first = iteration < min(_HASTY_PASSES, self.settings.n_iterations // 4)
-        self._holds_noise = is_first and params.noise.is_positive() and not params.rule.additive
         self._paid = 0.0
         update = super().scheduled(params, iteration)
-        self._holds_noise = False
         free_energy = update.free_energy + self._paid / update.n_used
         return replace(update, params=self._presented(update.params), free_energy=free_energy)
 
@@ -171,7 +165,7 @@ class GradedLearner(Learner):
 
     def _finally_moved(self, update: Update, rng: np.random.Generator) -> Update:
         overhaul = Overhaul.of(self, update, rng)
-        params = (update := overhaul.thinned(update)).params
+        params = (update := overhaul.thinned(update) if self.settings.thin else update).params
         self._measure_misfit(update, rng)
         is_cone = not (params.offsets.any() or params.prior.negative_shares(params.n_units).any())
         if _is_mixture(params) and is_cone and params.rule.additive:
@@ -198,18 +192,11 @@ class GradedLearner(Learner):
         """What `resume` can go back to."""
         return FitState(update.params, (), update.usage, copy.deepcopy(self._memory()))
 
-    def without(self, update: Update, units: list[int]) -> Update:
-        """With these units off in all rows, for good."""
-        numbers = np.arange(update.params.n_units)
-        numbers[units], self._running[units], self._is_unused[units] = VACANT, 0, True
-        self.e_step.renumber(numbers)
-        return update
-
     def resized(self, update: Update, kept: np.ndarray, born: np.ndarray) -> Update:
-        own, is_unused, n_kept = (self._misfit, self._tries_left), self._is_unused[kept], len(kept)
+        own, n_kept = (self._misfit, self._tries_left), len(kept)
         update = super().resized(update, kept, born)
         (self._misfit, self._tries_left), params = own, update.params
-        self._is_unused[:n_kept], self._running[n_kept : params.n_units] = is_unused, 0
+        self._running[n_kept : params.n_units] = 0
         fresh = params.prior.start(params.n_units, params.prior.negative_shares(params.n_units))
         prior = {
             name: np.where(np.arange(params.n_units) < n_kept, values, fresh.stored()[name])

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mca_mpi.compiled.matrices import leading_directions, orthogonalised, products
+from mca_mpi.mca.search.survey import modes
 
 _CLEAR = 10
 """A baseline shows if it is this many times the variance of the strongest direction left over."""
@@ -32,19 +33,6 @@ class Span(NamedTuple):
     centred: np.ndarray
     directions: np.ndarray
     shows_baseline: bool
-
-
-def modes(values: np.ndarray) -> np.ndarray:
-    """Of each column: the middle of the narrowest range that holds a quarter of its values."""
-    ordered, reach = np.sort(values, axis=0), len(values) // 4
-    first = (ordered[reach:] - ordered[: len(values) - reach]).argmin(axis=0)
-    return np.take_along_axis(ordered, first[None] + reach // 2, axis=0)[0]
-
-
-def filled(rows: np.ndarray) -> np.ndarray:
-    """With each column's mean where a value is missing."""
-    seen = rows == rows
-    return np.where(seen, rows, np.nansum(rows, 0, float) / np.maximum(seen.sum(axis=0), 1))
 
 
 def span(rows: np.ndarray, n_units: int, levels: np.ndarray, rng: np.random.Generator) -> Span:

@@ -7,14 +7,13 @@ import math
 import threading
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
 from mca_mpi.compiled.jit import kernel
 from mca_mpi.compiled.vector import aligned_zeros
 from mca_mpi.mca.params import Params
-from mca_mpi.mca.search.engine import CHUNK, Engine, Explorer, Probed, Tally, readable
+from mca_mpi.mca.search.engine import CHUNK, RARE, Engine, Explorer, Probed, Tally, readable
 from mca_mpi.mca.search.integer import explore, grid, probe, sums, visit
 from mca_mpi.mca.search.integer.grid import SpacedRows, Units
 from mca_mpi.mca.search.integer.tile import Tile, make_tile
@@ -31,8 +30,10 @@ from mca_mpi.parallel.shares import Shares
 from mca_mpi.parallel.threads import share_out
 
 _BLOCKS_A_VISIT = 2
-_COARSER = 16
-"""The grid for a new row that reaches beyond the model's own."""
+_STEPS_A_SIGMA = 2
+"""At least. Rounding then adds 2% to σ at most."""
+_ROWS_FOR_COLUMNS = 256
+"""Of a batch, from which each column's baseline and noise are learnt."""
 
 
 @kernel
@@ -72,10 +73,21 @@ class MaximumEngine(Engine):
 
     @classmethod
     def supports(cls, settings: Settings) -> bool:
-        is_even = not (settings.row_sizes or settings.column_noise)
-        return (
-            is_even and (settings.amplitudes, settings.combine, settings.noise_model) == cls.MODEL
-        )
+        parts = settings.amplitudes, settings.combine, settings.noise_model
+        return parts == cls.MODEL and not settings.row_sizes
+
+    def holds(self, params: Params, survey: Survey) -> bool:
+        return self._is_fine(params, self._ceiling(params, survey))
+
+    def _is_fine(self, params: Params, ceiling: float) -> bool:
+        return _STEPS_A_SIGMA * ceiling <= grid.LIMIT * params.noise.level
+
+    def _ceiling(self, params: Params, survey: Survey) -> float:
+        return largest_magnitude((survey.extremes - params.offsets) / params.widths)
+
+    @property
+    def nat(self) -> int:  # type: ignore[override]
+        return self.units.nat
 
     @property
     def form(self) -> str:
@@ -101,37 +113,40 @@ class MaximumEngine(Engine):
         scale = np.float32(grid.LIMIT / max(ceiling, 1e-34))
         weights = old.weights if old else aligned_zeros((params.n_units, self.width), np.int16)
         lowest = 0 if params.is_non_negative else -grid.LIMIT
-        grid.round_weights(readable(params.weights), scale, uneven, lowest, weights)
         nat = 1 / (0.5 / (params.noise.level * float(scale)) ** 2)
-        return grid.units_of(params, weights, nat, float(scale), self.settings.max_active, old)
+        units = grid.units_of(params, weights, nat, float(scale), self.settings.max_active, old)
+        grid.round_weights(readable(params.weights), units.scales, uneven, lowest, weights)
+        return units
 
     # Inference
 
     def reach(self, params: Params) -> float:
         """The ceiling for new rows: from the model alone, so that none depends on another."""
-        largest = largest_magnitude(params.weights.clip(0 if params.is_non_negative else -np.inf))
+        weights = params.weights.clip(0 if params.is_non_negative else -np.inf)
+        largest = largest_magnitude(weights / params.widths)
         return largest + max(largest, 4 * params.noise.level)
 
     def explorer(self, params: Params, model: Model) -> Explorer:
-        """The grid only chooses the states. The general engine weighs them, by the true values."""
-        ceiling = self.reach(params)
-        on_grid = cache(lambda factor: self.pack(params, factor * ceiling)._replace(cap=model.cap))
-        tiles = [self.make_tile(posterior.SHORTLIST, params.n_units) for _ in self.threads]
-        on_grid(1)
+        """The grid only chooses the states. The general engine weighs them, by the true values.
 
-        def search(thread: int, rows: np.ndarray, units: Units) -> Found:
-            found = Found.empty(len(rows), model.cap)
-            explore.explorer(self.form)(units, tiles[thread], SpacedRows.of(rows), found)
-            return found
+        It also searches for the rows that lie beyond the grid.
+        """
+        ceiling, general = self.reach(params), super().explorer(params, model)
+        if not self._is_fine(params, ceiling):
+            return general
+        units = self.pack(params, ceiling)._replace(cap=model.cap)
+        tiles = [self.make_tile(posterior.SHORTLIST, params.n_units) for _ in self.threads]
+        low, high = np.float32(params.offsets + np.outer([-ceiling, ceiling], params.widths))
 
         def explore_chunk(thread: int, chunk: Chunk) -> Found:
             rows = chunk.values.reshape(-1, params.n_features)
-            found = search(thread, rows, on_grid(1))
-            if (beyond := (np.abs(rows) > ceiling).any(axis=1)).any():
-                coarse = search(thread, rows[beyond], on_grid(_COARSER))
-                for whole, some in zip(found, coarse, strict=True):
+            found = Found.empty(len(rows), model.cap)
+            explore.explorer(self.form)(units, tiles[thread], SpacedRows.of(rows), found)
+            if (beyond := ((rows < low) | (rows > high)).any(axis=1)).any():
+                starts = chunk.starts[: beyond.sum() + 1]
+                others = chunk._replace(values=readable(rows[beyond].ravel()), starts=starts)
+                for whole, some in zip(found, general(thread, others), strict=True):
                     whole[beyond] = some
-                found.n_likely[beyond] = coarse.n_listed  # they may still be clipped
             return found
 
         return explore_chunk
@@ -144,21 +159,26 @@ class MaximumEngine(Engine):
         self._totals = np.zeros((n_units + self.EXTRA_ROWS, 2, n_features), np.int32)
         self._tiles = [self.make_tile(SHORTLIST, n_units) for _ in self.threads]
         # With the rows that a probe needs. Memory that is never touched costs nothing.
-        shape = 2 * n_units + most_moves(n_units), self.width // self.PLACES
+        shape = 2 * n_units + most_moves(n_units, True), self.width // self.PLACES
         self._packed = [sums.make_packed(*shape) for _ in self.threads]
         self._joints_by_batch: list[float] = []
-        self.units = self.pack(params, self.survey.largest)
+        self.units = self.pack(params, self._ceiling(params, self.survey))
+        if self.settings.column_noise:
+            self.running["behind_baseline"] = np.zeros(n_features)
         is_shared = self.MODEL == MaximumEngine.MODEL and "W" not in self.settings.freeze
         self.shares = Shares(self.comm, n_units, n_features) if is_shared else None
 
     def floor(self, survey: Survey) -> float:
-        return 1e-6 * survey.largest
+        return self._tiny(survey)
 
-    def least_noise(self, params: Params) -> float:
-        return 1 / float(self.units.scale) / 2
+    def least_noise(self, params: Params) -> float | np.ndarray:
+        half_step = 1 / float(self.units.scale) / 2
+        if self.settings.column_noise:
+            return np.maximum(self._least_levels(params), half_step * params.widths)
+        return half_step
 
     def _repack(self, params: Params) -> None:
-        self.units = self.pack(params, self.survey.largest, self.units)
+        self.units = self.pack(params, self._ceiling(params, self.survey), self.units)
         self.clock.lap("packing")
 
     def _add_up(
@@ -190,14 +210,17 @@ class MaximumEngine(Engine):
         return -(-n_blocks // rounds) if rounds > 1 else min(n_blocks, _BLOCKS_A_VISIT)
 
     def visit(self, batch: range, how: Visit, totals: np.ndarray) -> np.ndarray:
-        """Local. Returns each unit's usage and worth, the error, and the observed values."""
+        """Local. Returns each unit's usage and worth, the error, the observed values, and from
+        2H + 8 on the sums of the columns."""
         n_units, each = len(self.units.weights), self._blocks_a_round(how.rounds)
         first = (how.turn + batch.start * each) % len(self.units.sketches.starts)
-        tallies, mine = np.zeros((len(self.threads), 2 * n_units + 8), np.int64), self.mine(batch)
-        jobs = [
-            visit.Job(how, first, each, packed, *np.split(tally, [n_units, 2 * n_units]))
-            for packed, tally in zip(self._packed, tallies, strict=True)
-        ]
+        n_columns, mine = self.shard.n_features * self.settings.column_noise, self.mine(batch)
+        tallies = np.zeros((len(self.threads), 2 * n_units + 8 + 3 * n_columns), np.int64)
+        period, jobs = max(len(batch) // _ROWS_FOR_COLUMNS, 1) if n_columns else 0, []
+        for packed, tally in zip(self._packed, tallies, strict=True):
+            of_units = tally[:n_units], tally[n_units : 2 * n_units], tally[2 * n_units :]
+            columns = tally[2 * n_units + 8 :].reshape(3, -1)
+            jobs.append(visit.Job(how, first, each, packed, *of_units, columns, period))
 
         def work(thread: int, points: visit.Points) -> None:
             visit.visitor(self.form)(self.units, self._tiles[thread], points, jobs[thread])
@@ -218,10 +241,28 @@ class MaximumEngine(Engine):
         self.clock.lap("allreduce")
         prior = math.fsum(usage * params.log_prior.odds) + len(batch) * params.log_prior.none
         self._joints_by_batch.append(prior - self._loss(params, *of_noise))
-        top = self.survey.largest
+        top, widths = self._ceiling(params, self.survey), params.widths.astype(np.float32)
         lowest = self.floor(self.survey) if params.is_non_negative else -top
-        stepping = sums.Stepping(plan.decay, plan.prior_count, 1 / scale, lowest, top)
-        return self._update(params, batch, totals, stepping), Tally(usage, worth, of_noise)
+        stepping = sums.Stepping(plan.decay, plan.prior_count, 1 / scale, lowest, top, widths)
+        params = self._update(params, batch, totals, stepping)
+        if self.settings.column_noise:
+            params, of_noise = self._with_columns(params, tally[2 * n_units + 8 :], plan)
+        return params, Tally(usage, worth, of_noise)
+
+    def _with_columns(
+        self, params: Params, tally: np.ndarray, plan: Plan
+    ) -> tuple[Params, np.ndarray]:
+        """The baseline moves as a unit that is always on. Also returns the noise's statistics."""
+        (residuals, squares, counts), steps = (
+            tally.reshape(3, -1),
+            1 / self.units.scales.astype(float),
+        )
+        if self._learns_resting(params):
+            behind = self.running["behind_baseline"]
+            behind[:] = behind * plan.decay + counts
+            baseline = params.resting + residuals * steps / (behind + plan.prior_count)
+            params = replace(params, noise=params.noise.with_resting(baseline))
+        return params, np.concatenate([squares * steps * steps, counts])
 
     def _loss(self, params: Params, error: float, n_observed: float) -> float:
         """−log p(y | s) over a batch."""
@@ -248,20 +289,6 @@ class MaximumEngine(Engine):
         joints, self._joints_by_batch = self._joints_by_batch, []
         return math.fsum(joints)
 
-    def warnings(self, params: Params) -> list[str]:
-        top, largest, found = self.survey.largest, self.shard.largest, []
-        if top < largest:
-            found.append(
-                f"a few rows hold values up to {largest:.3g}, far beyond the others: "
-                f"learning took them to be ±{top:.3g}"
-            )
-        if params.noise.level < top / self.TOP and self.settings.learns_noise:
-            found.append(
-                f"σ is below {top / self.TOP:.3g}, the step to which search rounds this data, "
-                "and so may be too high. If the data has a large offset, subtract that"
-            )
-        return found
-
     # Moving units
 
     def first_directions(self, params: Params, rng: np.random.Generator) -> np.ndarray:
@@ -277,7 +304,8 @@ class MaximumEngine(Engine):
     def probe(
         self, params: Params, batch: range, directions: np.ndarray, births: np.ndarray
     ) -> Probed:
-        prior = params.prior.with_probabilities(params.probabilities, separate=False)
+        used = params.probabilities[~params.is_unused]
+        prior = params.prior.with_probabilities(used if len(used) else np.full(1, RARE), False)
         born = self._pack_births(replace(params, weights=births, prior=prior))
         totals = np.zeros((2 * params.n_units + len(births), 2, params.n_features), np.int32)
         unexplained = np.zeros(len(self.mine(batch)), np.int64)
@@ -293,7 +321,7 @@ class MaximumEngine(Engine):
 
     def _summed(self, totals: np.ndarray, about: np.ndarray | int = 0) -> np.ndarray:
         """The values that a probe added up in `totals` (..., 2, D), for weights `about`."""
-        return totals[..., 0, :] / float(self.units.scale)
+        return totals[..., 0, :] / self.units.scales.astype(float)
 
     def estimate(
         self, params: Params, sums: np.ndarray, old: np.ndarray, prior_count: float, born: bool
@@ -310,14 +338,17 @@ class MaximumEngine(Engine):
         return gains
 
     def seeds(self, params: Params, rows: np.ndarray, causes: np.ndarray) -> np.ndarray:
-        ceiling = self.TOP / float(self.units.scale)
-        return np.clip(self._lacking(params, rows, params.mean(causes > 0)), -ceiling, ceiling)
+        ceiling, means = self.TOP / self.units.scales.astype(float), params.mean(causes > 0)
+        lacking = self._lacking(params, rows - params.offsets, means - params.offsets)
+        return np.clip(lacking, -ceiling, ceiling)
 
     def _lacking(self, params: Params, rows: np.ndarray, means: np.ndarray) -> np.ndarray:
-        return np.where(np.abs(rows) > np.abs(means) + 1.5 * params.noise.level, rows, 0)
+        return np.where(
+            np.abs(rows) > np.abs(means) + 1.5 * params.noise.levels(params.n_features), rows, 0
+        )
 
     def profiles(self, params: Params, weights: np.ndarray) -> np.ndarray:
-        rounded = np.rint(weights * self.units.scale).astype(np.int16)
+        rounded = np.rint(weights * self.units.scales).astype(np.int16)
         return rounded - self.units.sketches.baseline[: params.n_features]
 
     def restart(self, unit: int, counts: np.ndarray) -> None:

@@ -48,6 +48,10 @@ class Units(NamedTuple):
     cap: int
     scale: np.float32
     sketches: Sketches
+    offsets: np.ndarray
+    scales: np.ndarray
+    """float32 (D,): a value is on the grid at (value − offset) · scale, so that all columns have
+    the same noise there. A weight has no offset."""
 
 
 def width_of(n_features: int) -> int:
@@ -61,7 +65,8 @@ def units_of(
     sketches = old.sketches if old else _empty_sketches(*weights.shape)
     nat = min(max(round(nat), 1), 1 << 40)
     costs = np.rint(-nat * params.log_prior.odds).astype(np.int64)
-    return Units(None, weights, costs, nat, cap, np.float32(scale), sketches)
+    of_columns = np.array(params.offsets, np.float32), (scale / params.widths).astype(np.float32)
+    return Units(None, weights, costs, nat, cap, np.float32(scale), sketches, *of_columns)
 
 
 class SpacedRows(NamedTuple):
@@ -108,19 +113,20 @@ def _rounded(value: float, scale: float) -> np.int16:
 
 @replaceable
 def round_row(units: Units, row: np.ndarray, out: np.ndarray) -> None:
-    scale = units.scale
+    offsets, scales = units.offsets, units.scales
     for d in range(len(row)):
-        out[d] = _rounded(row[d], scale) if row[d] == row[d] else np.int16(UNOBSERVED)
+        value = _rounded(row[d] - offsets[d], scales[d])
+        out[d] = value if row[d] == row[d] else np.int16(UNOBSERVED)
 
 
 @kernel
 def round_weights(
-    weights: np.ndarray, scale: float, uneven: bool, lowest: int, out: np.ndarray
+    weights: np.ndarray, scales: np.ndarray, uneven: bool, lowest: int, out: np.ndarray
 ) -> None:
     """`uneven` weights are even if positive and odd if negative, so that opposites never tie."""
     for h in range(len(weights)):
         for d in range(weights.shape[1]):
-            value = _rounded(weights[h, d], scale)
+            value = _rounded(weights[h, d], scales[d])
             if uneven:
                 value = np.int16(value & ~1 if value >= 0 else -(-value | 1))
             out[h, d] = max(value, np.int16(lowest))

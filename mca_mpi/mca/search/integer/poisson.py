@@ -196,6 +196,9 @@ class PoissonEngine(MaximumEngine):
     _behind: np.ndarray | float = 0.0
     """The running count behind the background."""
 
+    def _is_fine(self, params: Params, ceiling: float) -> bool:
+        return ceiling <= MOST_COUNTS
+
     def _make_room(self, params: Params) -> None:
         super()._make_room(params)
         self._behind, constants = self.running["mass"][-2], np.zeros(N_DIGITS)
@@ -206,7 +209,7 @@ class PoissonEngine(MaximumEngine):
         self._constant = from_digits(self.comm.allreduce(constants))
 
     def pack(self, params: Params, ceiling: float, old: Units | None = None) -> Units:
-        """A whole count stays whole on the grid, if it can."""
+        """A whole count stays whole on the grid."""
         background, scale = readable(params.resting), MOST_COUNTS / max(ceiling, 1e-9)
         scale = math.floor(scale) or scale
         span = math.frexp(max(ceiling / float(background.min()), 2))[1] * _LOG_2
@@ -260,16 +263,6 @@ class PoissonEngine(MaximumEngine):
 
     def end_pass(self) -> float:
         return super().end_pass() - self._constant
-
-    def warnings(self, params: Params) -> list[str]:
-        step = self.survey.largest / MOST_COUNTS
-        if step**2 <= max(1, float(np.median(params.resting))):
-            return super().warnings(params)
-        return [
-            *super().warnings(params),
-            f"counts of up to {self.survey.largest:.3g} made search round all to steps of "
-            f"{step:.3g}, which is coarser than the noise of the low ones: add --no-fast-paths",
-        ]
 
     def _pack_births(self, births: Params) -> Units:
         units = self.units

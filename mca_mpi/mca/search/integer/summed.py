@@ -253,7 +253,10 @@ class SumEngine(MaximumEngine):
 
     def reach(self, params: Params) -> float:
         spread = math.sqrt(1 + min(params.causes_a_row, self.settings.max_active))
-        return 1.5 * largest_magnitude(params.weights) * spread + 4 * params.noise.level
+        return (
+            1.5 * largest_magnitude(params.weights / params.widths) * spread
+            + 4 * params.noise.level
+        )
 
     def _make_room(self, params: Params) -> None:
         super()._make_room(params)
@@ -274,8 +277,9 @@ class SumEngine(MaximumEngine):
             running += self.comm.allreduce(pairs)
             running[running < 1e-9] = 0  # denormals are slow
             step = solve(running, how.prior_count, totals[:, 0], np.float32)
-            step /= float(self.units.scale)
-            np.add(step, params.weights, out=step).clip(how.lowest, how.highest, params.weights)
+            step /= self.units.scales
+            ends = np.float32(how.lowest) * how.widths, np.float32(how.highest) * how.widths
+            np.add(step, params.weights, out=step).clip(*ends, params.weights)
         totals[:] = 0
         return params
 
@@ -287,7 +291,8 @@ class SumEngine(MaximumEngine):
         return super()._summed(totals) + totals[..., 1, :] * about
 
     def _lacking(self, params: Params, rows: np.ndarray, means: np.ndarray) -> np.ndarray:
-        return np.where(np.abs(rows - means) > 1.5 * params.noise.level, rows - means, 0)
+        levels = params.noise.levels(params.n_features)
+        return np.where(np.abs(rows - means) > 1.5 * levels, rows - means, 0)
 
     def restart(self, unit: int, counts: np.ndarray) -> None:
         running = self.running["mass"]

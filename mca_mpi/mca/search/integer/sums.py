@@ -86,6 +86,8 @@ class Stepping(NamedTuple):
     lowest: float
     highest: float
     """The range of a weight."""
+    widths: np.ndarray
+    """float32 (D,): the step and the range of each column, over those."""
 
 
 @kernel
@@ -96,12 +98,13 @@ def update(totals: np.ndarray, how: Stepping, weights: np.ndarray, running: np.n
     """
     keep, prior_count = np.float32(how.decay), np.float32(how.prior_count)
     step, lowest, highest = np.float32(how.step), np.float32(how.lowest), np.float32(how.highest)
+    widths = how.widths
     for h in range(len(weights)):
         sums, counts, row, behind = totals[h, 0], totals[h, 1], weights[h], running[h]
         for d in range(len(row)):
             now = keep * behind[d] + np.float32(counts[d])
-            moved = row[d] + np.float32(sums[d]) * step / (now + prior_count)
-            row[d] = min(max(moved, lowest), highest)
+            moved = row[d] + np.float32(sums[d]) * (step * widths[d]) / (now + prior_count)
+            row[d] = min(max(moved, lowest * widths[d]), highest * widths[d])
             behind[d] = now if now > np.float32(1e-3) else np.float32(0)  # denormals are slow
         for d in range(len(row)):
             sums[d] = counts[d] = 0

@@ -8,7 +8,7 @@ import numpy as np
 from mca_mpi.compiled.jit import Function, unwrapped, variant
 from mca_mpi.mca.params import VACANT
 from mca_mpi.mca.search.integer import moves, screen, sums
-from mca_mpi.mca.search.integer.grid import SpacedRows, Units, round_row, row_of
+from mca_mpi.mca.search.integer.grid import UNOBSERVED, SpacedRows, Units, round_row, row_of
 from mca_mpi.mca.search.integer.tile import TILE, Tile
 from mca_mpi.mca.search.kernels.draws import NONE, Visit, mixed, place_to_remove
 from mca_mpi.mca.search.kernels.found import enlist
@@ -33,6 +33,10 @@ class Job(NamedTuple):
     worth: np.ndarray
     error: np.ndarray
     """(1,)."""
+    columns: np.ndarray
+    """(3, D): the sums of each column's residuals and of their squares, and their number."""
+    period: int
+    """One row in so many is added to those; 0 for none."""
 
 
 @unwrapped
@@ -78,6 +82,16 @@ def _conclude(units: Units, tile: Tile, n: int, stored: np.ndarray, job: Job) ->
 
 
 @unwrapped
+def _add_columns(y: np.ndarray, mean: np.ndarray, columns: np.ndarray) -> None:
+    residuals, squares, counts = columns[0], columns[1], columns[2]
+    for d in range(len(counts)):
+        residual = np.int32(np.int32(y[d]) - np.int32(mean[d]))
+        residuals[d] += residual
+        squares[d] += np.int32(residual * residual)
+        counts[d] += y[d] != UNOBSERVED
+
+
+@unwrapped
 def _visit(units: Units, tile: Tile, points: Points, job: Job) -> None:
     visit = job.visit
     for start in range(0, len(points.states), TILE):
@@ -94,6 +108,8 @@ def _visit(units: Units, tile: Tile, points: Points, job: Job) -> None:
                 _improve(units, tile, n, mixed(visit.key, indices[n]), job)
                 if not left:
                     _conclude(units, tile, n, points.states[start + n], job)
+                    if job.period and mixed(visit.key, ~indices[n]) % job.period == 0:
+                        _add_columns(tile.y[n], tile.means[n], job.columns)
 
 
 @cache

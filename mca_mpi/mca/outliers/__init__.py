@@ -1,0 +1,1 @@
+"""Values and rows that no cause explains. Learning and inference treat them as missing."""

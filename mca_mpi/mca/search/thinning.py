@@ -1,0 +1,84 @@
+"""Which units the data does not need. The same on every rank.
+
+A unit must explain more nats than it takes to tell its field, and must not be a copy of another.
+"""
+
+import math
+
+import numpy as np
+
+from mca_mpi.compiled.portable import each, logs
+from mca_mpi.mca.params import Params
+from mca_mpi.mca.search.engine import Engine
+from mca_mpi.mca.search.proposals import LEAST_SUPPORT
+from mca_mpi.mca.search.recycling import Unlike
+from mca_mpi.parallel import spans
+
+
+def _curvatures(engine: Engine, params: Params, weights: np.ndarray) -> np.ndarray:
+    """Of the loss at each weight, in a row that has its unit among the usual others."""
+    usual = params.noise.typical_means(engine.survey.moments)
+    means = np.maximum(weights, usual) if params.noise.is_positive() else usual[None]
+    return params.noise.evaluate(means, means).curvatures
+
+
+def field_costs(
+    engine: Engine, params: Params, weights: np.ndarray, uses: np.ndarray
+) -> np.ndarray:
+    """The nats to tell each of these fields to the precision that so many rows give it.
+
+    To that comes what its weights gain by being fitted to the noise of those rows.
+    """
+    joined = params.resting - params.offsets
+    shown = weights if params.rule.additive or not joined.any() else np.maximum(weights - joined, 0)
+    clarity = uses[:, None] * _curvatures(engine, params, weights) * np.square(shown, dtype=float)
+    return (logs(1 + clarity) + np.minimum(2 * clarity, 1)).sum(axis=1) / 2
+
+
+def _nearest(profiles: np.ndarray, usage: np.ndarray) -> np.ndarray:
+    """For each unit, the most alike among those that are used more; itself if there is none."""
+    ranks, found = np.argsort(np.argsort(usage, kind="stable")), np.arange(len(usage))
+    lengths = np.sqrt(np.square(profiles).sum(axis=1)) + 1
+    for part in spans(len(usage), len(usage)):
+        is_above = ranks > ranks[part, None]
+        likeness = np.where(is_above, profiles[part] @ profiles.T / lengths, -np.inf)
+        found[part] = np.where(is_above.any(axis=1), likeness.argmax(axis=1), found[part])
+    return found
+
+
+def _losses_if_merged(
+    engine: Engine, params: Params, usage: np.ndarray, partners: np.ndarray
+) -> np.ndarray:
+    """The rows of both would fit a little worse, but need not say which of the two they have."""
+    own = params.weights.astype(float)
+    if not params.rule.additive and params.noise.is_positive():
+        own = np.maximum(own, params.resting)
+    other, few, many = own[partners], usage + 1e-9, usage[partners] + 1e-9
+    curvatures = _curvatures(engine, params, (own + other) / 2)
+    if params.prior.is_graded:
+        along = (curvatures * own * other).sum(axis=1) / (
+            (curvatures * other**2).sum(axis=1) + 1e-300
+        )
+        other = other * np.maximum(along, 0)[:, None]
+    apart = (curvatures * np.square(own - other)).sum(axis=1)
+    apart *= each(math.exp, 2 * params.prior.variances(params.n_units))
+    naming = few * logs(1 + many / few) + many * logs(1 + few / many)
+    return apart / 2 * few * many / (few + many) - naming
+
+
+def needless(engine: Engine, params: Params, worth: np.ndarray, usage: np.ndarray) -> np.ndarray:
+    """(H,): whether each unit can go. `worth` is in nats, and typical amplitudes are 1."""
+    costs = field_costs(engine, params, params.weights, usage)
+    profiles = engine.profiles(params, params.weights).astype(float)
+    partners = _nearest(profiles, usage)
+    is_copy = partners != np.arange(len(usage))
+    is_copy &= _losses_if_merged(engine, params, usage, partners) < costs
+    found = is_copy | (usage < LEAST_SUPPORT) | params.is_unused
+    # Even a unit that explains nothing is on as often as its prior says, and so seems worth this.
+    by_prior = -engine.shard.n_total * each(math.log1p, -params.probabilities)
+    net = worth - by_prior - costs
+    net[partners[is_copy & (usage > 0)]] = np.inf  # its copy stood in for it
+    unlike = Unlike(profiles, int((net < 0).sum()))
+    for unit in np.argsort(net, kind="stable").tolist():
+        found[unit] = found[unit] or (net[unit] < 0 and unlike.admits(unit))
+    return found & ~params.is_unused
