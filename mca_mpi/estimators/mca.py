@@ -33,7 +33,7 @@ from mca_mpi.estimators.views import Viewed
 from mca_mpi.mca.inference import infer, mass_held
 from mca_mpi.mca.method import CODES, EVIDENCE, Posterior, Wanted
 from mca_mpi.mca.params import Params
-from mca_mpi.mca.settings import PUBLISHED_ONLY, Hardware, Settings, choose_method
+from mca_mpi.mca.settings import PUBLISHED_ONLY, Hardware, Settings, choose_method, unset_parts
 from mca_mpi.mca.shard import Shard
 from mca_mpi.mca.suitability import data_faults, refuse_unsuited
 from mca_mpi.options import whole
@@ -46,7 +46,7 @@ from mca_mpi.parts.rule import Rule
 from mca_mpi.store.initial import checked_params, matched_by_name, read_params
 from mca_mpi.store.model import Model, model_path, read_model, read_usable, write_model
 from mca_mpi.workflows.call import Call
-from mca_mpi.workflows.train.config import init_digest, left_unset
+from mca_mpi.workflows.train.config import Undecided, init_digest, left_unset
 from mca_mpi.workflows.train.data import new_model
 from mca_mpi.workflows.train.job import Prepared, Task
 
@@ -145,7 +145,7 @@ class MCA(OfImages, Viewed):
 
     def __init__(
         self,
-        n_components: int = 100,
+        n_components: int | str | None = None,
         n_candidates: int | None = None,
         max_active: int | None = None,
         max_iter: int = 40,
@@ -166,13 +166,13 @@ class MCA(OfImages, Viewed):
         device: str = "cpu",
         callback: Callable[["MCA"], object] | None = None,
         method: str | None = None,
-        combine: str | type[Rule] = "max",
-        noise_model: str | type[Noise] = "gaussian",
+        combine: str | type[Rule] | None = None,
+        noise_model: str | type[Noise] | None = None,
         missing: bool = False,
         checkpoint: str | Path | None = None,
         checkpoint_every: float | str = 60,
         progress: bool | None = None,
-        amplitudes: str | type[Prior] = "binary",
+        amplitudes: str | type[Prior] | None = None,
         fast_paths: bool = True,
         row_sizes: bool | None = None,
         column_noise: bool | None = None,
@@ -218,7 +218,8 @@ class MCA(OfImages, Viewed):
                 start = matched_by_name(
                     start, self.init, tuple(getattr(self, "feature_names_in_", ()))
                 )
-        settings, start = comm.broadcast((settings, start))
+            given = self._chosen_options() | {"seed": settings.seed}
+        settings, start, given = comm.broadcast((settings, start, given))
         if len(set(comm.allgather((rows.shape[1], validation is None)))) > 1:
             raise InputError("the ranks differ in X's number of columns, or in having `validation`")
         shard = Shard.of(rows, comm, settings.missing)
@@ -231,7 +232,8 @@ class MCA(OfImages, Viewed):
             chosen = on_root(comm, lambda: self._settings(stored)) if stored else settings
             config = chosen.to_options() | {"init_digest": init_digest(start)}
             model = new_model(config, shard, held_out, *about, comm)
-            return Task(config, start, lambda: Prepared(model, shard, held_out))
+            undecided = None if start else Undecided(unset_parts(given, chosen), given, {})
+            return Task(config, start, lambda: Prepared(model, shard, held_out), undecided)
 
         with self._in_own_words():
             faults += self._learn({"overwrite": overwrite}, task_of)
@@ -425,11 +427,13 @@ class MCA(OfImages, Viewed):
         idle = {name for name in PUBLISHED_ONLY if given.get(name) == usual.get(name)}
         return {name: value for name, value in given.items() if name not in idle}
 
+    def _chosen_options(self) -> dict[str, Any]:
+        given = self._options_given() | {"device": self.device}
+        return given | {"refine": given["refine"] and "W" not in given["freeze"]}
+
     def _settings(self, stored: Mapping[str, Any] | None = None) -> Settings:
         """`stored` is the config of a fit that is resumed."""
-        given = self._options_given() | {"device": self.device}
-        given["refine"] = given["refine"] and "W" not in given["freeze"]
-        return Settings.chosen(given, left_unset(stored or {}), of_matrix=True)
+        return Settings.chosen(self._chosen_options(), left_unset(stored or {}), of_matrix=True)
 
     def _hardware(self) -> Hardware:
         threads = self.n_jobs

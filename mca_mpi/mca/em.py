@@ -17,6 +17,7 @@ from mca_mpi.mca.outliers.marks import without
 from mca_mpi.mca.outliers.review import reviewed
 from mca_mpi.mca.outliers.suspects import first_marks
 from mca_mpi.mca.params import FitState, Params, Step, no_marks
+from mca_mpi.mca.path import coarser_models
 from mca_mpi.mca.search.learner import Learner as SearchLearner
 from mca_mpi.mca.search.schedule import review
 from mca_mpi.mca.settings import Hardware, Settings
@@ -46,12 +47,14 @@ def fit(
     validation: Shard | None = None,
     callback: Callback | None = None,
     warn: Callable[[str], object] | None = None,
+    with_path: bool = True,
 ) -> FitState:
     """Collective. Run EM until `until` iterations are done, by default the whole schedule.
 
     `start` is parameters from which to begin the schedule, or the state of an earlier fit to go on
     from. `callback` is called on every rank after each iteration; a true result on any rank stops
     them all. `warn` hears, on every rank, of any warning about a fit that reaches its end.
+    Under `--units auto` the fit may end sooner, and then has its coarser models if `with_path`.
     """
     hardware = hardware or Hardware()
 
@@ -75,13 +78,19 @@ def fit(
         state = replace(first_state(learner, start), outliers=marks)
     learner, until = resumed(learner, state), until or settings.n_iterations
     held_out = _scorer(validation, settings, hardware, comm) if validation else None
-    while len(state.history) < until:
+    state = replace(state, has_converged=False)
+    while len(state.history) < until and not state.has_converged:
         before, state = state, advance(state, learner, held_out, shard)
         if not (np.array_equal(state.outliers, before.outliers) and is_held(learner, state)):
             learner = resumed(opened(settings, state.outliers), state)
+        if state.has_converged and with_path:
+            rows = without(shard, state.outliers, comm)
+            state = replace(
+                state, path=coarser_models(rows, state.params, settings, hardware, comm)
+            )
         if _stop_wanted(callback, state, comm):
             break
-    if warn and len(state.history) >= until:
+    if warn and (len(state.history) >= until or state.has_converged):
         for text in (*data_warnings(shard, settings, comm), *learner.warnings(state)):
             warn(text)
     return state
@@ -111,7 +120,8 @@ def advance(
     seconds = time.perf_counter() - begun
     step = Step(update.free_energy, *levels, update.n_used, seconds, score, update.n_moves)
     history = *state.history, step
-    return replace(state, params=params, history=history, usage=update.usage, memory=update.memory)
+    state = replace(state, usage=update.usage, memory=update.memory, has_converged=update.is_last)
+    return replace(state, params=params, history=history)
 
 
 def _scorer(shard: Shard, settings: Settings, hardware: Hardware, comm: Comm) -> Scorer:
@@ -165,7 +175,7 @@ def compile_kernels(
 ) -> None:
     """Compile, or load from the cache, all that a fit with these settings will call."""
     n_units = max(settings.n_candidates, settings.max_active)
-    small = replace(settings, n_units=n_units, freeze=())
+    small = replace(settings, n_units=n_units, freeze=(), is_auto=False)
     shard = Shard.of(np.ones((1, n_features), np.float32), Comm(), missing)
     learner = open_learner(shard, small, Hardware(), Comm())
     learner.warm_up(params := learner.start(None))

@@ -95,6 +95,8 @@ class Update:
     posterior: Posterior | None = None
     memory: Memory | None = None
     n_moves: int = 0
+    is_last: bool = False
+    """Whether a fit that finds its own length has ended."""
 
 
 def held_out_fall(state: FitState) -> str | None:

@@ -269,3 +269,5 @@ class FitState:
     """(k, 2): the global row and the column of each value that is left out; −1 for a whole row."""
     path: tuple[Level, ...] = ()
     """Once the number of causes has been chosen: a model for each number up to that."""
+    has_converged: bool = False
+    """Whether this iteration was the last of a fit that finds its own length."""

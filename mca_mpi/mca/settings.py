@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from mca_mpi.errors import InputError
-from mca_mpi.options import NAMES, SWITCH, Options, flag, number, one_of, option, whole
+from mca_mpi.options import NAMES, SWITCH, Kind, Options, flag, number, one_of, option, whole
 from mca_mpi.parallel.launch import default_threads
 from mca_mpi.parts import names
 
@@ -23,6 +23,17 @@ MAX_CAUSES = 64
 MAX_SEARCH_UNITS = 65_535
 METHODS = ("published", "search")
 PUBLISHED_ONLY = ("candidates", "selection", "greedy_rounds", "weight_noise", "cut", "prune")
+AUTO = "auto"
+_UNITS = Kind(
+    "an integer >= 1, or auto",
+    lambda value: value == AUTO if isinstance(value, str) else whole().accepts(value),
+    lambda value: value if isinstance(value, str) else int(value),
+    "N|auto",
+    lambda text: text if text == AUTO else int(text),
+    since=lambda value: 3 if value == AUTO else 1,
+)
+_FIRST_UNITS = 64
+PARTS = ("amplitudes", "combine", "noise_model")
 
 
 @dataclass(frozen=True)
@@ -34,7 +45,7 @@ class Settings(Options):
     file without it means, so `method` is "published" here.
     """
 
-    n_units: int = option(100, whole(), "hidden causes, H", "units")
+    n_units: int = option(100, _UNITS, "hidden causes, H, or auto", "units")
     n_candidates: int = option(
         10, whole(), "units that may combine in a point, H′", "candidates", role="inference"
     )
@@ -95,6 +106,12 @@ class Settings(Options):
         False, SWITCH, "units that the data does not need stay unused; on for a matrix", since=3
     )
 
+    is_auto: bool = False
+    """Whether `units` is "auto". `n_units` is then the number that a fit begins with."""
+
+    def all_options(self) -> dict[str, Any]:
+        return super().all_options() | ({"units": AUTO} if self.is_auto else {})
+
     @property
     def prior(self) -> "type[Prior]":
         return names.find("amplitudes", self.amplitudes)
@@ -110,6 +127,11 @@ class Settings(Options):
         return noise.by_column() if self.column_noise else noise
 
     def _check_combination(self) -> None:
+        if str(self.n_units) == AUTO:
+            object.__setattr__(self, "is_auto", True)
+            object.__setattr__(self, "n_units", _FIRST_UNITS)
+        if self.is_auto and not self.thin:
+            raise InputError("--units auto needs --refine and --thin, and a pi that is learnt")
         if self.refine and "W" in self.freeze:
             raise InputError("--refine moves units, so it cannot go with W in --freeze")
         if self.thin and not (self.refine and "pi" not in self.freeze):
@@ -171,7 +193,8 @@ class Settings(Options):
             raise InputError(f"--method search takes at most {MAX_SEARCH_UNITS:,} --units")
         if self.max_active > MAX_CAUSES:
             raise InputError(f"--max-active cannot exceed {MAX_CAUSES} under --method search")
-        object.__setattr__(self, "max_active", min(self.max_active, self.n_units))
+        if not self.is_auto:
+            object.__setattr__(self, "max_active", min(self.max_active, self.n_units))
 
     def _check_published(self) -> None:
         if option := beyond_the_paper(vars(self)):
@@ -226,8 +249,11 @@ class Settings(Options):
         if defaults.get("method") != "search":
             options["max_active"] = MAX_CAUSES
         usual = usual_for(options | dict(given), of_matrix)
+        if of_matrix and usual["thin"] and given.get("thin", True) and "units" not in given:
+            options["units"] = defaults.get("units", AUTO)
         options = usual | options | dict(given)
         shaping = {name: options[name] for name in options.keys() & {"units", "signed", "combine"}}
+        shaping = {name: it for name, it in shaping.items() if it != AUTO}
         shaping["combine"] = "sum" if shaping.get("combine") == "sum" else "max"
         plain = cls.chosen(shaping | {"method": "published"}, {}).to_options()
         for name in PUBLISHED_ONLY:
@@ -245,7 +271,7 @@ class Settings(Options):
 
     def for_units(self, n_units: int) -> "Settings":
         """For a model that has come to have so many units."""
-        if n_units == self.n_units:
+        if n_units == self.n_units and not self.is_auto:
             return self
         cap = {} if self.is_capped else {"max_active": MAX_CAUSES}
         return self.chosen({"units": n_units, **cap}, self.all_options())
@@ -261,10 +287,13 @@ class Settings(Options):
 
     @property
     def is_capped(self) -> bool:
-        return self.method != "search" or self.max_active < min(self.n_units, MAX_CAUSES)
+        most = MAX_CAUSES if self.is_auto else min(self.n_units, MAX_CAUSES)
+        return self.method != "search" or self.max_active < most
 
     def __str__(self) -> str:
-        model = f"H = {self.n_units}" + ", summed" * (self.combine == "sum")
+        model = f"H = {AUTO if self.is_auto else self.n_units}" + ", summed" * (
+            self.combine == "sum"
+        )
         model += f", {self.amplitudes}" * (self.amplitudes != "binary")
         noise = self.noise_model.replace("poisson", "Poisson")
         model += f", {noise} noise" * (noise != "gaussian")
@@ -303,8 +332,15 @@ def usual_for(options: Mapping[str, Any], of_matrix: bool = False) -> dict[str, 
         "row_sizes": are_counts,
         "column_noise": learns_noise,
         "outliers": of_matrix,
-        "thin": can_thin and (of_matrix or is_graded),
+        "thin": can_thin and (of_matrix or is_graded or options.get("units") == AUTO),
     }
+
+
+def unset_parts(given: Mapping[str, Any], settings: Settings) -> tuple[str, ...]:
+    """Those that the data may choose. Frozen parameters or a sign belong to the usual parts."""
+    if settings.method != "search" or settings.freeze:
+        return ()
+    return tuple(name for name in PARTS if name not in given and (name, settings.signed) != ("combine", True))
 
 
 def beyond_the_paper(options: Mapping[str, Any]) -> str | None:
@@ -318,7 +354,8 @@ def beyond_the_paper(options: Mapping[str, Any]) -> str | None:
 def _only_for_search(options: Mapping[str, Any]) -> str | None:
     """That, or one with which the published method can apply a model but not learn it."""
     switches = (flag(name) for name in ("column_noise", "outliers", "thin") if options.get(name))
-    return beyond_the_paper(options) or next(switches, None)
+    auto = "--units auto" if options.get("units") == AUTO else None
+    return beyond_the_paper(options) or next(switches, auto)
 
 
 def choose_method(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> str:

@@ -125,6 +125,17 @@ class Shard:
         picked += np.float32(0)  # -0.0 becomes 0.0, as it would in a sum over ranks
         return comm.allreduce(picked)
 
+    def thinned(self, count: int, comm: Comm) -> "Shard":
+        """Collective. Up to `count` evenly spaced rows, in memory. Each stays on its rank."""
+        count = min(count, self.n_total)
+        local = np.arange(count) * self.n_total // count - self.start
+        local = local[(local >= 0) & (local < self.n_rows)]
+        with agreeing(self.rows, comm):
+            rows = (
+                self.rows.values[local] if isinstance(self.rows, Compressed) else self.rows[local]
+            )
+        return Shard.of(rows, comm, self.missing)
+
     def spaced(self, count: int, comm: Comm) -> np.ndarray:
         """Collective. Up to `count` evenly spaced rows, on every rank."""
         count = min(count, self.n_total)

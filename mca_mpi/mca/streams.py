@@ -12,6 +12,8 @@ class Stream(IntEnum):
     SAMPLES = 104
     VISITS = 105
     OVERHAULS = 106
+    PATH = 107
+    CHOICE = 108
 
 
 def generator(seed: int, stream: Stream, *indices: int) -> np.random.Generator:

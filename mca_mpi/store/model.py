@@ -26,8 +26,9 @@ from mca_mpi.store.files import DamagedFileError, creating_hdf5, reading_hdf5
 MODEL = Format("model", (Gabors, Holdout, Settings))
 MODEL_NAME = "model.h5"
 ORIGIN = ("preset", "inputs", "init", "validation")
-CONTENTS = ("generated", "init_digest", "validation_fingerprint")
-"""What a config holds beside the declared options: the names of its inputs, and what they were."""
+CONTENTS = ("generated", "init_digest", "validation_fingerprint", "choice")
+"""What a config holds beside the declared options: the names of its inputs, what they were, and
+why the parts were chosen."""
 HISTORY = {"free_energy": float, "sigma": float, "pi": float, "n_used": int, "seconds": float}
 HISTORY |= {"validation_free_energy": float, "n_moves": int}
 """The columns, in the order of `Step`'s fields. One that a file lacks takes its default."""
@@ -60,7 +61,10 @@ class Model:
 
     @property
     def settings(self) -> Settings:
-        return Settings.from_options(self.config)
+        """With the number of units that it has, once it has any."""
+        settings = Settings.from_options(self.config)
+        is_found = settings.is_auto and self.params.n_units
+        return settings.for_units(self.params.n_units) if is_found else settings
 
     @property
     def finished(self) -> bool:

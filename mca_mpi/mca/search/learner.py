@@ -1,5 +1,6 @@
 """One pass of search across ranks: batches of visits, each followed by an update."""
 
+import copy
 import math
 from dataclasses import replace
 
@@ -24,15 +25,23 @@ _VALUES_A_COLUMN = 20
 _NOTABLE_DISPERSION = 1
 """The variance that it adds, over Poisson's."""
 _ALWAYS = 0.9
+_IDLE_ROUNDS, _ROWS_A_FIRST_UNIT = 2, 10
+MOST_FOUND = 256
+"""Units, under `--units auto`."""
 
 
 class Learner:
+    LASTING = ("growth", "misfit", "tries_left")
+    """What is remembered whatever the number of units."""
     _holds_noise = False
 
     def __init__(self, e_step: Engine, comm: Comm) -> None:
         self.e_step, self.comm, self.settings = e_step, comm, e_step.settings
         self.survey = survey(e_step.shard, comm, self.settings.column_noise)
         self._twins = np.zeros(0, int)
+        self._growth = np.array([0, 0, self.settings.n_iterations])
+        """Under `--units auto`: the used units, the rounds that have left them so, and the schedule's length."""
+        e_step.is_growing = self.settings.is_auto
 
     def start(self, given: Params | None) -> Params:
         settings = self.settings
@@ -49,8 +58,13 @@ class Learner:
         if settings.column_noise:
             rows = self.e_step.shard.spaced(SAMPLE // 4, self.comm)
             noise = noise.with_resting(modes(rows, lowest=settings.rule.non_negative))
-        weights = noise.first_weights(moments, settings.n_units, rng)
+        weights = noise.first_weights(moments, self._first_number(), rng)
         return Params(weights, settings.prior.start(len(weights)), settings.rule(), noise)
+
+    def _first_number(self) -> int:
+        """It is easier to drop copies than to part wholes, so `auto` starts with many units."""
+        most = max(self.e_step.shard.n_total // _ROWS_A_FIRST_UNIT, 2)
+        return min(self.settings.n_units, most) if self.settings.is_auto else self.settings.n_units
 
     def _bounded(self, params: Params) -> Params:
         return params.bounded(self.e_step.floor(self.survey), self.settings.has_unit_priors)
@@ -63,7 +77,8 @@ class Learner:
         self._twins, self.worth = np.full(params.n_units, NONE), np.zeros(params.n_units)
 
     def _memory(self) -> Memory:
-        return self.e_step.memory({"running": self._running, "twins": self._twins})
+        growth = {"growth": self._growth} if self.settings.is_auto else {}
+        return self.e_step.memory({"running": self._running, "twins": self._twins} | growth)
 
     def resume(self, state: FitState) -> None:
         self._begin(state.params)
@@ -75,6 +90,8 @@ class Learner:
                 if mine is not None and theirs is not None:
                     theirs = theirs[first : first + len(mine), : mine.shape[1]]
                     mine[:, : theirs.shape[1]] = theirs
+        if self.settings.is_auto:
+            self.settings = replace(self.settings, n_iterations=int(self._growth[2]))
 
     def resized(self, update: Update, kept: np.ndarray, born: np.ndarray) -> Update:
         """With only the `kept` units, and then new ones with the fields `born`.
@@ -90,7 +107,8 @@ class Learner:
         params = self._bounded(
             replace(params, weights=weights, prior=params.prior.of_units(models))
         )
-        memory = replace(self._memory(), shared={"running": running})
+        shared = {name: it for name, it in self._memory().shared.items() if name in self.LASTING}
+        memory = replace(self._memory(), shared=shared | {"running": running})
         usage = np.append(update.usage[kept], np.zeros(len(born)))
         self.resume(FitState(params, (), usage, memory))
         return replace(update, params=params, usage=usage, memory=self._memory())
@@ -140,6 +158,33 @@ class Learner:
             params, tally = self.step(params, rows[first :: plan.n_batches], visit, plan)
             usage, self.worth = usage + tally.usage, self.worth + tally.worth
         return params, usage
+
+    def trained(
+        self, update: Update, rows: range, n_passes: int, rng: np.random.Generator | None = None
+    ) -> Update:
+        """After passes over these rows: in batches with `rng`, else whole and unperturbed."""
+        params = replace(update.params, weights=update.params.weights.copy())
+        plan = self._plan(2, len(rows), params) if rng else schedule.Plan(1, 0.0, 0.25)
+        for _ in range(n_passes):
+            key = int(rng.integers(1, 1 << 40)) if rng else 0
+            rounds = 1 if self._running[-1] else _FIRST_ROUNDS
+            params, usage = self._pass(params, rows, Visit(key, rounds, 0, self._twins), plan)
+        return replace(update, params=params, usage=usage * rows.step)
+
+    def snapshot(self, update: Update) -> FitState:
+        """What `resume` can go back to."""
+        return FitState(update.params, (), update.usage, copy.deepcopy(self._memory()))
+
+    def settled(self, update: Update, rng: np.random.Generator) -> tuple[Update, float]:
+        """A model that is nearly learnt, after a few passes; and the rows' log probability."""
+        every = range(self.e_step.shard.n_total)
+        update = self.trained(update, every, 1, rng)
+        self.e_step.end_pass()
+        return self.trained(update, every, 1, rng), self.e_step.end_pass()
+
+    def presented(self, params: Params) -> Params:
+        """In the form that users see."""
+        return params
 
     def _plan(self, iteration: int, n_rows: int, params: Params) -> schedule.Plan:
         # Sparse rows say little of each column, and an update costs all the columns.
@@ -203,21 +248,62 @@ class Learner:
     def refined(self, update: Update, iteration: int) -> Update:
         engine = self.e_step
         if schedule.thins(iteration, self.settings):
-            update = self._into_baseline(update)
+            update = self._with_common_part_at_rest(update)
             gone = thinning.needless(engine, update.params, self.worth / engine.nat, update.usage)
             update = self.without(update, np.flatnonzero(gone)) if gone.any() else update
+            if self.settings.is_auto and schedule.moves_units(iteration, self.settings):
+                update = self._with_spares(update, iteration)
         can_move = update.params.n_units > 1 or update.params.is_unused.any()
         if schedule.moves_units(iteration, self.settings) and can_move:
             update = self._recycled(update, iteration)
         engine.clock.lap("recycling")
-        return update
+        return self.concluded(update, iteration)
 
-    def _into_baseline(self, update: Update) -> Update:
-        """A binary unit that is on in nearly all rows is no cause."""
+    def _with_spares(self, update: Update, iteration: int) -> Update:
+        """With unused units for the next births. If their number has stopped changing, the end."""
+        used, worth = np.flatnonzero(~update.params.is_unused), self.worth
+        before, idle, _ = self._growth
+        self._growth[:2] = len(used), 0 if abs(len(used) - before) > before // 32 else idle + 1
+        if self._growth[1] == _IDLE_ROUNDS:
+            self._has_stopped_growing(iteration)
+            return update
+        n_spare = min(schedule.most_moves(len(used), True), MOST_FOUND - len(used))
+        update = self.resized(update, used, np.zeros((n_spare, update.params.n_features), "f4"))
+        self.worth = np.append(worth[used], np.zeros(n_spare))
+        spares = np.arange(len(used), len(used) + n_spare)
+        return replace(self.without(update, spares), n_moves=update.n_moves)
+
+    def _has_stopped_growing(self, iteration: int) -> None:
+        self.end_soon(iteration)
+
+    def end_soon(self, iteration: int) -> None:
+        """Shorten the schedule, so that after this iteration it only settles."""
+        self._growth[2] = min(schedule.shortest(iteration), self.settings.n_iterations)
+        self.settings = replace(self.settings, n_iterations=int(self._growth[2]))
+
+    def concluded(self, update: Update, iteration: int) -> Update:
+        """After the last iteration of `--units auto`: the used units alone, the most used first."""
+        if not self.settings.is_auto or iteration + 1 != self.settings.n_iterations:
+            return update
+        order = np.argsort(-update.usage, kind="stable")
+        kept = order[: max(np.count_nonzero(update.usage), 1)]
+        none = np.zeros((0, update.params.n_features), np.float32)
+        return replace(self.resized(update, kept, none), is_last=True)
+
+    def _with_common_part_at_rest(self, update: Update) -> Update:
+        """A binary unit that is on in nearly all rows is no cause. Nor is a floor that all units
+        have, from which the sizes of rows without a cause can hide the background."""
         params, unit = update.params, int(update.usage.argmax())
-        learns_baseline = self.settings.column_noise and "baseline" not in self.settings.freeze
-        is_constant = update.usage[unit] > _ALWAYS * update.n_used and not params.prior.is_graded
-        if not (learns_baseline and is_constant):
+        if params.prior.is_graded or params.noise.resting_parameter in (
+            None,
+            *self.settings.freeze,
+        ):
+            return update
+        used = params.weights[~params.is_unused]
+        if params.sizes.variance and params.rule.exclusive and len(used) > 2:
+            noise = params.noise.with_resting(np.maximum(params.resting, used.min(axis=0)))
+            return replace(update, params=replace(params, noise=noise))
+        if params.noise.is_positive() or update.usage[unit] < _ALWAYS * update.n_used:
             return update
         field, weights = params.weights[unit], params.weights
         if not params.rule.additive:
@@ -285,6 +371,10 @@ class Learner:
         if fall := held_out_fall(state):
             found.append(
                 f"{fall}: the model may be learning noise. Try fewer --units, or more data"
+            )
+        if self.settings.is_auto and state.params.n_units >= MOST_FOUND:
+            found.append(
+                f"--units auto stops at {MOST_FOUND}, and the data may have more: set --units"
             )
         if state.params.causes_a_row > 0.75 * self.e_step.settings.max_active == 0.75 * MAX_CAUSES:
             found.append(f"many points are at the ceiling of {MAX_CAUSES} causes")

@@ -68,6 +68,11 @@ def dispersion(iteration: int, settings: Settings) -> float:
     return SOFT * 0.25 ** max(passed, 0) * is_early(iteration, settings)
 
 
+def shortest(iteration: int) -> int:
+    """The length of a schedule that moves no unit after this iteration, and then settles."""
+    return max(iteration + 3, 5 * (iteration + 1) // 4)
+
+
 def thins(iteration: int, settings: Settings) -> bool:
     """Whether needless units go after this pass. At first all units are alike."""
     is_due = (_settling(settings) - iteration) % 2 == 0

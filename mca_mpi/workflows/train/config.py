@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from mca_mpi.data.options import DataOptions, Holdout, Normalisation, Preprocess
 from mca_mpi.data.synthetic_options import GENERATORS
 from mca_mpi.errors import InputError
 from mca_mpi.mca.params import Params
-from mca_mpi.mca.settings import Settings, usual_for
+from mca_mpi.mca.settings import Settings, unset_parts, usual_for
 from mca_mpi.options import flag
 from mca_mpi.parallel import on_root
 from mca_mpi.workflows.call import Call
@@ -64,6 +64,11 @@ def parts_of(options: Mapping[str, Any]) -> Settings:
     return Settings.from_options(usual_for(parts) | parts | {"method": "search"})
 
 
+def parts_in(start: Params) -> dict[str, Any]:
+    """Those of a given start, as options."""
+    return {part.option: part.name for part in (start.prior, start.rule, start.noise)}
+
+
 def left_unset(stored: Mapping[str, Any]) -> dict[str, Any]:
     """What the options that are not given come to, where a run with this config is resumed."""
     return {**stored, **Settings.from_options(stored).all_options()} if stored else {}
@@ -83,7 +88,20 @@ def data_defaults(call: Call, generated: str | None) -> dict[str, Any]:
     return {"on_off": False} if adds or given.get("signed") else {}
 
 
-def resolve(call: Call, start: Params | None, stored: Mapping[str, Any]) -> dict[str, Any]:
+class Undecided(NamedTuple):
+    """The parts of a model that the data is to choose, and the options that go with any choice."""
+
+    names: tuple[str, ...]
+    given: Mapping[str, Any]
+    defaults: Mapping[str, Any]
+
+    def settings_for(self, parts: Mapping[str, str]) -> Settings:
+        return Settings.chosen({**self.given, **parts}, self.defaults, of_matrix=True)
+
+
+def resolve(
+    call: Call, start: Params | None, stored: Mapping[str, Any]
+) -> tuple[dict[str, Any], Undecided | None]:
     """Collective. `stored` is the config of the run that is to be resumed, or empty."""
     inputs, given, earlier = call.inputs, call.given, stored.get("preset")
     preset = given.get("preset", earlier if earlier in PRESETS else "demo")
@@ -105,17 +123,26 @@ def resolve(call: Call, start: Params | None, stored: Mapping[str, Any]) -> dict
     defaults |= data_defaults(call, generated)
     if start is not None:
         separate = any(map(np.ndim, start.prior.stored().values()))
-        defaults |= {"units": start.n_units, "unit_priors": separate}
+        defaults |= {"unit_priors": separate} | parts_in(start)
         if given.get("units", start.n_units) != start.n_units:
             found = f"{start.n_units} units, not --units {given['units']}"
             raise InputError(f"--init {call['init']} has {found}")
     config: dict[str, Any] = {"preset": preset, "inputs": list(map(os.path.abspath, inputs))}
     config |= source.from_options(defaults | unset | given).to_options() | {"generated": generated}
-    if "method" not in defaults | given and _are_filtered(call, config):
+    are_patches = bool(generated) or _are_images(call) or _are_filtered(call, config)
+    of_matrix = preset == "demo" and not are_patches
+    if of_matrix:
+        del defaults["units"]
+    if start is not None:
+        defaults["units"] = start.n_units
+    if "method" not in defaults | given and not of_matrix and _are_filtered(call, config):
         defaults["method"] = "search"  # so that the preset's cap holds, which asks for edge filters
-    config |= Settings.chosen(given, defaults | unset).to_options() | validation
+    settings = Settings.chosen(given, defaults | unset, of_matrix)
+    config |= settings.to_options() | validation
     config["init"] = call["init"] or unset.get("init")
-    return config | {"init_digest": init_digest(start) or unset.get("init_digest")}
+    config["init_digest"] = init_digest(start) or unset.get("init_digest")
+    is_open = of_matrix and start is None
+    return config, Undecided(unset_parts(given, settings), given, defaults) if is_open else None
 
 
 def differences(stored: dict[str, Any], config: dict[str, Any]) -> list[str]:

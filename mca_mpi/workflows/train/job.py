@@ -14,6 +14,7 @@ from mca_mpi.data.dataset import Demand
 from mca_mpi.data.fingerprint import fingerprint
 from mca_mpi.errors import InputError
 from mca_mpi.mca import em
+from mca_mpi.mca.choice import choose
 from mca_mpi.mca.params import FitState, Params
 from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import Shard
@@ -26,7 +27,7 @@ from mca_mpi.workflows import resources
 from mca_mpi.workflows.call import Call, Names
 from mca_mpi.workflows.options import TRAIN
 from mca_mpi.workflows.output import refusal
-from mca_mpi.workflows.train.config import differences, parts_of, resolve
+from mca_mpi.workflows.train.config import Undecided, differences, parts_of, resolve
 from mca_mpi.workflows.train.data import load_dataset, new_model, split_validation
 from mca_mpi.workflows.train.folder import RunFolder
 from mca_mpi.workflows.train.progress import clock_text, figures, progress
@@ -51,6 +52,7 @@ class Task(NamedTuple):
     start: Params | None
     prepare: Callable[[], Prepared]
     """Collective."""
+    undecided: Undecided | None = None
 
 
 def train_model(inputs: Names = (), *, stop: StopRequest | None = None, **options: Any) -> Run:
@@ -87,7 +89,7 @@ def loading_task(
     call: Call, start: Params | None, stored: Mapping[str, Any], arrays: Sequence[np.ndarray] = ()
 ) -> Task:
     """To learn from the call's inputs, or else from images in memory, or the preset's data."""
-    config = resolve(call, start, stored)
+    config, undecided = resolve(call, start, stored)
     if arrays:
         del config["inputs"]  # an empty list would stand for the demo photographs
 
@@ -95,7 +97,7 @@ def loading_task(
         call.warn(resources.oversubscription(call.hardware.threads, call.comm))
         return _prepare(call, config, start, arrays)
 
-    return Task(config, start, prepare)
+    return Task(config, start, prepare, undecided)
 
 
 def learn(
@@ -129,6 +131,10 @@ def learn(
             return stored
         if folder:
             call.log_to(folder.log, anew=call["overwrite"])
+        if stored and "choice" in stored.config:
+            model = replace(model, config=model.config | {"choice": stored.config["choice"]})
+        elif not stored and task.undecided and task.undecided.names:
+            model = _with_parts_chosen(model, task.undecided, shard, call)
         start, names = stored.state if stored else task.start, model.description.feature_names
         if isinstance(start, Params) and call["init"]:
             start = on_root(comm, partial(matched_by_name, start, call["init"], names))
@@ -136,7 +142,8 @@ def learn(
 
         def model_at(state: FitState, to_store: bool) -> Model:
             memory = state.memory.gathered(comm) if to_store and state.memory else None
-            return replace(model, state=replace(state, memory=memory))
+            length = len(state.history) if state.has_converged else planned
+            return replace(model, state=replace(state, memory=memory), planned_iterations=length)
 
         def after_iteration(state: FitState) -> bool:
             # The collectives come first, since what follows may fail on rank 0 alone.
@@ -152,7 +159,7 @@ def learn(
 
         warnings: list[str] = []
         state = em.fit(
-            *(shard, model.settings, comm),
+            *(shard, Settings.from_options(model.config), comm),
             start=start,
             until=planned,
             hardware=hardware,
@@ -174,13 +181,23 @@ def learn(
         return result
 
 
+def _with_parts_chosen(model: Model, undecided: Undecided, shard: Shard, call: Call) -> Model:
+    """Collective."""
+    settings, reason = choose(shard, undecided.names, undecided.settings_for, call.hardware, call.comm)
+    if not reason:
+        return model
+    call.say(reason)
+    others = {key: it for key, it in model.config.items() if key not in settings.all_options()}
+    return replace(model, config=others | settings.to_options() | {"choice": reason})
+
+
 def _planned_iterations(stored: Model | None, config: dict[str, Any], more: int, out: Path) -> int:
     if stored is None:
         if more:
             raise InputError(f"--extend needs a run in {out} to add to, and no --overwrite")
         return config["iterations"]
     # An extension that was interrupted is resumed by the same command, not extended again.
-    under_way = not stored.finished and stored.planned_iterations > stored.settings.n_iterations
+    under_way = not stored.finished and stored.planned_iterations != stored.settings.n_iterations
     return stored.planned_iterations + (0 if under_way else more)
 
 

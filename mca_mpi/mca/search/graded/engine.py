@@ -23,8 +23,8 @@ from mca_mpi.parallel.threads import share_out
 _NEVER = -1e30  # log odds
 _EFFORT = Effort(shortlist=8, margin=1.0, tries=2)
 _WHILE_LEARNING, _FOR_INFERENCE = 0.02, 1e-3  # nats
-_LEAST_SHARE = 1e-3
-"""A positive weight is at least so much of what the data's mean would give it."""
+_PRIOR_COUNTS = 2
+"""That each weight is taken to have seen, at the share that its column has in all rows."""
 
 
 def rescaled(params: Params, factors: np.ndarray) -> Params:
@@ -112,14 +112,20 @@ class GradedEngine(Engine):
             super()._learns_resting(params) and bool(params.offsets.any()) and not self.holds_fields
         )
 
+    def _shrunk(self, params: Params, weights: np.ndarray, plan: Plan) -> np.ndarray:
+        """Toward the columns' means. Else each row would keep the unit that its own rare counts
+        have shaped, and a count that a unit has not seen would be impossible."""
+        means = params.noise.typical_means(self.survey.moments)
+        usual = np.outer(weights.sum(axis=1), means / means.sum())
+        exposure = self.running["counts"][:-1] * params.prior.amplitudes(params.n_units)[:, None]
+        added = _PRIOR_COUNTS * (1 - plan.decay)
+        return (weights * exposure + added) / (exposure + added / usual)
+
     def learn(self, params: Params, batch: range, how: Visit, plan: Plan) -> tuple[Params, Tally]:
         learnt, tally = super().learn(at_typical_size(params), batch, how, plan)
         weights = learnt.weights / params.prior.amplitudes(params.n_units)[:, None]
         if self.holds_fields:
             weights = params.weights
-        elif params.noise.is_positive():  # else a value that it has not seen would be impossible
-            usual = params.noise.typical_means(self.survey.moments)
-            weights = np.maximum(
-                weights, np.outer(_LEAST_SHARE * weights.sum(axis=1), usual / usual.sum())
-            )
+        elif params.noise.is_positive():
+            weights = self._shrunk(params, weights, plan)
         return replace(params, weights=weights.astype(np.float32), noise=learnt.noise), tally

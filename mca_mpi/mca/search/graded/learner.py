@@ -1,17 +1,16 @@
 """Learning graded causes: the passes of search, and what a sum needs beyond them."""
 
-import copy
 from dataclasses import replace
 
 import numpy as np
 
 from mca_mpi.mca.method import Update
-from mca_mpi.mca.params import FitState, Memory, Params
+from mca_mpi.mca.params import Memory, Params
 from mca_mpi.mca.search import schedule
 from mca_mpi.mca.search.engine import Tally
 from mca_mpi.mca.search.graded import start
 from mca_mpi.mca.search.graded.engine import GradedEngine, at_typical_size, rescaled
-from mca_mpi.mca.search.graded.overhaul import Overhaul
+from mca_mpi.mca.search.graded.overhaul import Overhaul, is_cone, is_mixture
 from mca_mpi.mca.search.graded.sample import Sample, sample_size
 from mca_mpi.mca.search.kernels.draws import Visit
 from mca_mpi.mca.search.learner import Learner
@@ -20,6 +19,7 @@ from mca_mpi.mca.streams import Stream, generator
 
 _FEW_UNITS = 100
 """Up to so many, trials of whole models are affordable; more have only single moves."""
+_FEW_CORNERS, _FIRST_SUMMED = 6, 6
 _PERIOD = 3
 """The iterations from one overhaul to the next, and from one measure of the misfit."""
 _IN_VAIN, _CHEAP = (2, 8), 1e6
@@ -31,11 +31,6 @@ _HASTY_PASSES = 8
 _FLOOR = 1e-6
 """The mean of counts without any cause, as a share of the usual background."""
 _PRICE = 3**2 / 2  # nats: three standard errors
-
-
-def _is_mixture(params: Params) -> bool:
-    """Whether several units are on in most rows. A single one is a background."""
-    return bool((params.probabilities > 0.5).sum() > 1)
 
 
 class GradedLearner(Learner):
@@ -52,6 +47,9 @@ class GradedLearner(Learner):
         rows = filled(self.e_step.shard.spaced(sample_size(params.n_features), self.comm))
         is_signed = self.settings.signed or (not params.is_non_negative and rows.min() < 0)
         baseline, levels = params.resting, noise.levels(params.n_features)
+        if self._is_small_sum(params) and self.settings.is_auto:
+            n_units = start.rank(rows, levels, _FEW_UNITS // 2, rng) + 1
+            params = replace(params, weights=np.zeros((n_units, params.n_features)))
         if self._is_small_sum(params) and n_units + 1 < min(rows.shape):
             found = start.span(rows, n_units, levels, rng)
             if is_signed or (found.shows_baseline and noise.resting_parameter):
@@ -65,6 +63,11 @@ class GradedLearner(Learner):
         weights = spread + levels / 4 * rng.standard_normal(params.weights.shape)
         prior = params.prior.start(n_units, 0.5 * is_signed)
         return replace(params, weights=weights.astype("f4"), prior=prior, noise=noise)
+
+    def _first_number(self) -> int:
+        """Overhauls grow a sum, and their cost grows quickly with its units."""
+        is_grown = self.settings.is_auto and self.settings.rule.additive
+        return min(super()._first_number(), _FIRST_SUMMED) if is_grown else super()._first_number()
 
     def _is_small_sum(self, params: Params) -> bool:
         return params.rule.additive and params.n_units <= _FEW_UNITS
@@ -120,12 +123,11 @@ class GradedLearner(Learner):
         is_late = iteration >= max(self.settings.n_iterations - _LAST_PASSES, 2)
         is_held = is_late and params.probabilities.max() > 0.5 and params.n_units > 1
         self.e_step.holds_fields = is_held or "W" in self.settings.freeze
-        self._paid = 0.0
         update = super().scheduled(params, iteration)
         free_energy = update.free_energy + self._paid / update.n_used
-        return replace(update, params=self._presented(update.params), free_energy=free_energy)
+        return replace(update, params=self.presented(update.params), free_energy=free_energy)
 
-    def _presented(self, params: Params) -> Params:
+    def presented(self, params: Params) -> Params:
         """Fields of counts sum to 1. Others are as they typically stand in a row."""
         if self.settings.freeze and {"W", *params.prior.parameters()} & {*self.settings.freeze}:
             return params
@@ -139,7 +141,7 @@ class GradedLearner(Learner):
         """Units move until that is in vain, or for two thirds of the passes. Prices come then."""
         settings, rng = self.settings, generator(self.settings.seed, Stream.OVERHAULS, iteration)
         if self.e_step.holds_fields:
-            return update
+            return self.concluded(update, iteration)
         moved = replace(update, params=at_typical_size(update.params))
         if self._tries_left[0] < 0:
             if iteration % _PERIOD == 2:
@@ -148,54 +150,69 @@ class GradedLearner(Learner):
             if schedule.is_early(iteration, settings) and moved.params.n_units <= _FEW_UNITS:
                 moved = self._finally_moved(moved, rng)
             self._tries_left[0] = -1
+            if settings.is_auto:
+                self.end_soon(iteration + _PERIOD * is_mixture(moved.params))
         elif not self._is_small_sum(moved.params):
-            moved = super().refined(moved, iteration)
-        elif iteration % _PERIOD == 1 and schedule.is_early(iteration, settings):
+            update = moved = super().refined(moved, iteration)
+            update = replace(update, params=self.presented(update.params))
+        elif (iteration % _PERIOD == 1 or (settings.is_auto and iteration)) and schedule.is_early(iteration, settings):
             left = int(self._tries_left[0])
-            moved, gained_much = Overhaul.of(self, moved, rng).renewed(moved)
+            overhaul = Overhaul.of(self, moved, rng)
+            moved, gained_much = (overhaul.grown if settings.is_auto else overhaul.renewed)(moved)
             self._tries_left[0] = left - (not gained_much)
         if moved.n_moves:
-            update = replace(moved, params=self._presented(moved.params))
-        return replace(update, memory=self._memory())
+            update = replace(moved, params=self.presented(moved.params))
+        return self.concluded(replace(update, memory=self._memory()), iteration)
+
+    def _has_stopped_growing(self, iteration: int) -> None:
+        self._tries_left[0] = 0
 
     def _measure_misfit(self, update: Update, rng: np.random.Generator) -> None:
-        if _is_mixture(update.params):
+        if is_mixture(update.params):
             sample = Sample.of(self.e_step, update.params, range(update.n_used))
             self._misfit[0] = max(sample.misfit(rng), 1)
 
     def _finally_moved(self, update: Update, rng: np.random.Generator) -> Update:
         overhaul = Overhaul.of(self, update, rng)
+        if self.settings.is_auto and self._is_small_sum(update.params):
+            update = overhaul.without_variants(update)
         params = (update := overhaul.thinned(update) if self.settings.thin else update).params
         self._measure_misfit(update, rng)
-        is_cone = not (params.offsets.any() or params.prior.negative_shares(params.n_units).any())
-        if _is_mixture(params) and is_cone and params.rule.additive:
-            return overhaul.anchored(update)
-        return update
+        return overhaul.anchored(update) if is_cone(params) else update
+
+    def _pass(
+        self, params: Params, rows: range, visit: Visit, plan: schedule.Plan
+    ) -> tuple[Params, np.ndarray]:
+        self._paid = 0.0
+        return super()._pass(params, rows, visit, plan)
 
     def trained(
         self, update: Update, rows: range, n_passes: int, rng: np.random.Generator | None = None
     ) -> Update:
-        """After passes over these rows: in batches with `rng`, else whole and unperturbed."""
-        params = update.params
-        plan = self._plan(2, len(rows), params) if rng else schedule.Plan(1, 0.0, 0.25)
-        for _ in range(n_passes):
-            key = int(rng.integers(1, 1 << 40)) if rng else 0
-            self._paid = 0.0
-            params, usage = self._pass(params, rows, Visit(key, 1, 0, self._twins), plan)
-        return replace(update, params=at_typical_size(params), usage=usage * rows.step)
+        update = super().trained(update, rows, n_passes, rng)
+        return replace(update, params=at_typical_size(update.params))
+
+    def settled(self, update: Update, rng: np.random.Generator) -> tuple[Update, float]:
+        """A mixture goes through the same last steps as at the end of a fit."""
+        every = range(self.e_step.shard.n_total)
+        self._misfit[0] = 1
+        update = self.trained(update, every, 2, rng)
+        if is_cone(update.params) and update.params.n_units <= _FEW_CORNERS:
+            update = self.trained(update, every, 2, rng)
+            self._measure_misfit(update, rng)
+            update = self.trained(Overhaul(self, every, rng).anchored(update), every, 4, rng)
+            self.e_step.holds_fields = True
+            update = self.trained(update, every, _LAST_PASSES, rng)
+            self.e_step.holds_fields = False
+        return update, self.evidence(every)
 
     def evidence(self, rows: range) -> float:
         """Of the rows that were `trained` on last, without the prices."""
         return self.e_step.total(rows) + self._paid
 
-    def snapshot(self, update: Update) -> FitState:
-        """What `resume` can go back to."""
-        return FitState(update.params, (), update.usage, copy.deepcopy(self._memory()))
-
     def resized(self, update: Update, kept: np.ndarray, born: np.ndarray) -> Update:
-        own, n_kept = (self._misfit, self._tries_left), len(kept)
         update = super().resized(update, kept, born)
-        (self._misfit, self._tries_left), params = own, update.params
+        params, n_kept = update.params, len(kept)
         self._running[n_kept : params.n_units] = 0
         fresh = params.prior.start(params.n_units, params.prior.negative_shares(params.n_units))
         prior = {

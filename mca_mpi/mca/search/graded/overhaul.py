@@ -9,15 +9,33 @@ from typing import Protocol
 import numpy as np
 
 from mca_mpi.mca.method import Update
-from mca_mpi.mca.params import DEAD_USAGE, FitState
+from mca_mpi.mca.params import DEAD_USAGE, FitState, Params
 from mca_mpi.mca.search import schedule
 from mca_mpi.mca.search.graded import purify
 from mca_mpi.mca.search.graded.engine import GradedEngine
 from mca_mpi.mca.search.graded.sample import Sample
+from mca_mpi.mca.search.proposals import LEAST_SUPPORT
+from mca_mpi.mca.search.thinning import field_costs
 
 _ROWS, _ROWS_A_UNIT = 4000, 100
 _MOST_TRIALS = 8
+LOG = None
+_SLIGHT = 1 / 50
+"""In a mixture, a unit that explains less than this of what sets its rows apart is a variant."""
+MOST_A_ROW = 12
+"""Causes. Beyond this the code is no longer sparse, and their number is not raised."""
 _DOUBTFUL = 2  # A unit's worth over its cost. The other units will learn to do without it.
+
+
+def is_mixture(params: Params) -> bool:
+    """Whether several units are on in most rows. A single one is a background."""
+    return bool((params.probabilities > 0.5).sum() > 1)
+
+
+def is_cone(params: Params) -> bool:
+    """Whether it is a mixture of summed fields, with neither a baseline nor negative amplitudes."""
+    is_signed = params.offsets.any() or params.prior.negative_shares(params.n_units).any()
+    return is_mixture(params) and params.rule.additive and not is_signed
 
 
 class Trainer(Protocol):
@@ -71,6 +89,62 @@ class Overhaul:
         self.learner.resume(before)
         return update, False
 
+    def grown(self, update: Update) -> tuple[Update, bool]:
+        """Learn with half as many units again, and keep all that are worth their fields.
+
+        Also says whether much was gained.
+        """
+        n_units, before = update.params.n_units, self.learner.snapshot(update)
+        trial = self._settled(update, 2)
+        to_beat = self._score(self._costs(trial))
+        n_spare = max(n_units // 2, 3) * (update.params.causes_a_row < MOST_A_ROW)
+        born = self._sample(trial).births(trial.params, n_spare, self.rng)
+        trial = self._stirred(self.learner.resized(trial, np.arange(n_units), born), 4)
+        for _ in range(3):
+            trial = self._weeded(self._purified(trial), _SLIGHT / 2)
+        trial = self._settled(trial, 2)
+        costs = self._costs(trial)
+        gain = self._score(costs) - to_beat
+        if LOG:
+            print(
+                n_units,
+                trial.params.n_units,
+                round(gain),
+                round(np.median(costs)),
+                "a row",
+                round(trial.params.causes_a_row, 1),
+                "misfit",
+                round(self._sample(trial).misfit(self.rng), 1),
+                (self.learner.worth / costs).round(1),
+                LOG(self, trial),
+            )
+        if gain > 0:
+            return replace(trial, n_moves=n_spare + 1), bool(gain > np.median(costs) / 4)
+        self.learner.resume(before)
+        return update, False
+
+    def without_variants(self, update: Update) -> Update:
+        """Real causes vary, so a mixture's evidence goes on rising with units that follow that."""
+        kept = self._settled(update, 1)
+        while (fewer := self._weeded(kept, _SLIGHT)) is not kept:
+            kept = self._settled(self._stirred(fewer, 2), 1)
+        return replace(kept, n_moves=1)
+
+    def _weeded(self, update: Update, slight: float) -> Update:
+        net = self.learner.worth - self._costs(update)
+        if is_cone(update.params):
+            uses = update.usage / self.rows.step
+            least = slight * uses * self._sample(update).distinctions()
+            net = np.minimum(net, self.learner.worth - least)
+        is_rare = update.usage < LEAST_SUPPORT * self.rows.step
+        order = np.argsort(np.where(is_rare, -np.inf, net), kind="stable")
+        doubtful = order[: min(((net < 0) | is_rare).sum(), len(net) - 1)]
+        gone = [*doubtful[is_rare[doubtful]], *self._unlike(update, doubtful[~is_rare[doubtful]])]
+        if not gone:
+            return update
+        none = np.zeros((0, update.params.n_features), np.float32)
+        return self._settled(self.learner.resized(update, np.setdiff1d(order, gone), none), 1)
+
     def thinned(self, update: Update) -> Update:
         """With the units unused that are not worth their fields. They would only be copies."""
         first, most, n_gone = self.learner.snapshot(update), update.params.n_units, 0
@@ -123,9 +197,8 @@ class Overhaul:
         return Sample.of(self.learner.e_step, update.params, self.rows, first)
 
     def _costs(self, update: Update) -> np.ndarray:
-        sample = self._sample(update)
-        information = sample.information() * (len(self.rows) / len(sample.rows))
-        return purify.costs(update.params.weights.astype(float), information)
+        params, uses = update.params, update.usage / self.rows.step
+        return field_costs(self.learner.e_step, params, params.weights, uses)
 
     def _score(self, costs: np.ndarray) -> float:
         """Just after the rows were visited."""

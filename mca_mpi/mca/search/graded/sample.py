@@ -46,6 +46,14 @@ class Sample(NamedTuple):
         """(H, D): one over the variance of each weight, were it learnt from these rows alone."""
         return products(np.square(self.causes).T, self.curvatures.T)
 
+    def distinctions(self) -> np.ndarray:
+        """(H,): the nats by which a row that has the unit differs from the mean row, at any scale."""
+        usual, is_on = self.means.mean(axis=0), self.causes != 0
+        weighted = self.curvatures * usual
+        factors = (weighted * self.means).sum(axis=1) / ((weighted * usual).sum(axis=1) + 1e-300)
+        nats = (self.curvatures * np.square(self.means - np.outer(factors, usual))).sum(axis=1) / 2
+        return (is_on * nats[:, None]).sum(axis=0) / np.maximum(is_on.sum(axis=0), 1)
+
     def misfit(self, rng: np.random.Generator) -> float:
         """The variance of the residuals along their strongest direction: 1 for a true model.
 
@@ -79,10 +87,20 @@ class Sample(NamedTuple):
         fields = products(corners, basis.T) / np.maximum(scales, 1e-300) * np.median(totals)
         return np.maximum(fields, 0.02 * usual).astype(np.float32) / 2
 
+    def _plain_rows(self, params: Params, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Weak rows that take several units. Each may be one cause, which those units share."""
+        terms = self.means - params.resting
+        several = np.flatnonzero(np.count_nonzero(self.causes, axis=1) > 1)
+        strengths = (self.curvatures * terms * terms).sum(axis=1)[several]
+        weak = several[np.argsort(strengths, kind="stable")[: len(several) // 4]]
+        return terms[rng.permutation(weak)[:count]]
+
     def births(self, params: Params, count: int, rng: np.random.Generator) -> np.ndarray:
         """Fields for what badly fitted rows, and those with like residuals, have in excess."""
         residuals, found = self.residuals, []
-        for _ in range(count):
+        if not params.noise.is_positive():
+            found += list(self._plain_rows(params, count // 2, rng))
+        for _ in range(count - len(found)):
             errors = np.square(residuals).mean(axis=1)
             excess = np.maximum(errors - np.median(errors), 0) ** 2 + 1e-30
             seed = rng.choice(len(errors), p=excess / excess.sum())

@@ -35,6 +35,14 @@ class Span(NamedTuple):
     shows_baseline: bool
 
 
+def rank(rows: np.ndarray, levels: np.ndarray, most: int, rng: np.random.Generator) -> int:
+    """The directions along which the rows vary more than independent columns ever would."""
+    centred = (rows - rows.mean(axis=0)) / levels
+    directions = leading_directions(centred, min(most, *rows.shape), rng)
+    edge = (1 + np.sqrt(rows.shape[1] / len(rows))) ** 2
+    return int((np.square(products(centred, directions)).mean(axis=0) > edge).sum())
+
+
 def span(rows: np.ndarray, n_units: int, levels: np.ndarray, rng: np.random.Generator) -> Span:
     """A few rounds of factor analysis, from the columns' standard deviations `levels`."""
     mean, least = rows.mean(axis=0), 1e-3 * levels
@@ -52,20 +60,39 @@ def span(rows: np.ndarray, n_units: int, levels: np.ndarray, rng: np.random.Gene
     return Span(mean, used, centred, directions, bool(shows))
 
 
+def _by_sparsity(sources: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The contrast √(1 + s²): its slopes, its mean bends, and which sources are sparsest."""
+    flat = 1 / np.sqrt(1 + sources * sources)
+    return sources * flat, (flat * flat * flat).mean(axis=1, keepdims=True), (1 / flat).mean(axis=1)
+
+
+def _by_skew(sources: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The same for s³, which finds one-sided causes that are too common to be sparse."""
+    squares = sources * sources
+    return squares, np.zeros((len(sources), 1)), -np.abs((squares * sources).mean(axis=1))
+
+
+def _negentropy(sources: np.ndarray) -> float:
+    """By the third and fourth moments, of values clipped so that no few rows decide it."""
+    squares = (clipped := sources.clip(-4, 4)) * clipped
+    skews, excesses = (squares * clipped).mean(axis=1), (squares * squares).mean(axis=1) - 3
+    return float((skews * skews / 12 + excesses * excesses / 48).sum())
+
+
 def independent_components(found: Span, rng: np.random.Generator) -> Start:
-    """By Hyvärinen's fixed point, with the contrast √(1 + s²)."""
+    """By Hyvärinen's fixed point, under the better of two contrasts."""
     scores = products(found.directions, found.centred)
     n_units, n_rows = scores.shape
-    white = orthogonalised(scores) * np.sqrt(n_rows)
-    turn = orthogonalised(rng.standard_normal((n_units, n_units)))
-    for _ in range(_STEPS):
-        sources = products(turn, white.T)
-        flat = 1 / np.sqrt(1 + sources * sources)
-        bends = (flat * flat * flat).mean(axis=1, keepdims=True)
-        turn = bends * turn - products(sources * flat, white) / n_rows
-        # The sparsest go first, so that directions of mere noise do not disturb them.
-        turn = orthogonalised(turn[np.argsort((1 / flat).mean(axis=1), kind="stable")])
-    sources = products(turn, white.T)
+    white, tries = orthogonalised(scores) * np.sqrt(n_rows), []
+    for contrast in (_by_sparsity, _by_skew):
+        turn = orthogonalised(rng.standard_normal((n_units, n_units)))
+        for _ in range(_STEPS):
+            slopes, bends, ranks = contrast(products(turn, white.T))
+            turn = bends * turn - products(slopes, white) / n_rows
+            # The clearest go first, so that directions of mere noise do not disturb them.
+            turn = orthogonalised(turn[np.argsort(ranks, kind="stable")])
+        tries.append(products(turn, white.T))
+    sources = max(tries, key=_negentropy)
     cubes = sources * sources * sources
     skews = cubes.sum(axis=1) / (np.abs(cubes).sum(axis=1) + 1e-300)
     sources *= np.where(skews < 0, -1, 1)[:, None]

@@ -131,8 +131,13 @@ def pack(params: Params, cap: int, pools_zeros: bool) -> Model:
     columns[:, :n_features] = own
     arrays = weights, by_column, params.log_prior.odds, np.array(amplitudes, float), columns
     loops = params.rule.loops, params.noise.loops
-    usual_total = math.fsum(
-        weights[:, n_features] * np.append(params.probabilities * amplitudes, 1)
+    resting, terms = (
+        weights[n_units, :n_features],
+        weights[:n_units, :n_features] * amplitudes[:, None],
+    )
+    beyond = terms if params.rule.additive else np.maximum(terms - resting, 0)
+    usual_total = (
+        math.fsum(beyond.sum(axis=1) * params.probabilities) + weights[n_units, n_features]
     )
     size_variance = 0.0 if params.prior.is_graded else params.sizes.variance
     of_rows = offsets, size_variance, usual_total, n_features
