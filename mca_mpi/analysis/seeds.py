@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from mca_mpi.analysis.comparison.recovery import match
+from mca_mpi.analysis.comparison.recovery import MATCH_COSINE
 from mca_mpi.analysis.study import Study
+from mca_mpi.mca.replicates import Causes, likeness
 
 # Options that may differ between the runs of one experiment.
 _INCIDENTAL = {"seed", "init", "init_digest", "validation_fingerprint"}
@@ -31,10 +32,18 @@ def _features(study: Study) -> tuple[str, ...]:
     return (study.model and study.model.description.feature_names) or ()
 
 
-def _live_by_name(study: Study) -> np.ndarray:
-    """The live units' weights, with named columns in the order of their names."""
-    names, weights = _features(study), study.weights[~study.dead]
-    return weights[:, np.argsort(names, kind="stable")] if names else weights
+def _live_by_name(study: Study) -> Causes:
+    """The live units, with named columns in the order of their names."""
+    live, width = ~study.dead, study.weights.shape[1]
+    if study.model:
+        model = study.model
+        known = study.usage / model.n_points if model.state.history else model.params.probabilities
+        causes = Causes.of(model.params, known, live)
+    else:  # a linear model's codes are as often negative as positive, so its fields share no mean
+        halves = np.full(live.sum(), 0.5)
+        causes = Causes(study.weights[live], halves, halves, np.ones(width))
+    order = np.argsort(_features(study) or np.arange(width), kind="stable")
+    return causes._replace(fields=causes.fields[:, order], variances=causes.variances[order])
 
 
 def families(studies: Sequence[Study]) -> list[list[int]]:
@@ -71,11 +80,11 @@ def _numbers(value: Any, path: str) -> Iterator[tuple[str, float]]:
 
 
 def _shared_units(first: Study, second: Study) -> tuple[float, float]:
-    """The share of live units with a live twin in `second`, and their median best cosine."""
+    """The share of live units with a live twin in `second`, and their median best likeness."""
     if first.dead.all() or second.dead.all():
         return np.nan, np.nan
-    matching = match(_live_by_name(first), _live_by_name(second), any_sign=first.method != "mca")
-    return float(matching.matched.mean()), float(np.median(matching.cosine))
+    best = likeness(_live_by_name(first), _live_by_name(second)).max(axis=1)
+    return float(np.mean(best >= MATCH_COSINE)), float(np.median(best))
 
 
 def seed_summary(studies: Sequence[Study], entries: Sequence[dict[str, Any]]) -> list[dict]:

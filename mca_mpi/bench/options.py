@@ -8,6 +8,20 @@ from mca_mpi.options import COUNTS, FILE, FOLDER, Groups, Option, number, shown,
 from mca_mpi.workflows.options import FROM_PRESET, MATRICES, OVERWRITE, PRESET
 
 SUITES = ("stages", "scaling", "growth", "size", "projection", "race")
+"""Those of speed, which `all` stands for."""
+CASES: tuple[str, ...] = (
+    "signatures",
+    "cells",
+    "programs-0",
+    "programs-6",
+    "programs-20",
+    "movie",
+    "strokes",
+)
+CASES += ("bars", "mixtures", "spectra", "mnist", "wine")
+PASSED_TO_MCA = {"units": "n_components", "iterations": "max_iter"}
+PASSED_TO_MCA |= {name: name for name in ("amplitudes", "combine", "noise_model")}
+"""The options that the suite `causes` obeys, with the estimator's names for them."""
 WORKLOAD = {"patches": 20_000, "iterations": 15}
 EXPERIMENTS = {
     "variance": "variance against cardinality",
@@ -21,9 +35,19 @@ EXPERIMENTS = {
 _SIZES = DataOptions.declared("patches") + Preprocessing.declared("patch_size")
 _SIZES += Settings.declared("units", "iterations", "combine", "noise_model", role="inference")
 _REPEATS = Option("repeats", 5, whole(), "of each timing")
+_PEERS = ("nmf", "cnmf", "sigprofilerextractor")
+_CAUSES = [
+    Option("cases", None, replace(some_of(*CASES), metavar="NAME,..."), f"of {', '.join(CASES)}"),
+    Option("data", None, FOLDER, "where the real data sets are; absent ones are skipped"),
+    Option("peers", _PEERS, some_of("none", *_PEERS), "what else to fit"),
+    Option("peer_python", None, FILE, "a Python that has cNMF and SigProfilerExtractor"),
+    Option("peer_restarts", 20, whole(4), "behind the consensus of each of those two"),
+    *shown(Settings.declared("amplitudes"), {"amplitudes": "as for `MCA()`"}),
+]
+CAUSES_ONLY = tuple(option.name for option in _CAUSES)
 STUDY: Groups = {
     "": [
-        Option("suite", ("stages",), some_of("all", *SUITES), "what to measure"),
+        Option("suite", ("stages",), some_of("all", *SUITES, "causes"), "what to measure"),
         Option("out", None, FOLDER, "write bench.json and plots; a stopped study goes on there"),
         *(OVERWRITE, _REPEATS, replace(PRESET, default="paper"), *Hardware.declared("device")),
         Option("model", None, FILE, "time this trained run, with its sizes"),
@@ -32,6 +56,7 @@ STUDY: Groups = {
         Option("bandwidth", 12.5, number(0, 1e9, "()"), "in GB/s a node, to project with"),
     ],
     "the model that is trained before the timing": shown(_SIZES, FROM_PRESET | WORKLOAD),
+    "--suite causes, which fits data with known causes and is not among `all`": _CAUSES,
 }
 EXPERIMENT: Groups = {
     "": [

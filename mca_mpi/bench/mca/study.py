@@ -11,11 +11,12 @@ from mca_mpi.analysis.summary import plain
 from mca_mpi.bench import blas
 from mca_mpi.bench.mca import growth, output, projection, race, scaling, stages
 from mca_mpi.bench.mca.workload import Row, Workload
-from mca_mpi.bench.options import STUDY, SUITES, WORKLOAD
+from mca_mpi.bench.options import CAUSES_ONLY, STUDY, SUITES, WORKLOAD
 from mca_mpi.data.dataset import Demand
 from mca_mpi.errors import InputError
 from mca_mpi.mca import em
 from mca_mpi.mca.settings import PUBLISHED_ONLY, Hardware, Settings
+from mca_mpi.options import flag
 from mca_mpi.parallel import Comm, on_root, together
 from mca_mpi.parallel.signals import StopRequest
 from mca_mpi.store.files import write_bytes
@@ -54,6 +55,10 @@ def run_study(inputs: Names = (), *, stop: StopRequest | None = None, **options:
         The `suites`, as in `bench.json`, and whether all are `finished`.
     """
     call = Call(STUDY, options, inputs)
+    if "causes" in call["suite"]:
+        return Measured({"causes": {"causes": on_root(call.comm, lambda: _causes(call))}}, True)
+    if misplaced := [name for name in CAUSES_ONLY if name in call.given]:
+        raise InputError(f"{flag(misplaced[0])} is only for --suite causes")
     comm, work = call.comm, _workload(call)
     with together(comm):
         platform = em.platform(work.settings, Hardware(device=work.device))
@@ -83,6 +88,12 @@ def run_study(inputs: Names = (), *, stop: StopRequest | None = None, **options:
         for title, table in study["suites"][name].items():
             call.say(output.as_text(title, table))
     return Measured(study["suites"], True)
+
+
+def _causes(call: Call) -> list[Row]:
+    from mca_mpi.bench.causes import suite  # with scikit-learn, which only rank 0 imports
+
+    return suite.run(call)
 
 
 def _workload(call: Call) -> Workload:

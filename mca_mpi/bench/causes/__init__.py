@@ -1,0 +1,1 @@
+"""Data whose causes are known, fitted with nothing set, beside other programs."""
