@@ -15,6 +15,9 @@ CLAIMS = {
     "natural-images": "assert len(units) >= 3 and page.exists()",
     "digits": "assert 2 < results['MCA']['parts a digit'] < results['NMF']['parts a digit']",
     "cochleagram": "assert set(units[units['share'] > 0.6]['source']) == set(sources)",
+    "gene-programs": "assert sorted(top.feature.str[:2]) == sorted(['T-', 'B-', 'NK', 'cy'] * 5)",
+    "signatures": "assert sorted(found) == ['A', 'B', 'C', 'unmatched']",
+    "movie": "assert correlations.min() > 0.98",
 }
 
 
@@ -27,10 +30,11 @@ def test_a_notebook_runs(path, tmp_path):
     told = ""
     for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
         told += "".join(output.get("text", "") for output in cell.outputs)
-        if "plot_fields(" in cell.source:
+        if re.search(r"plot_fields\(|plot_amplitudes\(|causes\.png", cell.source):
             assert sum("image/png" in output.get("data", ()) for output in cell.outputs) == 1
     assert "Warning" not in told
-    assert ("free energy" in told) == ("progress=False" not in path.read_text("utf-8"))
+    is_quiet = re.search(r"progress=False|train_model\(", path.read_text("utf-8"))
+    assert ("free energy" in told) == (not is_quiet)
 
 
 def test_a_custom_model_on_one_rank_and_on_two(python, tmp_path):

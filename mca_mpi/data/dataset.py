@@ -41,10 +41,16 @@ class Layout:
         The picture's height and width. Without it, a row is drawn as a vector.
     on_off : bool
         Whether a row is an ON half and an OFF half, whose difference is drawn.
+    rows : "frames" or "pixels", optional
+        What the rows are, if the data is a movie or a cube.
+    scene : (int, int), optional
+        The height and width of the picture that rows of pixels make up, line by line.
     """
 
     shape: tuple[int, int] | None = None
     on_off: bool = False
+    rows: str | None = None
+    scene: tuple[int, int] | None = None
 
     def recombine(self, rows: np.ndarray) -> np.ndarray:
         """Rows (n, D) as signed pictures (n, height, width), or as vectors if there is no shape."""
@@ -90,6 +96,8 @@ class Notes:
     """Of a table: what `--ignore-columns` calls each of its columns of data."""
     is_logged: bool = False
     """Whether the file says that log1p was taken."""
+    scene: tuple[int, int] | None = None
+    """As in `Layout`."""
 
     def swapped(self) -> Self:
         """Those of the transposed matrix."""

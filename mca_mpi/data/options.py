@@ -240,8 +240,16 @@ class DataOptions(Normalisation, MatrixOptions):
     on_off: bool | None = like(Preprocessing, "on_off", None)
     """As the user gave it. Images are split unless it is False, a matrix only if it is True."""
     preprocessing: Preprocessing = field(default_factory=Preprocessing)
+    rows: str | None = option(
+        None,
+        one_of("frames", "pixels"),
+        "the data points of a TIFF stack, an ENVI file or an array of three axes",
+        since=3,
+    )
 
     def _check_combination(self) -> None:
+        if self.rows and (self.as_images or self.preprocess):
+            raise InputError("--rows makes a matrix: leave out --as-images and --preprocess")
         if self.normalisation and (self.preprocess or self.on_off):
             raise InputError("--library-size and --log1p cannot go with --preprocess or --on-off")
         if self.on_off is not None:

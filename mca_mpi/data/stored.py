@@ -46,6 +46,7 @@ class Format:
         used = dict(config)
         if about is not None:
             used |= (about.preprocessing or {}) | (about.normalisation or {})
+            used |= {"rows": about.layout.rows} if about.layout.rows else {}
         needed = [
             max(it.since, it.kind.since(used[it.name]))
             for it in self._declared()
@@ -54,7 +55,9 @@ class Format:
         file.attrs.update(kind=self.kind, format_version=max([self.least_version, *needed]))
         file.attrs.update(package_version=__version__, config=json.dumps(config), **attributes)
         if about is not None:
-            layout = {"shape": about.layout.shape, "on_off": about.layout.on_off}
+            layout: dict[str, object] = {"shape": about.layout.shape, "on_off": about.layout.on_off}
+            if about.layout.rows:
+                layout |= {"rows": about.layout.rows, "scene": about.layout.scene}
             file.attrs["layout"] = json.dumps(layout)
             file.attrs["preprocessing"] = json.dumps(about.preprocessing)
             if about.normalisation:
@@ -93,7 +96,6 @@ def read_description(file: "File", path: object) -> Description:
     refuse_unknown(steps or (), (option.name for option in Preprocessing.declared()), path)
     counts = json.loads(file.attrs.get("normalisation", "null"))
     refuse_unknown(counts or (), (option.name for option in Normalisation.declared()), path)
-    shape = layout["shape"] and tuple(layout["shape"])
-    return Description(
-        Layout(shape, layout["on_off"]), steps, read_texts(file, "feature_names"), counts
-    )
+    shape, scene = (layout.get(key) and tuple(layout[key]) for key in ("shape", "scene"))
+    drawn = Layout(shape, layout["on_off"], layout.get("rows"), scene)
+    return Description(drawn, steps, read_texts(file, "feature_names"), counts)

@@ -16,11 +16,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils import check_random_state
+from sklearn.utils import check_array, check_random_state
+from sklearn.utils.validation import validate_data
 
 from mca_mpi.data.dataset import Dataset, Description
 from mca_mpi.data.rows import RowSource, canonical
 from mca_mpi.errors import InputError, reworded, rewording
+from mca_mpi.estimators.annotated import Layer, is_annotated, layer_of, row_names
 from mca_mpi.options import Option, Options, flag
 from mca_mpi.parallel import Comm
 from mca_mpi.store.files import check_suffix
@@ -78,6 +80,8 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
 
     _SETTINGS: ClassVar[type[Options]]
     _RENAMED: ClassVar[dict[str, str]] = {"seed": "random_state"}
+    _layer: str | None = None
+    """Of the AnnData that was fitted."""
 
     def __init_subclass__(cls, **how: object) -> None:
         """An option that the docstring does not describe is described by its declaration."""
@@ -120,14 +124,32 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         for text in texts if Comm(self.comm).is_root else ():
             warnings.warn(reworded(text, self._words()), category, stacklevel=3)
 
+    def _chosen(self, X: Any, layer: str | None = None) -> Any:
+        """The `Layer` of an AnnData, by default that of the fit. Any other X stays as it is."""
+        return layer_of(X, self._layer if layer is None and is_annotated(X) else layer)
+
+    def _take_layer(self, X: Any, layer: str | None) -> Any:
+        """As `_chosen`, at the start of a fit."""
+        chosen, self._layer = layer_of(X, layer), layer
+        return chosen
+
+    def _validated(self, X: Any, reset: bool = True, **how: Any) -> Any:
+        """scikit-learn's `validate_data`, which also takes an AnnData and its names."""
+        if not isinstance(X := self._chosen(X), Layer):
+            return validate_data(self, X, reset=reset, **how)
+        if reset:
+            self.feature_names_in_ = np.array(X.features, object)
+            self.n_features_in_ = len(X.features)
+        if (names := getattr(self, "feature_names_in_", None)) is None:
+            return validate_data(self, unmasked(X.values, None), reset=False, **how)
+        values = unmasked(X.columns(names.tolist()), None)
+        return check_array(values, input_name="X", estimator=self, **how)
+
     def _dataset(self, X: Any, rows: RowSource, comm: Comm) -> Dataset:
-        """Collective. The checked `rows` of X, with the names that a DataFrame gave them."""
+        """Collective. The checked `rows` of X, with the names that it gave them."""
         counts = comm.allgather(rows.shape[0])
         about = Description(feature_names=tuple(getattr(self, "feature_names_in_", ())) or None)
-        names = (
-            tuple(map(str, X.index)) if hasattr(X, "iloc") and X.index.dtype.kind == "O" else None
-        )
-        return Dataset(rows, sum(counts[: comm.rank]), sum(counts), about, names)
+        return Dataset(rows, sum(counts[: comm.rank]), sum(counts), about, row_names(X))
 
     def _given(self, role: str | None = None) -> dict[str, Any]:
         """The parameters as checked options, without those left to None where that is allowed."""

@@ -25,7 +25,7 @@ from mca_mpi.workflows.train.job import Task, loading_task
 
 Images: TypeAlias = Names | ArrayLike
 Size: TypeAlias = int | tuple[int, int]
-_READING = ("exclude", "as_images", "as_frames", "transpose", "preprocess")
+_READING = ("exclude", "as_images", "as_frames", "transpose", "preprocess", "rows", "shape")
 _RUNNING = ("validation", "overwrite", "extend", "max_time", "max_memory")
 _OPTIONS = [it.name for it in (*Preprocessing.declared(), *Holdout.declared())]
 _OPTIONS += [name for name in (*_READING, *_RUNNING) if name in by_name(TRAIN)]
@@ -86,7 +86,8 @@ class OfImages(Learning):
         **options
             The flags of `mca-mpi run` for preprocessing, such as `dog=False` or `gain="fixed"`;
             for reading images, such as `exclude`; and `validation` (a fraction or a path),
-            `validation_by`, `overwrite`, `extend` and `max_time`.
+            `validation_by`, `overwrite`, `extend` and `max_time`. With `rows="frames"` or
+            `"pixels"`, one file of a movie or a cube is read as a matrix, and nothing is cut.
 
         Returns
         -------
@@ -100,6 +101,8 @@ class OfImages(Learning):
                     known = ", ".join(_OPTIONS)
                     raise InputError(f"unknown option {unknown[0]!r}: there are {known}")
                 names, arrays = _names_or_arrays(images)
+                if arrays and options.get("rows"):
+                    raise InputError("--rows is for a file: save the array, or reshape it for fit")
                 settings = self._settings()
                 given = self._options_given() | {"seed": settings.seed, "refine": settings.refine}
                 start = self._start(settings)
@@ -108,7 +111,8 @@ class OfImages(Learning):
                 digests = [(it.shape, zlib.crc32(np.ascontiguousarray(it).data)) for it in arrays]
                 if any(other != (names, digests) for other in comm.allgather((names, digests))):
                     raise InputError("every rank must pass the same images")
-            if not options.get("preprocess") and on_root(comm, lambda: _are_stacks(names)):
+            is_cut = not (options.get("preprocess") or options.get("rows"))
+            if is_cut and on_root(comm, lambda: _are_stacks(names)):
                 given["as_images"] = True
             if isinstance(self.init, str | os.PathLike):
                 given["init"] = self.init

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from mca_mpi.data.fingerprint import fingerprint
 from mca_mpi.data.options import Normalisation
@@ -29,7 +29,7 @@ from mca_mpi.estimators.base import (
     unmasked,
 )
 from mca_mpi.estimators.images import OfImages
-from mca_mpi.estimators.views import Viewed
+from mca_mpi.estimators.studies import Studied
 from mca_mpi.mca.inference import infer, mass_held
 from mca_mpi.mca.method import CODES, EVIDENCE, Posterior, Wanted
 from mca_mpi.mca.params import Params
@@ -51,7 +51,7 @@ from mca_mpi.workflows.train.data import new_model
 from mca_mpi.workflows.train.job import Prepared, Task
 
 
-class MCA(OfImages, Viewed):
+class MCA(OfImages, Studied):
     """Maximal Causes Analysis: finds the hidden causes of the rows, and their strengths.
 
     Parameters
@@ -188,12 +188,13 @@ class MCA(OfImages, Viewed):
         *,
         validation: Matrix | None = None,
         overwrite: bool = False,
+        layer: str | None = None,
     ) -> Self:
         """Learn from some rows.
 
         Parameters
         ----------
-        X : array-like or sparse matrix of shape (n, D)
+        X : array-like, sparse matrix or AnnData of shape (n, D)
             Under MPI, this rank's rows.
         y : None
             Ignored.
@@ -201,6 +202,8 @@ class MCA(OfImages, Viewed):
             Rows to score after each iteration.
         overwrite : bool
             Start again, whatever the checkpoint's folder holds.
+        layer : str or None
+            Of an AnnData: a layer, "raw" or "X". The other methods then read the same.
 
         Returns
         -------
@@ -210,7 +213,7 @@ class MCA(OfImages, Viewed):
         comm = Comm(self.comm)
         with together(comm), self._in_own_words():
             settings = self._settings()
-            rows = self._rows(X, settings, reset=True)
+            rows = self._rows(self._take_layer(X, layer), settings, reset=True)
             other_rows = (
                 None if validation is None else self._rows(validation, settings, "validation")
             )
@@ -240,18 +243,20 @@ class MCA(OfImages, Viewed):
         self._warn(faults, ConvergenceWarning)
         return self
 
-    def transform(self, X: Matrix) -> np.ndarray:
+    def transform(self, X: Matrix, *, layer: str | None = None) -> np.ndarray:
         """The posterior mean of each amplitude. For binary causes that is their probability.
 
         Parameters
         ----------
-        X : array-like or sparse matrix of shape (n, D)
+        X : array-like, sparse matrix or AnnData of shape (n, D)
+        layer : str or None
+            Of an AnnData. None: that of the fit.
 
         Returns
         -------
         ndarray of shape (n, H)
         """
-        return _typed_like(X, self._infer(X, CODES).codes)
+        return _typed_like(X, self._infer(self._chosen(X, layer), CODES).codes)
 
     def presence(self, X: Matrix) -> np.ndarray:
         """The posterior probability that each cause is on.
@@ -477,7 +482,7 @@ class MCA(OfImages, Viewed):
         X = unmasked(X, None if settings.missing else remedy)
         how: dict[str, Any] = {"dtype": None} if is_mapped(X) else {"dtype": "f4", "order": "C"}
         how |= {"accept_sparse": "csr", "ensure_min_samples": self._least_rows}
-        rows = validate_data(self, X, reset=reset, ensure_all_finite="allow-nan", **how)
+        rows = self._validated(X, reset=reset, ensure_all_finite="allow-nan", **how)
         rows = canonical(rows) if is_sparse(rows) else InMemory(rows) if is_mapped(X) else rows
         for values in value_blocks(rows):
             if not np.isfinite(values).all():

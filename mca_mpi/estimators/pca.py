@@ -4,16 +4,16 @@ from collections.abc import Iterable, Sequence
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
-from warnings import catch_warnings, filterwarnings
 
 import numpy as np
 import numpy.typing as npt
 from sklearn.utils import Tags, check_array
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from mca_mpi.data.dataset import Description, precision_of
 from mca_mpi.data.preprocess.counts import normalise_counts
 from mca_mpi.errors import InputError
+from mca_mpi.estimators.annotated import fields_by_gene, is_annotated
 from mca_mpi.estimators.base import (
     Estimator,
     Matrix,
@@ -137,24 +137,33 @@ class EMPCA(Estimator):
     ) -> None:
         self._remember(locals())
 
-    def fit(self, X: Matrix, y: object = None, sample_weight: npt.ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        X: Matrix,
+        y: object = None,
+        sample_weight: npt.ArrayLike | None = None,
+        *,
+        layer: str | None = None,
+    ) -> Self:
         """Find the components of some rows.
 
         Parameters
         ----------
-        X : array-like or sparse matrix of shape (n, D)
+        X : array-like or sparse matrix of shape (n, D), or AnnData
             Under MPI, this rank's rows.
         y : None
             Ignored.
         sample_weight : array-like of shape (n,), optional
             Whole weights repeat their rows.
+        layer : str or None
+            Of an AnnData: a layer, "raw" or "X". The other methods then read the same.
 
         Returns
         -------
         EMPCA
             This estimator.
         """
-        settings, data, warnings = self._prepare(X, sample_weight)
+        settings, data, warnings = self._prepare(X, sample_weight, layer=layer)
         ties = self._fit(data, settings)
         # Last: as an error on rank 0 alone, a warning would leave the others waiting.
         self._warn(warnings + ties)
@@ -204,26 +213,30 @@ class EMPCA(Estimator):
             The distinct `cardinalities` in rising order, their `variances`, and their `loadings`
             as the rows of a CSR array.
         """
-        settings, data, warnings = self.__sklearn_clone__()._prepare(X, sample_weight, covariance)
+        twin, layer = self.__sklearn_clone__(), self._layer if is_annotated(X) else None
+        settings, data, warnings = twin._prepare(X, sample_weight, covariance, layer)
         with self._in_own_words():
             path = fit.variance_path(data, settings, cardinalities)
         self._warn(warnings)
         return path
 
-    def transform(self, X: Matrix) -> np.ndarray:
+    def transform(self, X: Matrix, *, layer: str | None = None) -> np.ndarray:
         """Compute the scores of some rows. This needs no other rank.
 
         Parameters
         ----------
-        X : array-like or sparse matrix of shape (n, D)
+        X : array-like or sparse matrix of shape (n, D), or AnnData
             With the columns of the fit.
+        layer : str or None
+            Of an AnnData. None: that of the fit.
 
         Returns
         -------
         ndarray of shape (n, L)
             `((X - mean_) / scale_) @ components_.T`.
         """
-        return model.scores(self._new_rows(X), self.components_, self.mean_, self.scale_)
+        rows = self._new_rows(self._chosen(X, layer))
+        return model.scores(rows, self.components_, self.mean_, self.scale_)
 
     def score(
         self, X: Matrix, y: object = None, sample_weight: npt.ArrayLike | None = None
@@ -277,24 +290,23 @@ class EMPCA(Estimator):
         table = pd.DataFrame(rows, columns=["unit", *tables.FeatureRow._fields[1:]])
         return table.dropna(axis="columns", how="all")
 
-    def annotate(self, adata: Any) -> None:
+    def annotate(self, adata: Any, *, layer: str | None = None) -> None:
         """Write the result into an AnnData.
 
         Parameters
         ----------
         adata : anndata.AnnData
-            Its `X` has the columns of the fit. It gets the scores as `obsm["X_empca"]`, the
-            loadings (D, L) as `varm["empca_fields"]`, and the columns of `variance.csv` as
-            `uns["empca"]`.
+            It gets the scores as `obsm["X_empca"]`, the loadings (genes, L) as
+            `varm["empca_fields"]`, and the columns of `variance.csv` as `uns["empca"]`. It may have
+            further genes.
+        layer : str or None
+            None: that of the fit.
         """
         found, names = self._found(), self._about(None).feature_names
-        if names and tuple(map(str, adata.var_names)) != names:
-            raise InputError("adata.var_names are not the features of the fit, in their order")
-        with catch_warnings():  # the names have just been compared
-            filterwarnings("ignore", "X does not have valid feature names")
-            rows = self._new_rows(adata.X)
+        fields = fields_by_gene(adata, found.loadings, names)
+        rows = self._new_rows(self._chosen(adata, layer))
         adata.obsm["X_empca"] = model.scores(rows, found.loadings, found.mean, found.scale)
-        adata.varm["empca_fields"] = found.loadings.T.copy()
+        adata.varm["empca_fields"] = fields
         header, lines = tables.filled(tables.component_rows(found))
         adata.uns["empca"] = dict(zip(header, map(np.array, zip(*lines, strict=True)), strict=True))
 
@@ -417,19 +429,23 @@ class EMPCA(Estimator):
     def _new_rows(self, X: Matrix) -> model.RowSource:
         check_is_fitted(self)
         X = unmasked(X, _NO_MASKS)
-        rows = validate_data(self, X, reset=False, ensure_min_samples=self._least_rows, **_form(X))
+        rows = self._validated(X, reset=False, ensure_min_samples=self._least_rows, **_form(X))
         steps = self._description and self._description.normalisation
         return normalise_counts(rows, steps) if steps else rows
 
     def _prepare(
-        self, X: Matrix, weights: npt.ArrayLike | None, is_covariance: bool = False
+        self,
+        X: Matrix,
+        weights: npt.ArrayLike | None,
+        is_covariance: bool = False,
+        layer: str | None = None,
     ) -> tuple[Settings, prepare.Prepared, list[str]]:
         comm = Comm(self.comm)
         with together(comm), self._in_own_words():
             settings = Settings.from_options(self._given())
             least = 1 if is_covariance else self._least_rows
             X, weights = unmasked(X, _NO_MASKS), unmasked(weights, _NO_MASKS)
-            rows = validate_data(self, X, ensure_min_samples=least, **_form(X))
+            rows = self._validated(self._take_layer(X, layer), ensure_min_samples=least, **_form(X))
         settings = comm.broadcast(settings)
         self._config, self._description = settings.to_options(), None
         if is_covariance:

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from mca_mpi.analysis.study import Study
+from mca_mpi.report.causes.drawing import is_series
+from mca_mpi.report.causes.naming import Naming
 from mca_mpi.report.unit_tables import top_features, unit_table
 from mca_mpi.store.mosaic import coloured, tiles_of
 
@@ -60,9 +62,10 @@ def _pictures(study: Study) -> dict[str, np.ndarray]:
     return pictures
 
 
-def of(study: Study) -> Units:
+def of(study: Study, naming: Naming | None = None) -> Units:
     count, tops = len(study.weights), top_features(study)
-    is_named = bool(tops) and study.fields.ndim == 2
+    is_named = bool(study.model and not is_series(study.model.description.feature_names))
+    is_named &= study.fields.ndim == 2
     tiles = {} if is_named else {name: tiles_of(it) for name, it in _pictures(study).items()}
     _, height, width = tiles["field"].shape if tiles else (0, 1, 1)
     columns = math.ceil(math.sqrt(count))
@@ -70,7 +73,7 @@ def of(study: Study) -> Units:
     side, pixels = math.sqrt(height * width), 72 if count <= 150 else 44
     zoom, large = (max(1, round(it / side)) if side < it else 1 for it in (pixels, _LARGE_PIXELS))
     shrink = min(1, 200 / max(height, width))
-    header, rows = unit_table(study)
+    header, rows = unit_table(study, naming)
     is_counts = study.model and study.model.params.noise.is_positive()
     details = {
         "name": study.name,
@@ -87,5 +90,5 @@ def of(study: Study) -> Units:
         },
     }
     shown = [top[:_NAMES_SHOWN] for top in tops] if is_named else []
-    names = [["− " * (weight < 0) + name for name, weight in top] for top in shown]
+    names = [["− " * (weight < 0) + name for name, weight in top] or ["unused"] for top in shown]
     return Units(sheets, columns, height, width, zoom * shrink, large * shrink, names, details)

@@ -3,16 +3,21 @@
 from collections.abc import Sequence
 
 import numpy as np
+from matplotlib.figure import Figure
 from PIL.Image import Image
 
 from mca_mpi.analysis.study import Study
+from mca_mpi.report.causes import figures
+from mca_mpi.report.causes.drawing import MOST_PANELS, is_series
 from mca_mpi.store.mosaic import mosaic
 
 _SHOWN, _COLUMNS = 24, 8
 
 
-def fields(study: Study, units: Sequence[int]) -> Image:
-    """Under their numbers."""
+def fields(study: Study, units: Sequence[int]) -> Image | Figure:
+    """Under their numbers. Of those that are no pictures, the first few as charts."""
+    if study.model and study.fields.ndim == 2:
+        return figures.fields(study.model, units[:MOST_PANELS])
     columns = _COLUMNS if len(units) <= _SHOWN and study.fields.ndim == 3 else None
     return mosaic(study.fields[list(units)], columns and min(columns, len(units)), numbers=units)
 
@@ -45,13 +50,16 @@ def flagged(study: Study) -> list[int]:
     return poor + np.flatnonzero(study.dead).tolist()
 
 
-def real_and_generated(study: Study) -> Image | None:
+def real_and_generated(study: Study) -> Image | Figure | None:
     """Data on the left; on the right, draws from the model without noise, on the same scale."""
     model = study.model
     if model is None or not len(model.samples):
         return None
-    width = _COLUMNS // 2 if study.fields.ndim == 3 else 2
-    count = min(len(model.samples), _SHOWN)
+    names, are_pictures = model.description.feature_names, study.fields.ndim == 3
+    if not (are_pictures or is_series(names)):
+        return None
+    width, count = (_COLUMNS // 2, _SHOWN) if are_pictures else (1, 3)
+    count = min(len(model.samples), count)
     width = min(width, count)
     count -= count % width
     real = model.samples[np.arange(count) * len(model.samples) // count]
@@ -59,6 +67,9 @@ def real_and_generated(study: Study) -> Image | None:
     halves = [rows.reshape(count // width, width, -1) for rows in (real, drawn)]
     rows = np.concatenate(halves, axis=1).reshape(2 * count, -1)
     tiles, have_sizes = model.description.layout.recombine(rows), bool(model.params.sizes.variance)
+    if not are_pictures:
+        names = names if tiles.shape == rows.shape else None
+        return figures.profiles(tiles, ["data", "generated"] * count, names, "value", columns=2)
     return mosaic(tiles, 2 * width, own_scale=have_sizes, halves=True)
 
 

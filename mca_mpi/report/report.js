@@ -53,7 +53,7 @@ function show(number, unit) {
   const pictures = run.pictures.map(kind =>
     captioned(CAPTIONS[kind], make("i", { style: place }), { class: `run${number} ${kind}` }));
   const curves = Object.entries(run.tuning).map(([name, curves]) => curve(name, curves, unit));
-  const kind = row.dead ? "dead" : { gabor: "Gabor", poor: "poor fit" }[row.kind] ?? row.kind;
+  const kind = row.dead ? row.kind ?? "unused" : { gabor: "Gabor", poor: "poor fit" }[row.kind] ?? row.kind;
   panel.replaceChildren(
     make("h3", {}, `Unit ${unit}${kind ? `: ${kind}` : ""}`),
     make("p", {}, `${number}. ${run.name}. ${usage(run, row.usage)}`),
@@ -75,10 +75,10 @@ function showButton(button) {
 function find(text) {
   const wanted = text.trim().toLowerCase();
   for (const gallery of document.querySelectorAll(".units")) {
-    const run = runs[gallery.dataset.run - 1], [kind, dead] = ["kind", "dead"].map(key => run.header.indexOf(key));
+    const run = runs[gallery.dataset.run - 1], [kind, dead, named] = ["kind", "dead", "name"].map(key => run.header.indexOf(key));
     for (const button of gallery.children) {
       const unit = button.dataset.unit, row = run.rows[unit];
-      const words = [row[dead] ? "dead" : row[kind] ?? "", ...(run.top[unit] ?? []).map(([name]) => name)];
+      const words = [row[dead] ? "dead unused" : row[kind] ?? "", row[named] ?? "", ...(run.top[unit] ?? []).map(([name]) => name)];
       button.hidden = wanted !== "" && unit !== wanted && !words.some(word => word.toLowerCase().includes(wanted));
     }
   }

@@ -10,8 +10,14 @@ from matplotlib.figure import Figure
 
 from mca_mpi.analysis.features import strongest
 from mca_mpi.errors import InputError
+from mca_mpi.report.causes import figures
+from mca_mpi.report.causes.drawing import draw_profile, is_series
 from mca_mpi.report.pca_plots import draw_bars
+from mca_mpi.report.points.figures import amplitudes, traces_or_maps
+from mca_mpi.report.points.groups import Cloud
+from mca_mpi.store.model import Model
 from mca_mpi.store.mosaic import coloured, tiles_of
+from mca_mpi.store.points import Points
 
 _INCHES = 9.0
 _LABEL_INCHES, _LETTER_INCHES = 0.15, 0.07
@@ -64,6 +70,35 @@ def plot_tiles(fields: np.ndarray, labels: Sequence[str], columns: int | None, a
     return ax.figure
 
 
+def _laid_out(width: float, height: float) -> Figure:
+    return _new(width, height, layout="constrained")
+
+
+def _check_one_unit(ax: Any, count: int) -> None:
+    if ax is not None and count > 1:
+        raise InputError("with named features, ax takes one unit: pass units=[number]")
+
+
+def plot_causes(model: Model, units: np.ndarray, columns: int | None, ax: Any) -> Figure:
+    """A chart of each unit that is no picture."""
+    _check_one_unit(ax, len(units))
+    if ax is None:
+        return figures.fields(model, units.tolist(), columns, _laid_out)
+    if is_series(names := model.description.feature_names):
+        draw_profile(ax, model.params.weights[units[0]], names)
+    else:
+        figures.draw_top_features([ax], model, units.tolist())
+    return ax.figure
+
+
+def plot_points(model: Model, points: Points, labels: np.ndarray | None) -> Figure:
+    cloud = Cloud(model, points, figures.titles(model), labels)
+    figure = traces_or_maps(cloud, _laid_out) if labels is None else None
+    if (figure := figure or amplitudes(cloud, _laid_out)) is None:
+        raise InputError("no unit is in use, so there are no amplitudes to draw")
+    return figure
+
+
 def plot_names(
     strengths: np.ndarray,
     titles: Sequence[str],
@@ -73,11 +108,10 @@ def plot_names(
     ax: Any,
 ) -> Figure:
     """A chart of each unit's top names."""
-    if ax is not None and len(strengths) > 1:
-        raise InputError("with named features, ax takes one unit: pass units=[number]")
+    _check_one_unit(ax, len(strengths))
     columns = min(len(strengths), columns or 4)
     rows = math.ceil(len(strengths) / columns)
-    figure = ax.figure if ax else _new(2.8 * columns, 2.3 * rows, layout="constrained")
+    figure = ax.figure if ax else _laid_out(2.8 * columns, 2.3 * rows)
     for index, (unit, title) in enumerate(zip(strengths, titles, strict=True)):
         axes = ax or figure.add_subplot(rows, columns, index + 1)
         shown = strongest(unit, _TOP)

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from mca_mpi.analysis.fits.shapes import KINDS
+from mca_mpi.data.options import MatrixOptions, Preprocessing
+from mca_mpi.mca.settings import PUBLISHED_ONLY
 
 Table = tuple[list[str], list[list[str]]]
 """The headings of the columns, and rows that each start with their label."""
@@ -30,7 +32,7 @@ RUN: list[Row] = [
     ("Dispersion", "dispersion", ".3g"),
     ("Spread of the rows' log sizes", "size_spread", ".3g"),
     ("Free energy, own setting", "free_energy", ".2f"),
-    ("Dead units", "dead", ","),
+    ("Unused (dead) units", "dead", ","),
 ]
 RECOVERY: list[Row] = [
     ("Generators", "recovery.generators", ","),
@@ -74,6 +76,8 @@ HELD_OUT: list[Row] = [
     ("Common γ", "held_out.max_active", ""),
     ("As logged, on its own points and setting", "validation_free_energy", ".2f"),
 ]
+_OF_IMAGES = [it.name for it in Preprocessing.declared()]
+_OF_IMAGES += ["preset", "patches", "exclude", "as_images", "as_frames", "preprocess"]
 _KIND_NAMES = ("Globular", "Elongated", "Other Gabor", "Poor fit", "Dead")
 
 
@@ -145,10 +149,34 @@ def seeds_table(families: Sequence[dict[str, Any]]) -> Table:
     return ["Runs " + ", ".join(map(str, f["numbers"])) for f in families], cells
 
 
+def _applying(run: dict[str, Any]) -> dict[str, Any]:
+    """A config holds every option, be it for another kind of data or another method."""
+    config, idle = run["config"], set(_OF_IMAGES)
+    if run["method"] != "mca":
+        return config
+    if config.get("generated"):
+        idle = set()
+    elif run["preprocessing"]:
+        idle = {it.name for it in MatrixOptions.declared() if not config.get(it.name)}
+    elif config.get("on_off"):
+        idle.remove("on_off")
+    if config.get("method") == "search":
+        idle |= {*PUBLISHED_ONLY, *["max_active"] * (run["truncation"]["max_active"] is None)}
+    return {key: it for key, it in config.items() if key not in idle and it not in (None, [])}
+
+
+def report_options(options: dict[str, Any], runs: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Those that had an effect."""
+    idle = ("gabor", "probe", "aperture", "reverse") * (not any(it["receptive"] for it in runs))
+    idle += ("compare",) * (not any(run["held_out"] for run in runs))
+    idle += ("linear",) * (not options["linear"])
+    return {key: it for key, it in options.items() if not key.startswith(idle)}
+
+
 def configuration_table(runs: Sequence[dict[str, Any]]) -> Table:
-    """Every stored option of every run, exactly."""
+    """Every stored option that applies to each run, exactly."""
     settings = [
-        run["config"]
+        _applying(run)
         | {
             f"{group}: {key}": value
             for group in ("preprocessing", "platform")

@@ -82,7 +82,9 @@ def _make_room(file: h5py.File, name: str, rows: np.ndarray, n_total: int) -> in
     plan.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
     plan.set_obj_track_times(False)
     space, kind = h5py.h5s.create_simple((n_total, *rows.shape[1:])), h5py.h5t.py_create(rows.dtype)
-    return h5py.h5d.create(file.id, name.encode(), kind, space, plan).get_offset()
+    folder, _, own = name.rpartition("/")
+    group = file.require_group(folder or "/")
+    return h5py.h5d.create(group.id, own.encode(), kind, space, plan).get_offset()
 
 
 def _row_bytes(rows: np.ndarray) -> int:

@@ -1,4 +1,4 @@
-"""CSV files that keep numbers exact and text as text."""
+"""CSV and TSV files that keep numbers exact and text as text."""
 
 import csv
 from collections.abc import Iterable, Sequence
@@ -26,15 +26,18 @@ def _cell(value: object) -> object:
 
 def write_csv(path: Path, header: Sequence[object], rows: Iterable[Iterable[object]]) -> None:
     """Write a UTF-8 table whole or not at all, taking `rows` one at a time."""
+    sign, others = ("\t", ";,\r") if Path(path).suffix.lower() == ".tsv" else (",", ";\t\r")
     with (
         replacing(Path(path)) as partial,
         partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream,
     ):
         # Text is quoted only where needed, which includes signs that other locales split at.
-        plain = csv.writer(stream, lineterminator="\n")
-        quoted = csv.writer(stream, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+        plain = csv.writer(stream, delimiter=sign, lineterminator="\n")
+        quoted = csv.writer(
+            stream, delimiter=sign, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC
+        )
         for part in ([header], rows):
             for row in part:
                 cells = [_cell(value) for value in row]
                 text = "".join(cell for cell in cells if isinstance(cell, str))
-                (quoted if any(sign in text for sign in ";\t\r") else plain).writerow(cells)
+                (quoted if any(other in text for other in others) else plain).writerow(cells)

@@ -6,23 +6,23 @@ from typing import Any
 import numpy as np
 
 from mca_mpi.data.dataset import Demand
+from mca_mpi.data.load import rows_as_learnt
 from mca_mpi.data.options import Preprocessing, sides
 from mca_mpi.errors import InputError
 from mca_mpi.mca.inference import check_mass_held, infer, mass_held, warm_up
-from mca_mpi.mca.method import Posterior, Wanted
+from mca_mpi.mca.method import Wanted
 from mca_mpi.options import flag
 from mca_mpi.parallel import on_root
 from mca_mpi.parallel.sums import N_DIGITS, digits, from_digits
 from mca_mpi.store.model import model_path, read_usable
-from mca_mpi.store.points import write_inference
+from mca_mpi.store.points import TABLE_SUFFIXES, write_inference
+from mca_mpi.store.sharded import Arrays
 from mca_mpi.workflows.call import Call, Name, Names
 from mca_mpi.workflows.options import INFER
 from mca_mpi.workflows.output import claim_file, exclusive
+from mca_mpi.workflows.posterior import row_fits, rows_a_step, stored_arrays, values_a_row
 from mca_mpi.workflows.resources import fit_bytes, has_room
 from mca_mpi.workflows.train.data import load_dataset
-
-_STEP_VALUES = 1 << 23
-"""Rows and results at a time; more for a large model, which is packed anew for each step."""
 
 
 @exclusive
@@ -52,25 +52,23 @@ def infer_causes(model: Name, inputs: Names, **options: Any) -> Path:
     )
     width, wanted = (
         params.n_features,
-        Wanted(True, call["means"], n_states=call["states"], amplitudes=True),
+        Wanted(True, call["means"] or call["fit"], n_states=call["states"], amplitudes=True),
     )
     if steps := stored.description.preprocessing:
         for key, learnt, _ in Preprocessing.differences(steps, steps | given):
             raise InputError(f"{flag(key)} cannot change: the model was learnt with {learnt}")
     if (stride := call["stride"]) and "patches" in given:
         raise InputError("--patches cannot go with --stride, which takes every patch of its grid")
-    if given.get("states") and Path(call["out"]).suffix.lower() == ".csv":
+    if given.get("states") and Path(call["out"]).suffix.lower() in TABLE_SUFFIXES:
         raise InputError("--states has no place in a table: let --out end in .h5")
     if call["truncation"]:
         check_mass_held(settings)
-    target = claim_file(call, Path(call["out"]), model_path(name), suffixes=(".h5", ".csv"))
+    if "rows" not in given and (rows := rows_as_learnt(call.inputs, stored.description, comm)):
+        given["rows"] = rows
+    suffixes = ".h5", ".h5ad", *TABLE_SUFFIXES
+    target = claim_file(call, Path(call["out"]), model_path(name), suffixes=suffixes)
 
-    a_row = (
-        3 * settings.n_units
-        + width * (2 + wanted.means)
-        + wanted.n_states * (settings.max_active + 3)
-    )
-    step = max(1, max(_STEP_VALUES, 4 * params.weights.size) // a_row)
+    a_row, step = values_a_row(params, settings, wanted), rows_a_step(params, settings, wanted)
 
     def reserve(demand: Demand) -> bool:
         if demand.n_features != width:
@@ -91,17 +89,21 @@ def infer_causes(model: Name, inputs: Names, **options: Any) -> Path:
     on_root(comm, lambda: warm_up(params, settings))
     totals, against = np.zeros((3, N_DIGITS)), ""
 
-    def work(rows: np.ndarray) -> tuple[Posterior, np.ndarray | None]:
+    def work(rows: np.ndarray) -> Arrays:
         nonlocal against
-        found, held = infer(rows, params, settings, wanted, threads), None
+        found = infer(rows, params, settings, wanted, threads)
+        arrays = stored_arrays(found, call["means"])
+        if call["fit"]:
+            arrays |= row_fits(rows, found.means, params)
         totals[0] += digits(found.marginals.sum(axis=1, dtype=float))
         if call["truncation"]:
             held, against = mass_held(rows, params, settings, threads)
             totals[1:] += digits(np.exp(held)), digits(held)
-        return found, held
+            arrays["truncation_mass"] = np.exp(held)
+        return arrays
 
     config |= dataset.description.normalisation or {}
-    free_energy = write_inference(target, dataset, config, work, step)
+    free_energy = write_inference(target, dataset, stored, config, work, step)
     active, share, loss = (from_digits(it) / dataset.n_total for it in comm.allreduce(totals))
     call.say(f"free energy {free_energy:.3f}, with {active:.3f} causes a point")
     if call["truncation"]:

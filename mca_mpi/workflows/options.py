@@ -34,6 +34,7 @@ _DATA: Groups = {
     "images": DataOptions.declared("patches", "exclude", "as_images", "as_frames", "preprocess"),
     "preprocessing of images, in the order that it is applied": Preprocessing.declared(),
     **MATRICES,
+    "movies and spectral cubes": DataOptions.declared("rows"),
     "normalisation of counts, in the order that it is applied": Normalisation.declared(),
 }
 _DATA_OF_PRESET = {heading: shown(group, FROM_PRESET) for heading, group in _DATA.items()}
@@ -101,15 +102,17 @@ REPORT: Groups = {
     **_output(None, FOLDER, "(default: RUN/report, or mca-report for several runs)", _THREADS),
     "measurements": ReportOptions.declared(),
     "in vivo": [Option("overlay", None, FILE, "a table of nx/ny points or bins, to overlay")],
-    "a result of PCA": [
-        Option("labels", None, FILE, "colour the scores by a label a row; FILE:NAME for a column")
+    "causes and data points": [
+        Option("reference", None, FILE, "a table of known causes, to name the learnt ones by"),
+        Option("labels", None, FILE, "a label a row: FILE, FILE:NAME, or a column of the input"),
+        Option("points", None, FILE, "show the rows of this .h5 from `infer --fit`"),
     ],
 }
 INFER: Groups = {
     **_output(
         "inference.h5",
         FILE,
-        "the result: .h5 or .csv",
+        "the result: .h5, .h5ad, .csv or .tsv",
         _THREADS,
         MAX_MEMORY,
         *DataOptions.declared("seed"),
@@ -118,6 +121,7 @@ INFER: Groups = {
         STRIDE,
         Option("states", 1, whole(0), "the likeliest states"),
         Option("means", False, SWITCH, "each point's posterior mean"),
+        Option("fit", False, SWITCH, "each point's size, and how well its mean fits it"),
         Option("truncation", False, SWITCH, "the posterior mass that the truncated states hold"),
     ],
     "inference": shown(_INFERENCE, {it.name: "the model's" for it in _INFERENCE}),

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from mca_mpi.analysis.comparison.overlay import read_overlay
 from mca_mpi.analysis.options import LINEAR_MODELS, ReportOptions
 from mca_mpi.analysis.study import Study, study_linear, study_run
 from mca_mpi.analysis.summary import plain, summarise
+from mca_mpi.data.annotations.labels import read_labels
+from mca_mpi.data.annotations.references import References, read_references
 from mca_mpi.data.files import printable
 from mca_mpi.errors import InputError
 from mca_mpi.mca.settings import MAX_CAUSES
@@ -22,12 +24,26 @@ from mca_mpi.parallel import Comm, on_root, together
 from mca_mpi.parallel.workers import Workers
 from mca_mpi.store.files import remove_partials
 from mca_mpi.store.model import MODEL_NAME, Model, model_path, read_usable
+from mca_mpi.store.points import POINTS_NAME, Points, read_points
 from mca_mpi.workflows.call import Call, Names
 from mca_mpi.workflows.options import REPORT
 from mca_mpi.workflows.output import check_folder, check_present, exclusive, hold
 from mca_mpi.workflows.pca.report import is_pca, write_pca_report
 from mca_mpi.workflows.train.config import init_digest
 from mca_mpi.workflows.train.data import reload_dataset
+
+if TYPE_CHECKING:
+    from mca_mpi.report.folder import Extras
+
+
+class Subject(NamedTuple):
+    """A model to report on, and what is known beside it. Only rank 0 needs that."""
+
+    name: str
+    model: Model
+    points: Points | None = None
+    labels: np.ndarray | None = None
+    references: References | None = None
 
 
 def _comparison(given: dict[str, Any], models: list[Model]) -> dict[str, Any]:
@@ -62,18 +78,70 @@ def write_report(runs: Names, **options: Any) -> Path:
         return on_root(call.comm, lambda: write_pca_report(call))
     # Rank 0 alone reads: a run in progress may replace its file between two ranks' reads.
     models = on_root(call.comm, lambda: [_read_run(run, call) for run in call.inputs])
-    if call["labels"]:
-        raise InputError("--labels is for a result of `mca-mpi pca`")
-    names = [str(Path(run)) for run in call.inputs]
-    return _report(call, names, models, [str(Path(run).resolve()) for run in call.inputs])
+    subjects = [Subject(str(Path(run)), it) for run, it in zip(call.inputs, models, strict=True)]
+    with together(call.comm):
+        if call.comm.is_root:
+            subjects = [_with_files(subject, call) for subject in subjects]
+    return _report(call, subjects, [str(Path(run).resolve()) for run in call.inputs])
 
 
 @exclusive
-def report_models(named: Sequence[tuple[str, Model]], **options: Any) -> Path:
+def report_models(subjects: Sequence[Subject], **options: Any) -> Path:
     """`write_report` for models in memory. It needs `out`."""
-    names, models = map(list, zip(*named, strict=True))
-    identities = [f"{name} {init_digest(model.params)}" for name, model in named]
-    return _report(Call(REPORT, options), names, models, identities)
+    if options.get("points"):
+        raise InputError("--points is for a run's folder: pass the rows as data")
+    identities = [f"{it.name} {init_digest(it.model.params)}" for it in subjects]
+    return _report(Call(REPORT, options), subjects, identities)
+
+
+def _own_points(subject: Subject, call: Call) -> Points | None:
+    """Those that a finished run on a matrix leaves in its folder."""
+    path = model_path(subject.name)
+    if path.name != MODEL_NAME or not path.with_name(POINTS_NAME).exists():
+        return None
+    try:
+        return read_points(path.with_name(POINTS_NAME), subject.model)
+    except InputError as error:
+        call.warn(f"the data points are left out: {error}")
+        return None
+
+
+def _with_files(subject: Subject, call: Call) -> Subject:
+    """With what --points, --labels and --reference name."""
+    model, labels, references = subject.model, None, None
+    if call["points"] and len(call.inputs) > 1:
+        raise InputError("--points belongs to one run: name only that")
+    points = (
+        read_points(Path(call["points"]), model) if call["points"] else _own_points(subject, call)
+    )
+    if call["labels"]:
+        if points is None:
+            raise InputError(
+                f"--labels needs the data points, and {subject.name} has no {POINTS_NAME}: "
+                "make them with `mca-mpi infer --fit`, and add --points"
+            )
+        labels = read_labels(call["labels"], len(points.codes), points.names, points.source)
+    if call["reference"]:
+        features = model.description.feature_names
+        references = read_references(call["reference"], features, model.params.n_features)
+    return Subject(subject.name, model, points, labels, references)
+
+
+def _extras(subject: Subject) -> "Extras":
+    from mca_mpi.report.causes.figures import titles
+    from mca_mpi.report.causes.naming import name_causes
+    from mca_mpi.report.folder import Extras
+    from mca_mpi.report.points.groups import Cloud
+
+    _, model, points, labels, references = subject
+    naming = name_causes(model, references) if references else None
+    return Extras(naming, Cloud(model, points, titles(model, naming), labels) if points else None)
+
+
+def _suited(options: ReportOptions, model: Model) -> ReportOptions:
+    """The frames of a movie may look like patches of scenes, but are not."""
+    is_cube = options.gabor is None and model.description.layout.rows
+    return replace(options, gabor=False) if is_cube else options
 
 
 def measure_units(model: Model, **options: Any) -> tuple[list[str], list[list[Any]]]:
@@ -84,7 +152,9 @@ def measure_units(model: Model, **options: Any) -> tuple[list[str], list[list[An
     call = Call({"": [it for it in by_name(REPORT).values() if it.name in known]}, options)
     quick = {"probe": "aperture" in call.given, "reverse_correlation": 0}
     measures = ReportOptions.from_options(quick | _gabor(call.given) | call.given)
-    study = study_run("", model, measures, Workers(call.comm, call.hardware.threads))
+    study = study_run(
+        "", model, _suited(measures, model), Workers(call.comm, call.hardware.threads)
+    )
     if measures.gabor and not study.shapes:
         raise InputError("the fields are not pictures of 3 × 3 or more: give their shape")
     return unit_table(study)
@@ -96,7 +166,8 @@ def _gabor(given: dict[str, Any]) -> dict[str, Any]:
     return {"gabor": True} if any(map(given.get, needs)) else {}
 
 
-def _report(call: Call, names: list[str], models: list[Model], identities: list[str]) -> Path:
+def _report(call: Call, subjects: Sequence[Subject], identities: list[str]) -> Path:
+    names, models = [it.name for it in subjects], [it.model for it in subjects]
     comm, given, table = call.comm, call.given, call["overlay"]
     implied: dict[str, Any] = {"linear": any(name.startswith("linear_") for name in given)}
     implied |= _comparison(given, models) | _gabor(given)
@@ -109,7 +180,8 @@ def _report(call: Call, names: list[str], models: list[Model], identities: list[
         "overlay": table and str(Path(table).resolve()),
         **plain(measures.to_options()),
     }
-    on_root(comm, lambda: _claim(out, request, call["overwrite"]))
+    sources = [call[name] for name in ("overlay", "reference", "labels", "points")]
+    on_root(comm, lambda: _claim(out, request, call["overwrite"], sources))
     studies, workers = [], Workers(comm, call.hardware.threads)
     for study in _studies(list(map(printable, names)), models, measures, workers, call):
         call.say(_line(study))
@@ -122,9 +194,11 @@ def _report(call: Call, names: list[str], models: list[Model], identities: list[
         studies.append(study)
 
     def write() -> Path:
-        from mca_mpi.report.folder import PAGE, write_files
+        from mca_mpi.report.folder import PAGE, Extras, write_files
 
-        write_files(out, studies, summarise(studies, measures) | {"request": request}, overlay)
+        extras = [*map(_extras, subjects), *[Extras()] * (len(studies) - len(subjects))]
+        summary = summarise(studies, measures) | {"request": request}
+        write_files(out, studies, extras, summary, overlay)
         return out / PAGE
 
     page = on_root(comm, write)
@@ -132,7 +206,7 @@ def _report(call: Call, names: list[str], models: list[Model], identities: list[
     return page
 
 
-def _claim(out: Path, request: dict[str, Any], overwrite: bool) -> None:
+def _claim(out: Path, request: dict[str, Any], overwrite: bool, sources: list[object]) -> None:
     """The same `request` again may refresh its own report, as for a run that has since gone on."""
     from mca_mpi.report.folder import FIGURES, PAGE, earlier_summary, is_own, present_files
 
@@ -146,7 +220,7 @@ def _claim(out: Path, request: dict[str, Any], overwrite: bool) -> None:
     check_folder(out)
     hold(out, PAGE, is_own)
     remove_partials(out / FIGURES, lambda name: is_own(f"{FIGURES}/{name}"))
-    check_present(out, present_files(out), overwrite, [request["overlay"]], other_work)
+    check_present(out, present_files(out), overwrite, sources, other_work)
 
 
 def _read_run(run: str, call: Call) -> Model:
@@ -199,7 +273,7 @@ def _studies(
     scores = compare(models, options.common_settings(), workers)
     call.warn(caveat(names, models, scores))
     for position, (name, model) in enumerate(zip(names, models, strict=True)):
-        study = study_run(name, model, options, workers)
+        study = study_run(name, model, _suited(options, model), workers)
         if not position:
             as_the_first = replace(options, gabor=bool(study.shapes))
         yield replace(study, held_out=scores.get(position))

@@ -204,7 +204,7 @@ def test_top_features_and_annotate():
     assert_array_equal(cells.obsm["X_empca"], model.transform(table))
     assert_array_equal(cells.varm["empca_fields"], model.components_.T)
     assert_array_equal(cells.uns["empca"]["stability"], model.stability_)
-    cells.var_names = table.columns[::-1]
+    cells.var_names = list("abcdx")
     with pytest.raises(InputError, match="var_names"):
         model.annotate(cells)
 

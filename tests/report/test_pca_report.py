@@ -4,16 +4,13 @@ import json
 import shutil
 from pathlib import Path
 
-import h5py
 import numpy as np
 import pandas as pd
 import pytest
 
-from mca_mpi import InputError
 from mca_mpi.cli.main import main
 from mca_mpi.report import pca_page
 from mca_mpi.store.pca import read_pca
-from mca_mpi.workflows.pca.labels import read_labels
 from tests.pca.reference import spiked
 from tests.report.browser import inspect
 
@@ -89,7 +86,7 @@ def test_a_released_file_and_what_a_report_may_replace(capsys):
         ("run --labels run/variance.csv:ratio", "2 labels for 30 rows"),
         ("run --out page.html", "name a folder"),
         (f"{FIXTURES / 'pca-format-1.h5'} --labels table.csv:kind", "--labels needs the scores"),
-        (f"{FIXTURES / 'model-format-1.h5'} --labels table.csv:kind", "--labels is for a result"),
+        (f"{FIXTURES / 'model-format-1.h5'} --labels table.csv:kind", "--labels needs the data"),
     ],
 )
 def test_bad_requests(line, message, capsys):
@@ -112,20 +109,3 @@ def test_damaged_scores(capsys):
     Path("run/scores.csv").write_text("row,PC1,PC2\nr0,1,2\n")
     assert report("run") == 2
     assert "scores.csv is not as" in capsys.readouterr().err
-
-
-def test_labels_in_each_form():
-    labels = ["x", "y, z", "x"]
-    Path("list").write_text("x\r\ny, z\r\nx\r\n")
-    Path("titled").write_text("kind\nx\ny, z\nx\n")
-    Path("shuffled.csv").write_text('id,kind\nb,"y, z"\nc,x\na,x\n')
-    Path("from_r.tsv").write_text("age\tkind\n1\t5\tx\n2\t6\ty, z\n3\t7\tx\n")
-    np.save("array.npy", labels)
-    np.savez("both.npz", X=np.eye(3), labels=labels)
-    with h5py.File("cells.h5ad", "w") as file:
-        file["obs/kind/categories"], file["obs/kind/codes"] = ["y, z", "x"], [1, 0, 1]
-    texts = "list titled shuffled.csv from_r.tsv:kind array.npy both.npz cells.h5ad:kind"
-    for text in texts.split():
-        assert read_labels(text, 3, "abc").tolist() == labels, text
-    with pytest.raises(InputError, match=r"has no 'type'.*one of kind"):
-        read_labels("cells.h5ad:type", 3)

@@ -9,13 +9,13 @@ import pytest
 from PIL import Image
 from sklearn.datasets import load_digits
 
-from mca_mpi.analysis.features import strengths, strongest
 from mca_mpi.analysis.options import ReportOptions
 from mca_mpi.analysis.study import study_run
 from mca_mpi.cli.main import main
 from mca_mpi.data.dataset import Description, Layout
 from mca_mpi.parallel.workers import Workers
 from mca_mpi.report import explorer
+from mca_mpi.report.causes.features import rank_features
 from mca_mpi.report.comparisons import learning_curves
 from mca_mpi.store.model import read_model
 from tests.analysis.models import image_model, model_of, saved
@@ -71,12 +71,10 @@ def test_a_units_tiles_are_its_field_and_its_fits():
 
 
 def test_counts_are_ranked_by_their_rise_above_the_background():
-    weights, background = np.array([52, 3, 0.2, 9]), np.array([50, 0.1, 0.5, 4])
-    assert strongest(strengths(params_of(weights[None], background, 0.1))[0], 4).tolist() == [
-        1,
-        3,
-        0,
-    ]
+    weights, background = np.array([[52, 3, 0.2, 9]]), np.array([50, 0.1, 0.5, 4])
+    model = model_of(weights)
+    model = replace(model, state=replace(model.state, params=params_of(weights, background, 0.1)))
+    assert rank_features(model, 3).columns[0].tolist() == [1, 3, 0]
 
 
 def test_counts_have_no_curve_of_sigma(tmp_path):

@@ -57,7 +57,7 @@ def test_learning_and_inference(method, command, tmp_path, too_large, monkeypatc
     assert "on disk" not in command(f"run X.npy --on-off {learn} --out plain")
     command("infer plain X.npy --means --states 2 --out plain.h5")
     too_large()
-    monkeypatch.setattr("mca_mpi.workflows.infer._STEP_VALUES", 50_000)
+    monkeypatch.setattr("mca_mpi.workflows.posterior._STEP_VALUES", 50_000)
     for name in ("X.npy", "set.h5", "X.npz"):
         text = command(f"run {name} --on-off {learn} --out {name}-run")
         assert ("left on disk" in text) == (name != "X.npz")

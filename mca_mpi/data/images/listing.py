@@ -22,7 +22,9 @@ DEMO_PHOTOGRAPHS = ("grass", "gravel", "camera", "chelsea", "coffee", "astronaut
 _LIST_SUFFIXES = (".lst", ".list")
 _IMAGE_SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff", b"II*\0", b"MM\0*")
 _RUN_FILES = {"model.h5", "model.previous.h5", "model.damaged.h5", "basis.png", "run.log"}
-_PCA_FILES = {"pca.h5", "loadings.png", "path.png"}
+_OF_CUBES = {"causes.png", "maps.tif"}
+_RUN_FILES |= {"points.h5", "fields.csv", "amplitudes.csv", *_OF_CUBES}
+_PCA_FILES = {"pca.h5", "loadings.png", "path.png", *_OF_CUBES}
 _PCA_FILES |= {f"{name}.csv" for name in ("loadings", "scores", "variance", "path")}
 _RESULTS = {
     "model.h5": _RUN_FILES,

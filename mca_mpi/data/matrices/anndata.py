@@ -38,7 +38,7 @@ def is_anndata(group: h5py.Group) -> bool:
     )
 
 
-def _column(column: h5py.Group | h5py.Dataset) -> list[str]:
+def column_texts(column: h5py.Group | h5py.Dataset) -> list[str]:
     """Plain, categorical or nullable. A missing value is empty."""
     if "categories" in column.attrs:  # in anndata 0.7, a reference to them
         codes, categories = column, column.file[column.attrs["categories"]]
@@ -48,16 +48,18 @@ def _column(column: h5py.Group | h5py.Dataset) -> list[str]:
         codes, categories = column["codes"], column["categories"]
     else:
         return np.where(column.get("mask", False), "", texts(column["values"])).tolist()
-    return np.take([*_column(categories), ""], codes[()]).tolist()  # the code −1 stands for none
+    return np.take(
+        [*column_texts(categories), ""], codes[()]
+    ).tolist()  # the code −1 stands for none
 
 
 def _index(frame: h5py.Group | h5py.Dataset) -> tuple[str, ...] | None:
     if not hasattr(frame, "keys"):  # before anndata 0.7, an array of records
         return texts(frame[frame.dtype.names[0]])
     if "_index" in frame.attrs:
-        names = _column(frame[frame.attrs["_index"]])
+        names = column_texts(frame[frame.attrs["_index"]])
     elif "df:index" in frame.attrs:
-        names = _column(frame[f"column_{frame.attrs['df:index']}"])
+        names = column_texts(frame[f"column_{frame.attrs['df:index']}"])
     elif "df:shape" in frame.attrs:
         return None
     else:

@@ -99,6 +99,12 @@ class Dense:
     def dtype(self) -> np.dtype:
         return self.stored.dtype
 
+    @property
+    def chunk_height(self) -> int:
+        """How many rows are stored together."""
+        chunks = getattr(self.stored, "chunks", None)
+        return chunks[self.axes[0]] if chunks else 1
+
     def transposed(self) -> Dense:
         """With the last axis first: height × width × N becomes N × height × width."""
         return replace(self, axes=(self.axes[-1], *self.axes[:-1]), notes=self.notes.swapped())

@@ -45,7 +45,7 @@ def container_format(path: Path) -> str | None:
     return None
 
 
-def _entries(path: Path, wanted: str | None, files: ExitStack) -> dict[str, Entry]:
+def list_entries(path: Path, wanted: str | None, files: ExitStack) -> dict[str, Entry]:
     match container_format(path):
         case "npy":
             return npy.list_npy(path, files)
@@ -100,7 +100,7 @@ def open_array(
     """The chosen array, and its name for messages. No value is read."""
     with ExitStack() as files:
         with reading(path):
-            entries = _entries(path, wanted, files)
+            entries = list_entries(path, wanted, files)
             chosen = _choose(path, entries, wanted)
             name, found = f"{path}:{chosen}" if chosen else str(path), entries[chosen]
             if found.array is None:

@@ -19,9 +19,9 @@ from mca_mpi.data.matrices import diagnostics, market, patch_file
 from mca_mpi.data.matrices.arrays import Dense
 from mca_mpi.data.matrices.containers import last_axis_warnings
 from mca_mpi.data.matrices.holding import held_halves, held_rows, left_on_disk
-from mca_mpi.data.matrices.matrix import Matrix, open_matrix
+from mca_mpi.data.matrices.matrix import Matrix, Reader, open_matrix
 from mca_mpi.data.names import order_by_name
-from mca_mpi.data.options import MatrixOptions, Normalisation, Preprocessing, size_of
+from mca_mpi.data.options import MatrixOptions, Normalisation, Preprocessing, sides, size_of
 from mca_mpi.data.preprocess.counts import normalise
 from mca_mpi.data.preprocess.signs import split_description, split_signs
 from mca_mpi.data.request import Request
@@ -63,6 +63,20 @@ def _picture_shape(matrix: Matrix, asked: str | None) -> tuple[int, int] | None:
         sides = [side for side in matrix.shape[1:] if side > 1]
         return (sides[0], sides[1]) if len(sides) == 2 else None
     return guessed_square(matrix.n_columns) if matrix.feature_names is None else None
+
+
+def _cube_layout(matrix: Matrix, rows: str, asked: str | None) -> Layout:
+    """A matrix that was flattened already needs its `--shape`, unless that is a square."""
+    count = matrix.n_columns if rows == "frames" else matrix.shape[0]
+    shape = matrix.scene or (matrix.shape[1:] if len(matrix.shape) == 3 else None)
+    if asked not in (None, "none"):
+        shape = sides(str(asked))
+    if not (shape := shape or guessed_square(count)) or math.prod(shape) != count:
+        raise InputError(
+            f"--rows {rows} needs the --shape HEIGHTxWIDTH of the {count:,} pixels of {matrix.name}"
+        )
+    picture = shape[0], shape[1]
+    return Layout(picture, rows=rows) if rows == "frames" else Layout(rows=rows, scene=picture)
 
 
 def _raw_shape(matrix: Matrix, steps: Preprocessing) -> tuple[int, int]:
@@ -161,7 +175,13 @@ def _plain(matrix: Matrix, request: Request, made: Description | None) -> _Loade
     """The rows unchanged, or only split. `made` is a patch set's own description."""
     options, stored = request.options, request.stored
     description, note = made, "; a patch set"
-    if description is None:
+    if description is None and options.rows:
+        layout = _cube_layout(matrix, options.rows, options.shape)
+        description = Description(layout, None, matrix.feature_names)
+        note = (
+            f"; the {options.rows} of a scene of {shape_text(layout.scene or layout.shape or ())}"
+        )
+    elif description is None:
         shape = _picture_shape(matrix, options.shape)
         description = Description(Layout(shape), None, matrix.feature_names)
         is_flat = len(matrix.shape) == 2
@@ -172,7 +192,9 @@ def _plain(matrix: Matrix, request: Request, made: Description | None) -> _Loade
     if description.layout.on_off:
         return _Loaded(held_halves(matrix, request), description, note)
     if split:
-        description, note = split_description(description), note + "; split into ON and OFF"
+        layout = replace(description.layout, on_off=True)
+        description = replace(split_description(description), layout=layout)
+        note += "; split into ON and OFF"
     return _Loaded(held_rows(matrix, request, bool(split)), description, note)
 
 
@@ -219,7 +241,8 @@ def _data_warnings(matrix: Matrix, data: Dataset, request: Request) -> list[str]
             found.append(f"{matrix.name} is no table, and is read without {', '.join(unused)}")
         if not matrix.warnings and isinstance(matrix.array, Dense):
             found += filter(None, [diagnostics.unfilled_end(data, matrix.name, comm)])
-    is_settled = options.shape or request.stored or matrix.shape[1:] != data.rows.shape[1:]
+    is_settled = options.shape or options.rows or request.stored
+    is_settled = is_settled or matrix.shape[1:] != data.rows.shape[1:]
     if not is_settled and (extra := diagnostics.extra_column(data, comm)):
         (column, side), names = extra, matrix.feature_names
         how = "remove it"
@@ -239,20 +262,21 @@ def _locate(text: str) -> tuple[Path, str | None]:
     return market.matrix_in(path) or path, wanted
 
 
-def load_rows(text: str, request: Request) -> Dataset:
+def load_rows(text: str, request: Request, reader: type[Reader] = Reader) -> Dataset:
     """Collective."""
     comm, options = request.comm, request.options
     path, wanted = on_root(comm, lambda: _locate(text))
     refuse_differing_copies([path], comm)
     header = patch_file.Header()
-    if wanted is None and not options.transpose:
+    if wanted is None and not options.transpose and not options.rows:
         header = on_root(comm, lambda: patch_file.read_header(path))
     if made := header.description:
         wanted = patch_file.ROWS
-    with open_matrix(path, wanted, options, comm, request.missing) as matrix:
+    with open_matrix(path, wanted, options, comm, request.missing, reader) as matrix:
         precision = precision_of(matrix.array.dtype)
         start, warnings = comm.share(matrix.shape[0]).start, list(matrix.warnings)
-        warnings += last_axis_warnings(matrix.name, matrix.shape, options.transpose)
+        if not options.rows:
+            warnings += last_axis_warnings(matrix.name, matrix.shape, options.transpose)
         if options.preprocess and not (made and made.preprocessing):
             rows, description, note = _preprocessed(matrix, request)
         else:

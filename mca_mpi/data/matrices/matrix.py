@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from mca_mpi.data.files import counted, reading, stamp
 from mca_mpi.data.limits import shape_text
 from mca_mpi.data.matrices.arrays import TILE_VALUES, Array, Dense, Sparse
 from mca_mpi.data.matrices.containers import container_format, open_array
+from mca_mpi.data.names import are_mutation_types
 from mca_mpi.data.options import MatrixOptions
 from mca_mpi.data.rows import CSR
 from mca_mpi.data.tables.cells import MISSING_HINT
@@ -26,10 +27,24 @@ from mca_mpi.parallel import Comm, on_root, spans, together
 _READ_WHOLE = (None, "matlab", "mtx", "xlsx")  # they have no index to seek by
 
 
+class Reader:
+    """Tells a file's format, and opens an array in it with a data point a row."""
+
+    def __init__(self, options: MatrixOptions) -> None:
+        self.options = options
+
+    def format_of(self, path: Path) -> str | None:
+        return container_format(path)
+
+    def open(self, path: Path, wanted: str | None) -> AbstractContextManager[tuple[str, Array]]:
+        return open_array(path, wanted, self.options.transpose)
+
+
 class Origin(NamedTuple):
     path: Path
     array: str | None
     stamp: tuple[int, ...] | None
+    reader: Reader
 
 
 @dataclass(frozen=True)
@@ -82,23 +97,24 @@ class Matrix(Notes):
         return InputError(f"{self.name}: the value at {place} (counting from 1) is {what}")
 
 
-def _read_whole(
-    path: Path, wanted: str | None, options: MatrixOptions, missing: bool | None
-) -> Matrix:
+def _read_whole(path: Path, wanted: str | None, reader: Reader, missing: bool | None) -> Matrix:
     """A table, a workbook, or a MATLAB or Matrix Market file."""
-    kind, turned = container_format(path), options.transpose
+    kind, options = container_format(path), reader.options
     if kind == "xlsx":
         table = read_sheet(path, wanted, options, missing)
     elif kind:
-        with open_array(path, wanted, turned) as (name, array):
-            return _of_array(name, array, turned)
+        with reader.open(path, wanted) as (name, array):
+            return _of_array(name, array, options.transpose)
     elif wanted is not None:
         raise InputError(f"{path} is a table, with no named arrays: leave out ':{wanted}'")
     else:
         table = read_table(path, options, missing)
+    is_catalogue = are_mutation_types(table.notes.row_names)
+    turned = options.transpose or is_catalogue
     array, notes = Dense.of(table.values, column_major=turned), table.notes
     if turned:
-        notes = replace(notes.swapped(), summary=f"{notes.summary}; transposed")
+        how = "a catalogue of mutations, with a sample a column" if is_catalogue else "transposed"
+        notes = replace(notes.swapped(), summary=f"{notes.summary}; {how}")
     return Matrix(table.name, array.shape, array, turned, **vars(notes))
 
 
@@ -151,18 +167,24 @@ def _dealt_out(read: Callable[[], Matrix], comm: Comm) -> Matrix:
 
 @contextmanager
 def open_matrix(
-    path: Path, wanted: str | None, options: MatrixOptions, comm: Comm, missing: bool | None = None
+    path: Path,
+    wanted: str | None,
+    options: MatrixOptions,
+    comm: Comm,
+    missing: bool | None = None,
+    reader_type: type[Reader] = Reader,
 ) -> Iterator[Matrix]:
     """Collective."""
-    if (kind := on_root(comm, lambda: container_format(path))) in _READ_WHOLE:
-        matrix = _dealt_out(lambda: _read_whole(path, wanted, options, missing), comm)
+    reader = reader_type(options)
+    if (kind := on_root(comm, lambda: reader.format_of(path))) in _READ_WHOLE:
+        matrix = _dealt_out(lambda: _read_whole(path, wanted, reader, missing), comm)
         yield _with_own_names(matrix, comm)
         return
     with ExitStack() as files:
         with together(comm):
             with reading(path):
-                origin = Origin(path.absolute(), wanted, stamp(path))
-            name, array = files.enter_context(open_array(path, wanted, options.transpose))
+                origin = Origin(path.absolute(), wanted, stamp(path), reader)
+            name, array = files.enter_context(reader.open(path, wanted))
         if len(set(comm.allgather(array.shape))) > 1:
             raise InputError(f"the ranks see different files under the name {path}")
         matrix = _with_own_names(_of_array(name, array, options.transpose), comm)

@@ -19,7 +19,6 @@ from numpy.typing import DTypeLike
 
 from mca_mpi.data.files import reading, stamp
 from mca_mpi.data.matrices.arrays import Dense, Stream
-from mca_mpi.data.matrices.containers import open_array
 from mca_mpi.data.matrices.hdf5 import files_behind
 from mca_mpi.data.matrices.matrix import Matrix
 from mca_mpi.data.rows import BLOCK_VALUES, Index, Rows
@@ -38,11 +37,13 @@ class _Bands(NamedTuple):
 
 def _bands(array: Dense) -> _Bands | None:
     stored, height = array.stored, array.shape[0]
-    if array.missing or array.axes != tuple(range(len(array.axes))):
+    if array.missing or array.axes != tuple(range(len(array.shape))):
         return None
     if isinstance(stored, Stream):
         is_plain = isinstance(stored.file, BufferedReader)
         return _Bands(np.array([stored.offset]), height) if is_plain else None
+    if not hasattr(stored, "id"):  # neither plain nor HDF5's
+        return None
     if not stored.chunks:
         offset = stored.id.get_offset()
         return None if offset is None else _Bands(np.array([offset]), height)
@@ -61,21 +62,20 @@ class OnDisk(Rows):
 
     def __init__(self, matrix: Matrix, span: range, dtype: DTypeLike) -> None:
         assert matrix.origin
-        (path, wanted, before), files = matrix.origin, ExitStack()
+        (path, wanted, before, reader), files = matrix.origin, ExitStack()
         weakref.finalize(self, files.close)
-        array = files.enter_context(open_array(path, wanted, matrix.transposed))[1]
+        array = files.enter_context(reader.open(path, wanted))[1]
         self._matrix, self._span = replace(matrix, array=array), span
         self.shape, self.dtype = (len(span), matrix.n_columns), np.dtype(dtype)
         self._stamps = {path: before}
         self._lock, self._held = threading.Lock(), (-1, np.empty(0))
         with self._unchanged():
             assert isinstance(array, Dense)
-            holders = [path] if isinstance(array.stored, Stream) else files_behind(array.stored)
+            holders = files_behind(array.stored) if hasattr(array.stored, "id") else [path]
             self._stamps = {it: stamp(it) for it in holders} | self._stamps
             self._file = files.enter_context(holders[0].open("rb"))
             self._stored, self._bands = array.dtype, _bands(array)
-            chunks = array.stored.chunks
-            self._height = self._window_height(chunks[array.axes[0]] if chunks else 1)
+            self._height = self._window_height(array.chunk_height)
 
     @property
     def seeks_rows(self) -> bool:

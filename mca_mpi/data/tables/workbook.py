@@ -26,10 +26,12 @@ def _text(value: object, mark: str) -> str:
     return '"' + text.replace('"', '""') + '"' if '"' in text else text
 
 
-def read_sheet(
-    path: Path, wanted: str | None, options: MatrixOptions, missing: bool | None
-) -> Table:
-    """A formula gives its stored value."""
+def cell_texts(rows: list[tuple[object, ...]]) -> list[list[str]]:
+    return [["" if value is None else str(value) for value in row] for row in rows]
+
+
+def read_sheets(path: Path, wanted: str | None) -> dict[str, list[tuple[object, ...]]]:
+    """The rows of one sheet, or of all. A formula gives its stored value."""
     from openpyxl import load_workbook
 
     with (
@@ -45,6 +47,13 @@ def read_sheet(
         for title in [wanted] if wanted else titles:
             book[title].reset_dimensions()  # some programs state too small a size, which cuts it
             sheets[title] = list(book[title].values)
+    return sheets
+
+
+def read_sheet(
+    path: Path, wanted: str | None, options: MatrixOptions, missing: bool | None
+) -> Table:
+    sheets = read_sheets(path, wanted)
     found = [
         title
         for title, rows in sheets.items()

@@ -15,17 +15,19 @@ from mca_mpi.store.files import writing
 from mca_mpi.store.pca import PCA_NAME, PcaResult, read_pca, write_pca
 from mca_mpi.store.tables import write_csv
 from mca_mpi.workflows.call import Call
+from mca_mpi.workflows.cubes import CUBE_FILES, write_cube_files
 from mca_mpi.workflows.output import check_not_searched, claim, sources_of
 
 SCORES, TIES = "scores.csv", "ties.csv"
 _ALWAYS = (PCA_NAME, "features.csv", "variance.csv", "loadings.csv", "loadings.png")
 _PATH, _VALIDATION = ("path.csv", "path.png"), ("validation.csv",)
-_ALL = (*_ALWAYS, SCORES, TIES, *_PATH, *_VALIDATION)
+_ALL = (*_ALWAYS, SCORES, TIES, *_PATH, *_VALIDATION, *CUBE_FILES)
 
 
 def files_of(config: dict[str, Any]) -> tuple[str, ...]:
     chosen = _PATH * bool(config["path"]) + _VALIDATION * (config["cardinality"] == "auto")
-    return _ALWAYS + (SCORES,) * (not config["covariance"]) + chosen
+    of_rows = (SCORES, *CUBE_FILES * bool(config.get("rows")))
+    return _ALWAYS + of_rows * (not config["covariance"]) + chosen
 
 
 def already_done(
@@ -85,6 +87,8 @@ def write_result(
     write_csv(out / "loadings.csv", ["feature", *titles], features)
     if scores is not None:
         write_csv(out / SCORES, ["row", *titles], _named(row_names, scores))
+        about, variances = result.description, found.explained_variance
+        write_cube_files(out, found.loadings, scores, titles, about, row_names, variances)
     write_loadings(out / "loadings.png", found.loadings, found.variance_ratio, result.description)
     if path := result.path:
         sizes, variances = path.cardinalities.tolist(), path.variances.tolist()

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from mca_mpi import __version__
+from mca_mpi.data.annotations.labels import read_labels
 from mca_mpi.data.files import printable
 from mca_mpi.errors import InputError
 from mca_mpi.options import flag
@@ -18,7 +19,6 @@ from mca_mpi.store.pca import PCA, PCA_NAME, PcaResult, pca_path, read_pca
 from mca_mpi.workflows.call import Call
 from mca_mpi.workflows.output import claim
 from mca_mpi.workflows.pca.folder import SCORES
-from mca_mpi.workflows.pca.labels import read_labels
 
 _PAGE, _SUMMARY = "report.html", "summary.json"
 _OPTIONS = {"out", "overwrite", "threads", "figures", "labels"}
@@ -63,7 +63,8 @@ def write_pca_report(call: Call) -> Path:
     if call["labels"]:
         if scores is None:
             raise InputError(f"--labels needs the {SCORES} that `mca-mpi pca` writes beside {path}")
-        labels = read_labels(call["labels"], len(scores), row_names)
+        source = next(iter(result.config.get("inputs", ())), None)
+        labels = read_labels(call["labels"], len(scores), row_names, source)
     usual = path.with_name("report" if path.name == PCA_NAME else f"{path.stem}-report")
     out = Path(call["out"] or usual)
     if out.suffix.lower() in (".html", ".htm") and not out.is_dir():

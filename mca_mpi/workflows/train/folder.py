@@ -1,9 +1,10 @@
-"""A run's folder: its lock, its checkpoints and its picture. Rank 0 does the work."""
+"""A run's folder: its lock, its checkpoints, its picture and its tables."""
 
 import math
 import time
 from pathlib import Path
 
+from mca_mpi.data.dataset import Dataset
 from mca_mpi.errors import StorageError
 from mca_mpi.parallel import on_root
 from mca_mpi.store.checkpoints import Checkpoints
@@ -19,6 +20,7 @@ from mca_mpi.workflows.output import (
     refusal,
     sources_of,
 )
+from mca_mpi.workflows.train.tables import TABLES, remove_tables, write_tables
 
 
 class RunFolder:
@@ -41,7 +43,7 @@ class RunFolder:
     def _take(self) -> None:
         call, saved = self._call, self.checkpoints
         files = self.picture, self.log, saved.latest, saved.previous, saved.damaged
-        names = [path.name for path in files]
+        names = [*(path.name for path in files), *TABLES]
         check_folder(self.path, names)
         check_not_searched(call, self.path)
         check_present(self.path, names, True, sources_of(call, call["validation"]))
@@ -53,8 +55,9 @@ class RunFolder:
 
         def read() -> Model | None:
             model = self.checkpoints.load(self._call.warn)
-            if model is None and self.picture.exists():
-                raise refusal(self.path, self.picture.name)
+            for name in (self.picture.name, *TABLES) if model is None else ():
+                if (self.path / name).exists():
+                    raise refusal(self.path, name)
             return model
 
         return on_root(self._comm, read)
@@ -69,6 +72,7 @@ class RunFolder:
             return
         self._lock.check()
         try:
+            remove_tables(self.path)
             self.checkpoints.save(model)
             self.draw(model)
         except StorageError as error:
@@ -78,6 +82,11 @@ class RunFolder:
                 f"{error}. The last good checkpoint is intact: the same command resumes from it"
             ) from error
         self._saved_at, self._saved_iterations = time.monotonic(), len(model.state.history)
+
+    def tabulate(self, model: Model, data: Dataset | None) -> None:
+        """Collective. Write the tables of a finished model, unless they are there."""
+        if data is not None and model.finished:
+            write_tables(self.path, model, data, self._call)
 
     def draw(self, model: Model) -> None:
         """On rank 0: write the picture, unless it is newer than the checkpoint."""

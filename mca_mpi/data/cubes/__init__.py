@@ -1,0 +1,1 @@
+"""Movies and spectral cubes, read as matrices of frames or of pixels."""

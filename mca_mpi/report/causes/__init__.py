@@ -1,0 +1,1 @@
+"""What each cause is: its top features, its name among references, and their figures."""

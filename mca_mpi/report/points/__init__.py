@@ -1,0 +1,1 @@
+"""The data points: their amplitudes, their groups and their fit."""
