@@ -20,12 +20,16 @@ under_mpi() {
 prepare_venv "$ROOT/.venv" docs,mpich,nvrtc,test
 prepare_venv "$ROOT/.venv-openmpi" openmpi,test &
 installing=$!
+.venv/bin/python -m tests.warm general &
+compiling=$!
 .venv/bin/ruff check mca_mpi tests examples/*.py docs/conf.py
 .venv/bin/ruff format --check mca_mpi tests examples/*.py docs/conf.py
 .venv/bin/mypy
 .venv/bin/lint-imports --no-cache --no-logo
 .venv/bin/sphinx-build -q -W -E docs build/manual
+.venv/bin/python -m tests.warm integer
 wait "$installing"
+wait "$compiling"
 .venv/bin/python -m pytest -q -n 2 --dist loadfile --ignore tests/mpi --durations 10
 under_mpi .venv 3
 under_mpi .venv 7 tests/mpi/test_collectives.py

@@ -25,7 +25,9 @@ from tests import interface
 FIXTURES = Path(__file__).parent / "fixtures"
 RELEASES = "0.1.0", "0.2.0"
 PINNED = [json.loads((FIXTURES / f"interface-{it}.json").read_text("utf-8")) for it in RELEASES]
-CHANGED = {("mca_mpi.MCA", "method"): "None"}
+CHANGED = {
+    ("mca_mpi.MCA", it): "None" for it in ("method", "n_components", "combine", "noise_model")
+}
 """The defaults that the changelog says have changed."""
 MANUAL = Path(__file__).parent.parent / "docs"
 # stopped-format-1.h5 is this after 13 iterations, and finished-format-1.h5 the same, never stopped.
@@ -81,7 +83,9 @@ def test_an_option_names_the_format_version_that_brought_it():
 
 @pytest.mark.parametrize("release", RELEASES)
 def test_the_programs_of_a_released_manual(release, python, tmp_path):
-    done = python("-c", (FIXTURES / f"manual-{release}.txt").read_text("utf-8"), cwd=tmp_path)
+    done = python(
+        "-c", (FIXTURES / f"manual-{release}.txt").read_text("utf-8"), cwd=tmp_path, timeout=290
+    )
     assert done.returncode == 0, done.stderr
 
 

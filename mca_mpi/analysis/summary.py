@@ -72,13 +72,14 @@ def _recovery(study: Study) -> dict[str, Any] | None:
 
 def _run(model: Model) -> dict[str, Any]:
     history, params = model.state.history, model.params
-    others = {"W", *params.prior.parameters()}
+    others = {"W", "unit_pi", "outlier_limits", *params.prior.parameters()}
     of_noise = {name: value for name, value in params.shown().items() if name not in others}
     return {
         "amplitudes": model.settings.amplitudes,
         "combine": params.rule.title,
         "noise_model": model.settings.noise_model,
         **{name: it if it is None else np.mean(it, dtype=float) for name, it in of_noise.items()},
+        "choice": model.config.get("choice"),
         "finished": model.finished,
         "iterations": len(history),
         "planned_iterations": model.planned_iterations,

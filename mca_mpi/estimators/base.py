@@ -107,7 +107,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     def _words(cls) -> dict[str, str]:
         others = {"--init": "init", "--device": "device", "--threads": "n_jobs"}
         others |= {"--out": "checkpoint", "--checkpoint-every": "checkpoint_every"}
-        others |= {"--overwrite": "overwrite=True"}
+        others |= {"--overwrite": "overwrite=True", "--known": "known", "--groups": "groups"}
         others |= {"--on-off": "np.hstack([X.clip(0), (-X).clip(0)])"}
         others |= {"--ignore-columns": "np.delete or DataFrame.drop"}
         others |= {flag(option.name): name for name, option in cls._options().items()}

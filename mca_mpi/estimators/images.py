@@ -103,9 +103,10 @@ class OfImages(Learning):
                 names, arrays = _names_or_arrays(images)
                 if arrays and options.get("rows"):
                     raise InputError("--rows is for a file: save the array, or reshape it for fit")
-                settings = self._settings()
-                given = self._options_given() | {"seed": settings.seed, "refine": settings.refine}
-                start = self._start(settings)
+                if self.known is not None:
+                    raise InputError("known causes are for a matrix: pass it to fit")
+                given = self._chosen_options()
+                start = self._start(given)
             given, start = comm.broadcast((given, start))
             if comm.size > 1:
                 digests = [(it.shape, zlib.crc32(np.ascontiguousarray(it).data)) for it in arrays]

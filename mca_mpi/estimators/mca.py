@@ -13,6 +13,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
+from mca_mpi.data.annotations.labels import read_labels
+from mca_mpi.data.annotations.references import read_references
 from mca_mpi.data.fingerprint import fingerprint
 from mca_mpi.data.options import Normalisation
 from mca_mpi.data.preprocess.counts import normalise
@@ -28,49 +30,71 @@ from mca_mpi.estimators.base import (
     refuse_to_replace,
     unmasked,
 )
+from mca_mpi.estimators.coarser import Reducible
 from mca_mpi.estimators.images import OfImages
-from mca_mpi.estimators.studies import Studied
 from mca_mpi.mca.inference import infer, mass_held
 from mca_mpi.mca.method import CODES, EVIDENCE, Posterior, Wanted
+from mca_mpi.mca.outliers.marks import as_mask, counted
 from mca_mpi.mca.params import Params
-from mca_mpi.mca.settings import PUBLISHED_ONLY, Hardware, Settings, choose_method, unset_parts
+from mca_mpi.mca.settings import (
+    AUTO,
+    PUBLISHED_ONLY,
+    Hardware,
+    Settings,
+    choose_method,
+    unset_parts,
+)
 from mca_mpi.mca.shard import Shard
 from mca_mpi.mca.suitability import data_faults, refuse_unsuited
 from mca_mpi.options import whole
-from mca_mpi.parallel import Comm, on_root, together
+from mca_mpi.parallel import Comm, together
 from mca_mpi.parallel.launch import usable_cores
 from mca_mpi.parallel.sums import exact_sum
 from mca_mpi.parts.noise import Noise
 from mca_mpi.parts.prior import Prior
 from mca_mpi.parts.rule import Rule
-from mca_mpi.store.initial import checked_params, matched_by_name, read_params
+from mca_mpi.store.initial import checked_params, matched_by_name, parts_in, read_params
 from mca_mpi.store.model import Model, model_path, read_model, read_usable, write_model
 from mca_mpi.workflows.call import Call
-from mca_mpi.workflows.train.config import Undecided, init_digest, left_unset
+from mca_mpi.workflows.train.config import (
+    Undecided,
+    init_digest,
+    left_unset,
+    parts_of,
+    parts_of_start,
+)
 from mca_mpi.workflows.train.data import new_model
 from mca_mpi.workflows.train.job import Prepared, Task
+from mca_mpi.workflows.train.pinned import pin, with_their_parts
 
 
-class MCA(OfImages, Studied):
+class MCA(OfImages, Reducible):
     """Maximal Causes Analysis: finds the hidden causes of the rows, and their strengths.
 
     Parameters
     ----------
-    n_components : int
-        The number of units, H.
+    n_components : int, "auto" or None
+        The number of units, H. Those that the data does not need stay unused. None: "auto" for
+        `fit` under search, that of `init`, or else 100.
     method : "search", "published" or None
         None: search, unless an option that only the published method has is set. It may be changed
         after the fit, for inference.
-    combine : "max", "sum" or a `Rule`
-        How the causes of a row combine.
-    noise_model : "gaussian", "poisson", "negative-binomial" or a `Noise`
+    combine : "max", "sum", a `Rule` or None
+        How the causes of a row combine. For this and the next two, None lets `fit` choose from the
+        data under search. Otherwise it is the first of the values.
+    noise_model : "gaussian", "poisson", "negative-binomial", a `Noise` or None
         The last two are for raw counts, and need search.
-    amplitudes : "binary", "graded" or a `Prior`
+    amplitudes : "binary", "graded", a `Prior` or None
         Whether causes are on or off, or come in strengths.
     row_sizes : bool or None
         Whether each row has a factor on its mean, such as a cell's depth. None: for counts.
     column_noise : bool or None
-        Whether each column has a baseline and a level of Gaussian noise. None: for graded causes.
+        Whether each column has a baseline and a level of Gaussian noise. None: in `fit`, by search.
+    outliers, thin : bool or None
+        Whether values and rows that no cause explains are left out, and whether needless units stay
+        unused. None: likewise.
+    known : path, DataFrame, array or None
+        Reference causes, matched by feature name. They are held fixed as the first units.
     missing : bool
         NaN and masked values are unobserved, and `reconstruct` fills them. It may be changed after
         the fit.
@@ -125,6 +149,20 @@ class MCA(OfImages, Studied):
         The model's parts.
     pi_ : float, or ndarray of shape (H,) with `unit_priors`
         The prior probability that a cause is on.
+    unit_pi_ : ndarray of shape (H,)
+        That of each unit. It is 1e-9 for an unused one.
+    n_components_ : int
+    choice_ : str or None
+        Which parts the data chose, and by what margin.
+    path_ : pandas.DataFrame
+        Under "auto", a row for each `n_components` that `reduce` can give, with its `evidence`, its
+        `score` (that less the cost of the fields, both in nats a row) and its `causes_a_row`.
+    stability_ : ndarray of shape (H,), or None without `replicates`
+        From 0 to 1: how well each cause comes back in refits.
+    n_outlying_values_, n_outlying_rows_ : int
+        What the fit left out.
+    outlier_limits_ : ndarray of shape (D,)
+        The nats that a value must lose to be an outlier.
     usage_ : ndarray of shape (H,)
         Σ_n q(s_h = 1) in the last E-step.
     history_ : dict of ndarray
@@ -178,6 +216,8 @@ class MCA(OfImages, Studied):
         column_noise: bool | None = None,
         outliers: bool | None = None,
         thin: bool | None = None,
+        replicates: int = 0,
+        known: Any = None,
     ) -> None:
         self._remember(locals())
 
@@ -189,6 +229,7 @@ class MCA(OfImages, Studied):
         validation: Matrix | None = None,
         overwrite: bool = False,
         layer: str | None = None,
+        groups: Any = None,
     ) -> Self:
         """Learn from some rows.
 
@@ -204,6 +245,8 @@ class MCA(OfImages, Studied):
             Start again, whatever the checkpoint's folder holds.
         layer : str or None
             Of an AnnData: a layer, "raw" or "X". The other methods then read the same.
+        groups : array-like of shape (n,), or str, optional
+            Each row's batch, or its key in an AnnData's `obs`. Each batch gets a background.
 
         Returns
         -------
@@ -212,31 +255,41 @@ class MCA(OfImages, Studied):
         """
         comm = Comm(self.comm)
         with together(comm), self._in_own_words():
-            settings = self._settings()
+            given = self._chosen_options(groups is not None)
+            start = self._start(given)
+            defaults = {"units": start.n_units, **parts_of_start(start)} if start else {}
+            settings = Settings.chosen(given, defaults, of_matrix=True)
             rows = self._rows(self._take_layer(X, layer), settings, reset=True)
             other_rows = (
                 None if validation is None else self._rows(validation, settings, "validation")
             )
-            if start := self._start(settings, rows.shape[1]):
-                start = matched_by_name(
-                    start, self.init, tuple(getattr(self, "feature_names_in_", ()))
-                )
-            given = self._chosen_options() | {"seed": settings.seed}
-        settings, start, given = comm.broadcast((settings, start, given))
-        if len(set(comm.allgather((rows.shape[1], validation is None)))) > 1:
-            raise InputError("the ranks differ in X's number of columns, or in having `validation`")
-        shard = Shard.of(rows, comm, settings.missing)
+            features, (n_rows, width) = tuple(getattr(self, "feature_names_in_", ())), rows.shape
+            if start:
+                _check_shape(start, settings.n_units, width)
+                start = matched_by_name(start, self.init, features)
+            known = labels = None
+            if self.known is not None:
+                known = read_references(self.known, features or None, width, "--known")
+            if groups is not None:
+                within = X if hasattr(X, "obs") else None
+                labels = read_labels(groups, n_rows, None, within, "--groups")
+        settings, start, given, known = comm.broadcast((settings, start, given, known))
+        if len(set(comm.allgather((width, validation is None, groups is None)))) > 1:
+            raise InputError(
+                "the ranks differ in X's number of columns, or in having `validation` or `groups`"
+            )
+        shard, of_pins = pin(Shard.of(rows, comm, settings.missing), known, labels, settings, comm)
         held_out = None if other_rows is None else Shard.of(other_rows, comm, settings.missing)
         data = self._dataset(X, rows, comm)
         faults = data_faults(data, settings, comm)
         about = data.description, fingerprint(rows, shard.start, comm)
 
         def task_of(call: Call, stored: Mapping[str, Any]) -> Task:
-            chosen = on_root(comm, lambda: self._settings(stored)) if stored else settings
-            config = chosen.to_options() | {"init_digest": init_digest(start)}
+            chosen = Settings.chosen(given, left_unset(stored), True) if stored else settings
+            config = chosen.to_options() | {"init_digest": init_digest(start)} | of_pins
             model = new_model(config, shard, held_out, *about, comm)
             undecided = None if start else Undecided(unset_parts(given, chosen), given, {})
-            return Task(config, start, lambda: Prepared(model, shard, held_out), undecided)
+            return Task(config, start, lambda: Prepared(model, shard, held_out, data), undecided)
 
         with self._in_own_words():
             faults += self._learn({"overwrite": overwrite}, task_of)
@@ -266,6 +319,17 @@ class MCA(OfImages, Studied):
         ndarray of shape (n, H)
         """
         return _typed_like(X, self._infer(X, Wanted(marginals=True)).marginals)
+
+    def outlier_mask(self, X: Matrix) -> np.ndarray:
+        """Which values are outliers. The other methods treat those as missing.
+
+        Returns
+        -------
+        bool ndarray of shape (n, D)
+            An outlying row is true throughout.
+        """
+        found = self._infer(X)
+        return as_mask(found.outliers, (len(found.evidence), self.n_features_in_))
 
     def standard_errors(self, X: Matrix) -> np.ndarray:
         """The posterior standard deviation of each amplitude, doubt of its presence included.
@@ -403,7 +467,8 @@ class MCA(OfImages, Studied):
         if (method := choose_method(given, settings.all_options())) != settings.method:
             with rewording(cls._words()):
                 settings = settings.for_inference({"method": method})
-        stored = {cls._RENAMED.get(key, key): value for key, value in vars(settings).items()}
+        stored = {cls._RENAMED.get(key, key): getattr(settings, key) for key in Settings.by_field()}
+        stored["n_components"] = AUTO if model.config.get("units") == AUTO else settings.n_units
         if settings.method == "search":
             cap = settings.max_active if settings.is_capped else None
             stored |= {"n_candidates": None, "selection": None, "max_active": cap}
@@ -424,6 +489,8 @@ class MCA(OfImages, Studied):
         self.history_, settings = model.history, model.settings
         self.amplitudes_, self.combine_ = settings.amplitudes, settings.combine
         self.noise_model_, self.n_components_ = settings.noise_model, params.n_units
+        self.choice_, self.stability_ = model.config.get("choice"), model.stability
+        self.n_outlying_values_, self.n_outlying_rows_ = counted(model.state.outliers)
         self._n_features_out, self.n_features_in_ = params.weights.shape
 
     def _options_given(self, role: str | None = None) -> dict[str, Any]:
@@ -432,13 +499,15 @@ class MCA(OfImages, Studied):
         idle = {name for name in PUBLISHED_ONLY if given.get(name) == usual.get(name)}
         return {name: value for name, value in given.items() if name not in idle}
 
-    def _chosen_options(self) -> dict[str, Any]:
+    def _chosen_options(self, has_groups: bool = False) -> dict[str, Any]:
         given = self._options_given() | {"device": self.device}
-        return given | {"refine": given["refine"] and "W" not in given["freeze"]}
-
-    def _settings(self, stored: Mapping[str, Any] | None = None) -> Settings:
-        """`stored` is the config of a fit that is resumed."""
-        return Settings.chosen(self._chosen_options(), left_unset(stored or {}), of_matrix=True)
+        given["refine"] = given["refine"] and "W" not in given["freeze"]
+        if has_groups or self.known is not None:
+            option = "--groups" if has_groups else "--known"
+            if self.init is not None:
+                raise InputError(f"{option} cannot go with --init")
+            return with_their_parts(given, option)
+        return given
 
     def _hardware(self) -> Hardware:
         threads = self.n_jobs
@@ -456,23 +525,16 @@ class MCA(OfImages, Studied):
                 given = {name: given[name] for name in given.keys() - PUBLISHED_ONLY}
             return params, fitted.for_inference(given), self._hardware().threads
 
-    def _start(self, settings: Settings, n_features: int | None = None) -> Params | None:
+    def _start(self, given: Mapping[str, Any]) -> Params | None:
         if self.init is None:
             return None
-        names = settings.start_parameters
         if isinstance(self.init, str | Path):
-            start = read_params(self.init, settings)
-        elif isinstance(self.init, tuple | list) and len(self.init) == len(names):
-            arrays = (unmasked(it, "init cannot have missing values") for it in self.init)
-            start = checked_params(dict(zip(names, arrays, strict=True)), settings, "init")
-        else:
+            return read_params(self.init, parts_of({**parts_in(self.init), **given}))
+        names = (parts := parts_of(given)).start_parameters
+        if not (isinstance(self.init, tuple | list) and len(self.init) == len(names)):
             raise InputError(f"init must be a path or ({', '.join(names)})")
-        n_features = n_features or start.n_features
-        if start.weights.shape != (settings.n_units, n_features):
-            raise InputError(
-                f"init has W of shape {start.weights.shape}, not {(settings.n_units, n_features)}"
-            )
-        return start
+        arrays = (unmasked(it, "init cannot have missing values") for it in self.init)
+        return checked_params(dict(zip(names, arrays, strict=True)), parts, "init")
 
     def _rows(
         self, X: Matrix, settings: Settings, name: str = "X", reset: bool = False
@@ -520,6 +582,11 @@ class MCA(OfImages, Studied):
         tags.input_tags.allow_nan = bool(self.missing)
         tags.input_tags.positive_only = self.noise_model in ("poisson", "negative-binomial")
         return tags
+
+
+def _check_shape(start: Params, *shape: int) -> None:
+    if start.weights.shape != shape:
+        raise InputError(f"init has W of shape {start.weights.shape}, not {shape}")
 
 
 def _typed_like(X: Matrix, values: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import log_ndtr
@@ -18,6 +18,7 @@ from mca_mpi.errors import InputError
 from mca_mpi.mca import em
 from mca_mpi.mca.inference import infer, warm_up
 from mca_mpi.mca.method import Wanted
+from mca_mpi.mca.outliers.marks import as_mask
 from mca_mpi.mca.params import Params
 from mca_mpi.mca.settings import AUTO, Hardware, Settings
 from mca_mpi.mca.shard import Shard
@@ -31,9 +32,16 @@ _PASSES, _LATER_PASSES = 16, 6
 _CLEARLY = 2  # standard errors
 _VARYING = 1.25
 """The residuals' variance along the active fields, over the noise's, from which amplitudes vary."""
+_DOUBTFUL = 0.02
+"""The probability that a cause which is taken to be on is off."""
+_ALIKE = 0.8  # a cosine
 _SPARSE = 0.25
-"""Below this share of non-zeros, only Poisson noise is cheap."""
-LOG = False
+"""Below this share of non-zeros only Poisson noise is cheap, so a dispersion must double the
+variance. Otherwise it must add this share:"""
+_NOTABLE = 0.1
+_FEW_LEVELS, _CROWDED = 15, 0.1
+_BANDS = 8
+"""A sample is read in parts, since its rows may be very wide."""
 
 
 class Family(NamedTuple):
@@ -47,8 +55,11 @@ class Family(NamedTuple):
 
 _NOISES = "gaussian", "poisson", "negative-binomial"
 _SHAPES = ("binary", "max"), ("binary", "sum"), ("graded", "sum"), ("graded", "max")
-FAMILIES = [Family(*shape, noise) for shape in _SHAPES for noise in _NOISES]
-"""The simplest first."""
+FAMILIES = sorted(
+    (Family(*shape, noise) for shape in _SHAPES for noise in _NOISES),
+    key=lambda it: it[:2] == ("binary", "sum") and it.noise_model != "gaussian",
+)
+"""The simplest first. But counts that add are taken to be amounts, unless they clearly are not."""
 
 
 class Choice(NamedTuple):
@@ -60,9 +71,9 @@ class Choice(NamedTuple):
 class Trial(NamedTuple):
     params: Params
     evidence: np.ndarray
-    """Of each held-out row."""
-    variation: float
-    """As for `_VARYING`."""
+    """Of each held-out row, less its share of half a nat for each weight in use."""
+    is_binary: bool
+    """Whether causes are clearly on or off, and the residuals show no amplitudes."""
 
 
 def _margin(one: Trial, other: Trial) -> tuple[float, float]:
@@ -91,35 +102,47 @@ class _Trials:
     hardware: Hardware
     comm: Comm
 
-    def run(self, family: Family, start: Params | None = None) -> Trial:
+    def _options(self, family: Family) -> dict[str, Any]:
         usual = self.settings
-        units = AUTO if usual.is_auto or usual.n_units > _FEW_UNITS else usual.n_units
-        options = {"seed": usual.seed, "signed": usual.signed, "missing": usual.missing}
-        options |= {"units": start.n_units if start else units, **family._asdict()}
-        options |= {"iterations": _LATER_PASSES if start else _PASSES, "refine": not start}
+        options: dict[str, Any] = {"seed": usual.seed, "signed": usual.signed}
+        options |= {"missing": usual.missing, **family._asdict()}
         options |= {"max_active": usual.max_active} if usual.is_capped else {}
-        settings, mine = Settings.chosen(options, {}, of_matrix=True), self.comm.share(len(self.rows))
-        shard = Shard.of(self.rows[mine.start : mine.stop], self.comm, usual.missing)
-        how = {"hardware": self.hardware, "start": start and _converted(start, settings)}
-        params = em.fit(shard, settings, self.comm, with_path=False, **how).params  # type: ignore[arg-type]
-        on_root(self.comm, lambda: warm_up(params, settings))
-        found = self._judged(params, settings)
-        if LOG: import time; print('   ', family, (~params.is_unused).sum(), round(found.evidence.mean(), 2), round(found.variation, 2), params.noise, round(time.process_time(), 1))
-        return found
+        return options
+
+    def under(self, family: Family, params: Params) -> Trial:
+        """What the units add to a row without causes, as it is, but summed."""
+        settings = Settings.chosen(self._options(family) | {"fast_paths": False}, {}, True)
+        summed = replace(params, weights=_own_fields(params).astype("f4"), rule=settings.rule())
+        return self._judged(summed, settings)
+
+    def run(self, family: Family, start: Params | None = None) -> Trial:
+        usual, comm, options = self.settings, self.comm, self._options(family)
+        if start:
+            start = _converted(start, Settings.chosen(options, {}, of_matrix=True))
+            options |= {"units": start.n_units, "iterations": _LATER_PASSES, "refine": False}
+        else:
+            is_found = usual.is_auto or usual.n_units > _FEW_UNITS
+            options |= {"units": AUTO if is_found else usual.n_units, "iterations": _PASSES}
+        settings, mine = Settings.chosen(options, {}, of_matrix=True), comm.share(len(self.rows))
+        shard = Shard.of(self.rows[mine.start : mine.stop], comm, usual.missing)
+        state = em.fit(shard, settings, comm, start=start, hardware=self.hardware, with_path=False)
+        return self._judged(state.params, settings)
 
     def _judged(self, params: Params, settings: Settings) -> Trial:
+        on_root(self.comm, lambda: warm_up(params, settings))
         wanted = Wanted(marginals=True, means=True)
         found = infer(self.held, params, settings, wanted, self.hardware.threads)
-        residuals, evidence = self.held - found.means, found.evidence
-        residuals[found.outliers[:, 0], found.outliers[:, 1]] = np.nan
-        residuals[found.outliers[found.outliers[:, 1] < 0, 0]] = np.nan
+        is_left_out = as_mask(found.outliers, self.held.shape) | np.isnan(self.held)
+        residuals, evidence = np.where(is_left_out, np.nan, self.held - found.means), found.evidence
         if self.are_counts and not params.noise.discrete:
             evidence = evidence + _for_rounding(residuals, params.noise.levels(params.n_features))
-        curvatures = params.noise.evaluate(residuals * 0 + found.means, found.means).curvatures
-        fields = np.maximum(params.weights - params.resting, 0) if params.noise.is_positive() and not params.rule.additive else params.weights
+        curvatures = params.noise.evaluate(found.means, found.means).curvatures * ~is_left_out
+        fields, q = _own_fields(params), found.marginals.astype(float)
         along = np.square((np.nan_to_num(residuals) * curvatures) @ fields.T)
-        along /= curvatures @ np.square(fields, dtype=float).T + 1e-300
-        return Trial(params, evidence, (along * found.marginals).sum() / (found.marginals.sum() + 1))
+        along /= curvatures @ np.square(fields).T + 1e-300
+        variation, doubt = ((it * q).sum() / (q.sum() + 1) for it in (along, 1 - q))
+        charge = np.count_nonzero(~params.is_unused) * params.n_features / 2 / len(self.rows)
+        return Trial(params, evidence - charge, variation < _VARYING and doubt < _DOUBTFUL)
 
 
 def _for_rounding(residuals: np.ndarray, levels: np.ndarray) -> np.ndarray:
@@ -130,40 +153,61 @@ def _for_rounding(residuals: np.ndarray, levels: np.ndarray) -> np.ndarray:
     return np.nansum(whole + z * z / 2 + np.log(levels * math.sqrt(math.tau)), axis=1)
 
 
+def _as_graded(params: Params, settings: Settings) -> dict[str, Any]:
+    """Binary units that differ only in strength become one, and a background becomes a cause."""
+    own = _own_fields(params)
+    means = params.resting[None] + (params.probabilities[:, None] * own).sum(axis=0)
+    even = own * np.sqrt(params.noise.evaluate(means, means).curvatures)
+    even = np.rint(even / (np.sqrt(np.square(even).sum(axis=1, keepdims=True)) + 1e-300) * 4096)
+    alike, pi, kept = even @ even.T > _ALIKE * 4096**2, params.probabilities.copy(), list[int]()
+    for unit in np.argsort(-pi, kind="stable")[: max((~params.is_unused).sum(), 1)].tolist():
+        if alike[unit, kept].any():
+            pi[kept[alike[unit, kept].argmax()]] += pi[unit]
+        else:
+            kept.append(unit)
+    values, weights, pi = params.stored(), params.weights[kept], pi[kept].clip(0.001, 0.9)
+    if params.noise.is_positive():
+        weights = np.maximum(np.vstack([weights, params.resting]), params.resting / 100)
+        pi, values["background"] = np.append(pi, 0.5), params.resting * 1e-6
+    values |= settings.prior.start(len(weights), 0.1 * (not params.is_non_negative)).stored()
+    return values | {"W": weights, "pi": pi, "slab_variance": 0.25}
+
+
 def _converted(params: Params, settings: Settings) -> Params:
-    """A start for another prior, or another noise for counts. A background becomes a cause."""
-    values, pi = params.stored(), params.probabilities
-    if settings.prior.is_graded and not params.prior.is_graded:
-        weights, resting = params.weights.copy(), params.resting
-        if params.noise.is_positive():  # the last unit is a spare
-            weights[-1], pi, values["background"] = resting, np.append(pi[:-1], 0.5), resting * 1e-6
-            weights = np.maximum(weights, resting / 100)
-        is_signed = not params.is_non_negative
-        values |= settings.prior.start(len(weights), 0.1 * is_signed).stored()
-        values |= {"W": weights, "pi": pi.clip(max=0.9), "slab_variance": 0.25}
+    """A start for another prior, or for another noise of counts."""
+    is_other = settings.prior.is_graded and not params.prior.is_graded
+    values = _as_graded(params, settings) if is_other else params.stored()
     return Params.restored({"dispersion": 0.01} | values, settings)
 
 
-def _with_spare(params: Params) -> Params:
-    units = np.append(np.flatnonzero(~params.is_unused), 0)
-    return replace(params, weights=params.weights[units], prior=params.prior.of_units(units))
+def _own_fields(params: Params) -> np.ndarray:
+    return params.alone().astype(float) - params.resting
 
 
-def _sample(shard: Shard, comm: Comm) -> tuple[np.ndarray, bool, float]:
-    """Rows, of the columns that vary; whether all values are counts; and the share that is not 0."""
-    whole = (not (it < 0).any() and not (it > np.floor(it)).any() for it in value_blocks(shard.rows, comm))
-    are_counts = not comm.any(not all(list(whole)))
-    few = shard.spaced(_MOST_ROWS // 8, comm)
-    spread = np.nan_to_num(np.fmax.reduce(few) - np.fmin.reduce(few))
-    columns = np.flatnonzero(spread > 0)
+def _are_counts(shard: Shard, few: np.ndarray, comm: Comm) -> bool:
+    """Collective. Whole numbers from 0 up. Those that crowd at a ceiling are levels of grey."""
+    faults = [((it < 0) | (it > np.floor(it))).any() for it in value_blocks(shard.rows, comm)]
+    n_highest, n_filled = (few > 0.95 * shard.largest).sum(), (few > 0).sum()
+    is_crowded = shard.largest > _FEW_LEVELS and n_highest > _CROWDED * n_filled > 0
+    return not comm.any(any(faults)) and not (is_crowded and (few == 0).any())
+
+
+def _sample(shard: Shard, few: np.ndarray, are_counts: bool, comm: Comm) -> np.ndarray:
+    """Collective. Some rows, with some of the columns that vary: of counts, the fullest."""
+    columns = np.flatnonzero(np.fmax.reduce(few) > np.fmin.reduce(few))
     if len(columns) > _MOST_COLUMNS and are_counts:
         totals = np.nansum(few[:, columns], axis=0, dtype=float)
         columns = np.sort(columns[np.argsort(-totals, kind="stable")[:_MOST_COLUMNS]])
     columns = columns[:: max(1, len(columns) // _MOST_COLUMNS)]
     count = min(_MOST_ROWS, shard.n_total)
-    bands = np.array_split(np.arange(count) * shard.n_total // count, 8)
-    rows = np.vstack([shard.pick(band, comm)[:, columns] for band in bands])
-    return np.ascontiguousarray(rows), are_counts, np.count_nonzero(few) / few.size
+    bands = np.array_split(np.arange(count) * shard.n_total // count, _BANDS)
+    return np.ascontiguousarray(np.vstack([shard.pick(band, comm)[:, columns] for band in bands]))
+
+
+def _needs_dispersion(params: Params, few: np.ndarray) -> bool:
+    """Whether it adds much to the variance of the usual count that is not 0."""
+    added = params.noise.stored()["dispersion"] * few[few > 0].mean(dtype=float)
+    return bool(added > (1 if np.count_nonzero(few) < _SPARSE * few.size else _NOTABLE))
 
 
 def choose(
@@ -174,7 +218,9 @@ def choose(
     comm: Comm,
 ) -> Choice:
     """Collective. `settings_for` has the `unset` parts as it is told, or raises an InputError."""
-    rows, are_counts, density = _sample(shard, comm)
+    few = shard.spaced(_MOST_ROWS // _BANDS, comm)
+    are_counts = _are_counts(shard, few, comm)
+    rows = _sample(shard, few, are_counts, comm)
     allowed, usual = dict[Family, Settings](), settings_for({})
     for family in FAMILIES:
         with suppress(InputError):
@@ -188,19 +234,16 @@ def choose(
     trials = _Trials(rows[~is_held], rows[is_held], usual, are_counts, hardware, comm)
     done = _tried(trials, list(allowed))
     done = {family: it for family, it in done.items() if family in allowed}
-    best, remark = _best(done), ""
-    plain = best._replace(noise_model="poisson")
-    if density < _SPARSE and best.noise_model == "negative-binomial" and plain in done:
-        added = done[best].params.noise.stored()["dispersion"] * np.nanmean(rows) / density
-        if LOG: print('added', added)
-        if added * rows.shape[1] / shard.n_features < 1:
-            done = {it: done[it] for it in done if it.noise_model != best.noise_model}
-            best, remark = plain, "; a dispersion would change these sparse counts little"
+    for family in [it for it in done if it.noise_model == "negative-binomial"]:
+        has_plainer = family._replace(noise_model="poisson") in done
+        if has_plainer and not _needs_dispersion(done[family].params, few):
+            del done[family]
+    best = _best(done)
     if len(done) == 1:
-        return Choice(allowed[best], f"chose {best}: amplitudes do not vary{remark}")
+        return Choice(allowed[best], f"chose {best}: the residuals ask for nothing else")
     gain, error, second = min((*_margin(done[best], done[it]), it) for it in done if it != best)
     margin = f"{gain:+.3g} ± {error:.2g} nats a held-out row against {second}"
-    return Choice(allowed[best], f"chose {best}: {margin}{remark}")
+    return Choice(allowed[best], f"chose {best}: {margin}")
 
 
 def _tried(trials: _Trials, allowed: list[Family]) -> dict[Family, Trial]:
@@ -218,15 +261,20 @@ def _tried(trials: _Trials, allowed: list[Family]) -> dict[Family, Trial]:
 
     for noise in [it for it in noises if it != "negative-binomial" or "poisson" not in noises]:
         binary = [Family("binary", rule, noise) for rule in rules]
-        done |= {family: trials.run(family) for family in binary}
+        first = done[binary[0]] = trials.run(binary[0])
+        for other in binary[1:]:  # where nothing is amiss, the same fields are a fair trial
+            done[other] = (
+                trials.under(other, first.params) if first.is_binary else trials.run(other)
+            )
         of_counts(_best({family: done[family] for family in binary}))
     best = _best(done)
-    if "graded" in priors and ("binary" not in priors or done[best].variation > _VARYING):
-        kind = [it for it in done if (it.noise_model == "gaussian") == (best.noise_model == "gaussian")]
+    if "graded" in priors and ("binary" not in priors or not done[best].is_binary):
+        kind = [
+            it for it in done if (it.noise_model == "gaussian") == (best.noise_model == "gaussian")
+        ]
         graded = {}
         for rule in rules:
             start = done[_best({it: done[it] for it in kind if it.combine == rule})].params
-            start = _with_spare(start) if start.noise.is_positive() else start
             family = Family("graded", rule, best.noise_model)
             graded[family] = trials.run(family, start)
         done |= graded

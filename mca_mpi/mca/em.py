@@ -14,10 +14,10 @@ from mca_mpi.mca.engines import device_name, is_held, open_e_step, open_learner
 from mca_mpi.mca.inference import infer, warm_up
 from mca_mpi.mca.method import EStep, Learner
 from mca_mpi.mca.outliers.marks import without
-from mca_mpi.mca.outliers.review import reviewed
 from mca_mpi.mca.outliers.suspects import first_marks
 from mca_mpi.mca.params import FitState, Params, Step, no_marks
 from mca_mpi.mca.path import coarser_models
+from mca_mpi.mca.review import reviewed
 from mca_mpi.mca.search.learner import Learner as SearchLearner
 from mca_mpi.mca.search.schedule import review
 from mca_mpi.mca.settings import Hardware, Settings

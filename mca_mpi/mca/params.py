@@ -271,3 +271,7 @@ class FitState:
     """Once the number of causes has been chosen: a model for each number up to that."""
     has_converged: bool = False
     """Whether this iteration was the last of a fit that finds its own length."""
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """A pickle of 0.2.0 has no outliers."""
+        vars(self).update({"outliers": no_marks()} | state)

@@ -12,7 +12,7 @@ from mca_mpi.mca.shard import Shard
 from mca_mpi.mca.streams import Stream, generator
 from mca_mpi.parallel import Comm
 
-_ROWS, _ROWS_A_UNIT = 1000, 20
+_ROWS, _ROWS_A_UNIT = 1000, 10
 
 
 def coarser_models(
@@ -38,7 +38,7 @@ def coarser_models(
         levels.append(
             Level(learner.presented(now) if levels else params, evidence, evidence - cost)
         )
-        if now.n_units == 1:
+        if now.n_units <= max(learner.n_pinned, 1):
             return tuple(reversed(levels))
         kept = np.delete(np.arange(now.n_units), learner.worth.argmin())
         update = learner.resized(update, kept, now.weights[:0])

@@ -106,6 +106,9 @@ class Settings(Options):
         False, SWITCH, "units that the data does not need stay unused; on for a matrix", since=3
     )
 
+    replicates: int = option(
+        0, whole(0), "refits to halves of the rows, which give each cause a stability", since=3
+    )
     is_auto: bool = False
     """Whether `units` is "auto". `n_units` is then the number that a fit begins with."""
 
@@ -222,7 +225,8 @@ class Settings(Options):
     ) -> "Settings":
         """From checked options over `defaults`. An H′ or γ that is not given yields to the rest.
 
-        Search takes nothing for granted `of_matrix`. Patches and generated rows are even and clean.
+        Search takes nothing for granted `of_matrix`. Patches and generated rows are even and clean,
+        and a user's own part keeps the plain model.
         """
         given = {**given, "method": choose_method(given, defaults)}
         if given["method"] == "search":
@@ -248,6 +252,8 @@ class Settings(Options):
         options = {"refine": "W" not in given.get("freeze", ()), **defaults}
         if defaults.get("method") != "search":
             options["max_active"] = MAX_CAUSES
+        named = {name: it for name, it in (options | dict(given)).items() if name in PARTS}
+        of_matrix &= all(names.find(name, it).is_built_in() for name, it in named.items())
         usual = usual_for(options | dict(given), of_matrix)
         if of_matrix and usual["thin"] and given.get("thin", True) and "units" not in given:
             options["units"] = defaults.get("units", AUTO)
@@ -340,7 +346,9 @@ def unset_parts(given: Mapping[str, Any], settings: Settings) -> tuple[str, ...]
     """Those that the data may choose. Frozen parameters or a sign belong to the usual parts."""
     if settings.method != "search" or settings.freeze:
         return ()
-    return tuple(name for name in PARTS if name not in given and (name, settings.signed) != ("combine", True))
+    return tuple(
+        name for name in PARTS if name not in given and (name, settings.signed) != ("combine", True)
+    )
 
 
 def beyond_the_paper(options: Mapping[str, Any]) -> str | None:

@@ -1,10 +1,10 @@
 """One rank's rows, with the few facts about all rows that EM needs."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -33,6 +33,16 @@ def largest_magnitude(values: np.ndarray) -> float:
     return float(max(top, -np.fmin.reduce(values, axis=None, initial=0)))
 
 
+class Pinned(NamedTuple):
+    """The first units of a model, which never go: known causes, and then batches' backgrounds."""
+
+    known: np.ndarray = np.zeros((0, 0), np.float32)
+    """(K, D): fields that are held fixed."""
+    groups: np.ndarray = np.zeros(0, np.int32)
+    """The batch of each of all ranks' rows, from 0; or none."""
+    n_units: int = 0
+
+
 @dataclass(frozen=True)
 class Shard:
     rows: Rows
@@ -43,6 +53,7 @@ class Shard:
     """The largest magnitude on any rank."""
     missing: bool = False
     """Whether NaN marks values that were not observed."""
+    pinned: Pinned = field(default_factory=Pinned)
 
     @classmethod
     def of(cls, rows: RowSource, comm: Comm, missing: bool = False) -> Self:
@@ -128,13 +139,15 @@ class Shard:
     def thinned(self, count: int, comm: Comm) -> "Shard":
         """Collective. Up to `count` evenly spaced rows, in memory. Each stays on its rank."""
         count = min(count, self.n_total)
-        local = np.arange(count) * self.n_total // count - self.start
+        indices, groups = np.arange(count) * self.n_total // count, self.pinned.groups
+        local = indices - self.start
         local = local[(local >= 0) & (local < self.n_rows)]
         with agreeing(self.rows, comm):
             rows = (
                 self.rows.values[local] if isinstance(self.rows, Compressed) else self.rows[local]
             )
-        return Shard.of(rows, comm, self.missing)
+        pinned = self.pinned._replace(groups=groups[indices] if len(groups) else groups)
+        return replace(Shard.of(rows, comm, self.missing), pinned=pinned)
 
     def spaced(self, count: int, comm: Comm) -> np.ndarray:
         """Collective. Up to `count` evenly spaced rows, on every rank."""

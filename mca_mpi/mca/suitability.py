@@ -13,6 +13,7 @@ from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel import Comm
 
 _LARGE_OFFSET = 20  # times the spread. On bars, the published method's σ goes wrong from here on.
+_ALWAYS = 0.9
 
 
 def refuse_unsuited(rows: RowSource, settings: Settings, name: str, start: int = 0) -> None:
@@ -54,32 +55,37 @@ def data_warnings(shard: Shard, settings: Settings, comm: Comm) -> list[str]:
 
 
 def data_faults(data: Dataset, settings: Settings, comm: Comm) -> list[str]:
-    """Collective. Warnings, before a fit, of what is likely to make it fail."""
-    if found := diagnostics.outlier(data, comm):
+    """Collective. Warnings, before a fit, of what the paper's plain model cannot stand."""
+    if not settings.outliers and (found := diagnostics.outlier(data, comm)):
         return [found]  # it would distort every other measure
-    faults = []
-    if settings.rule.non_negative:
-        faults.append(signed_data_warning(data, comm))
-    # The filter leaves neither of the rest, and a noise for each column minds neither.
-    if settings.column_noise or (data.description.preprocessing or {}).get("dog"):
+    if settings.column_noise or settings.noise.is_positive():
+        return []
+    faults = [signed_data_warning(data, comm)] if settings.rule.non_negative else []
+    if (data.description.preprocessing or {}).get("dog"):  # the filter leaves neither of the rest
         return list(filter(None, faults))
     moments = Shard.of(data.rows, comm, settings.missing).moments(comm)
     mean, variances = moments.means, moments.squares / np.maximum(moments.counts, 1)
     names, spread = data.description.feature_names, np.sqrt(variances.mean())
-    if not settings.noise.is_positive():
-        remedy = "divide each column by its standard deviation"
-        faults.append(diagnostics.dominant_columns(variances, names, remedy))
-        if 0 < _LARGE_OFFSET * spread < np.sqrt(np.square(mean).mean()):
-            faults.append(
-                f"the data has a large offset: its values lie near {np.median(mean):.4g} and vary "
-                f"by only {spread:.3g}, so the units may learn the offset and not the parts. "
-                "Subtract each column's baseline, such as its minimum"
-            )
+    remedy = "divide each column by its standard deviation"
+    faults.append(diagnostics.dominant_columns(variances, names, remedy))
+    if 0 < _LARGE_OFFSET * spread < np.sqrt(np.square(mean).mean()):
+        faults.append(
+            f"the data has a large offset: its values lie near {np.median(mean):.4g} and vary "
+            f"by only {spread:.3g}, so the units may learn the offset and not the parts. "
+            "Subtract each column's baseline, such as its minimum"
+        )
     return list(filter(None, faults))
 
 
 def fit_faults(state: FitState, settings: Settings, shard: Shard) -> list[str]:
     """Warnings about a finished fit. The same on every rank."""
+    if settings.thin:
+        usage = state.usage[state.usage >= DEAD_USAGE]
+        is_background = settings.noise.is_positive() and (usage > _ALWAYS * shard.n_total).all()
+        if len(usage) > is_background or (len(usage) == len(state.usage) and not settings.is_auto):
+            return []
+        but = " but a common background" * bool(len(usage))
+        return [f"the data shows no causes{but}: its rows differ as independent noise would"]
     found, n_units = [], len(state.usage)
     n_dead = int((state.usage < DEAD_USAGE).sum())
     few_points = shard.n_total < 10 * n_units  # then some units are bound to find none

@@ -140,7 +140,7 @@ def seeds_table(families: Sequence[dict[str, Any]]) -> Table:
     cells = [
         ["Seeds", *(", ".join(map(str, family["seeds"])) for family in families)],
         ["Units with a twin", *(_spread_cell(f["matched_share"], ".1%") for f in families)],
-        ["Median cosine with the nearest unit"]
+        ["Median likeness to the nearest unit"]
         + [_spread_cell(family["median_cosine"], ".2f") for family in families],
     ]
     for label, path, form in rows:

@@ -13,7 +13,8 @@ from mca_mpi.store.tables import write_csv
 
 def cause_names(model: Model) -> tuple[str, ...]:
     """What every table and figure calls the causes."""
-    return tuple(f"unit_{unit}" for unit in range(model.params.n_units))
+    pinned = model.config.get("pinned_names", ())
+    return *pinned, *(f"unit_{unit}" for unit in range(len(pinned), model.params.n_units))
 
 
 def own_fields(params: Params) -> np.ndarray:

@@ -17,7 +17,7 @@ from mca_mpi.data.matrices.cell_ranger import texts
 from mca_mpi.data.names import order_by_name
 from mca_mpi.errors import InputError, cause
 from mca_mpi.mca.params import Params
-from mca_mpi.mca.settings import Settings
+from mca_mpi.mca.settings import PARTS, Settings
 from mca_mpi.store.model import MODEL, change_warning, model_path, read_config
 
 
@@ -39,6 +39,16 @@ def _opened(path: Path) -> Iterator[Any]:
         raise InputError(f"cannot read --init {path}: {reason}") from error
 
 
+def parts_in(path: str | Path) -> dict[str, Any]:
+    """The options that say which parameters a model's file has. There are none for another file."""
+    with _opened(path := model_path(path)) as file:
+        if not (isinstance(file, h5py.File) and str(file.attrs.get("kind")) == MODEL.kind):
+            return {}
+        MODEL.check_version(file, path)
+        config = read_config(file, path)
+    return {name: config[name] for name in (*PARTS, "column_noise") if name in config}
+
+
 def read_params(
     path: str | Path, settings: Settings, warn: Callable[[str], object] = warnings.warn
 ) -> Params:
@@ -50,7 +60,8 @@ def read_params(
             read_config(file, path)
             if text := change_warning(file, path):
                 warn(text)
-        found = {name: np.asarray(file[name]) for name in settings.parameters if name in file}
+        wanted = *settings.parameters, *("unit_pi",) * settings.has_unit_priors
+        found = {name: np.asarray(file[name]) for name in wanted if name in file}
     if absent := [name for name in names if name not in found]:
         needs = f"it needs {', '.join(names[:-1])} and {names[-1]}, for this model"
         raise InputError(f"--init {path} lacks {' and '.join(absent)}: {needs}")

@@ -17,7 +17,7 @@ from mca_mpi.data.options import Holdout
 from mca_mpi.data.stored import Format, read_description, refuse_unknown
 from mca_mpi.data.synthetic_options import Gabors
 from mca_mpi.errors import InputError
-from mca_mpi.mca.params import FitState, Memory, Params, Step, no_marks
+from mca_mpi.mca.params import FitState, Level, Memory, Params, Step, no_marks
 from mca_mpi.mca.settings import Settings
 from mca_mpi.options import flag
 from mca_mpi.parts.names import KNOWN
@@ -25,8 +25,9 @@ from mca_mpi.store.files import DamagedFileError, creating_hdf5, reading_hdf5
 
 MODEL = Format("model", (Gabors, Holdout, Settings))
 MODEL_NAME = "model.h5"
-ORIGIN = ("preset", "inputs", "init", "validation")
-CONTENTS = ("generated", "init_digest", "validation_fingerprint", "choice")
+ORIGIN = ("preset", "inputs", "init", "validation", "known", "groups")
+CONTENTS: tuple[str, ...] = ("generated", "init_digest", "validation_fingerprint", "choice")
+CONTENTS += ("pinned_names", "pinned_digest")
 """What a config holds beside the declared options: the names of its inputs, what they were, and
 why the parts were chosen."""
 HISTORY = {"free_energy": float, "sigma": float, "pi": float, "n_used": int, "seconds": float}
@@ -102,10 +103,14 @@ def _checksum(file: h5py.File) -> str:
 
 
 def write_model(path: Path, model: Model) -> None:
-    arrays: dict[str, Any] = model.params.stored(model.settings)
+    arrays: dict[str, Any] = model.params.stored(settings := model.settings)
     arrays |= {"usage": model.state.usage, "samples": model.samples, "validation": model.validation}
     arrays |= {f"history/{name}": column for name, column in model.history.items()}
-    arrays["outliers"] = model.state.outliers if model.settings.outliers else None
+    arrays["outliers"] = model.state.outliers if settings.outliers else None
+    arrays["stability"] = model.stability
+    for level in model.state.path:
+        own = level.params.stored(settings) | {"evidence": level.evidence, "score": level.score}
+        arrays |= {f"path/{level.params.n_units}/{name}": it for name, it in own.items()}
     if truth := model.truth:
         arrays |= {"truth/W": truth.weights, "truth/sigma": truth.sigma, "truth/pi": truth.pi}
         arrays["truth/shapes"] = truth.shapes
@@ -176,13 +181,21 @@ def read_model(
             changed(text)
         config, history = read_config(file, path), steps_of(file["history"])
         settings = Settings.from_options(config)
+
+        def restored(group: h5py.Group) -> Params:
+            return Params.restored({it: group[it][()] for it in settings.parameters}, settings)
+
         try:
-            params = Params.restored({it: file[it][()] for it in settings.parameters}, settings)
+            params, levels = restored(file), file.get("path", {})
+            coarser = tuple(
+                Level(restored(it), float(it["evidence"][()]), float(it["score"][()]))
+                for it in (levels[number] for number in sorted(levels, key=int))
+            )
         except ValueError as error:
             raise DamagedFileError(f"{path} is damaged: {error}") from error
         marks = file["outliers"][()] if "outliers" in file else no_marks()
         return Model(
-            state=FitState(params, history, file["usage"][()], _read_memory(file), marks),
+            state=FitState(params, history, file["usage"][()], _read_memory(file), marks, coarser),
             config=config,
             description=read_description(file, path),
             samples=file["samples"][()],
@@ -192,6 +205,7 @@ def read_model(
             platform=json.loads(file.attrs["platform"]),
             truth=_read_truth(file["truth"]) if "truth" in file else None,
             validation=file["validation"][()] if "validation" in file else None,
+            stability=file["stability"][()] if "stability" in file else None,
         )
 
 

@@ -81,7 +81,9 @@ def _copy_to_table(source: Path, path: Path) -> None:
         )
         causes = [name.removeprefix("unit_") for name in read_texts(file, "cause_names") or ()]
         for name, array in arrays.items():
-            features = read_texts(file, "feature_names") if name == "means" else None
+            features = (
+                read_texts(file, "feature_names") if name in ("means", "is_outlier") else None
+            )
             columns = causes if name in _OF_CAUSES else features
             header += (
                 [f"{name}_{it}" for it in columns or range(array.shape[1])]

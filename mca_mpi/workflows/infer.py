@@ -11,6 +11,7 @@ from mca_mpi.data.options import Preprocessing, sides
 from mca_mpi.errors import InputError
 from mca_mpi.mca.inference import check_mass_held, infer, mass_held, warm_up
 from mca_mpi.mca.method import Wanted
+from mca_mpi.mca.outliers.marks import counted
 from mca_mpi.options import flag
 from mca_mpi.parallel import on_root
 from mca_mpi.parallel.sums import N_DIGITS, digits, from_digits
@@ -87,12 +88,13 @@ def infer_causes(model: Name, inputs: Names, **options: Any) -> Path:
     call.say(dataset.summary)
     call.warn(*dataset.warnings)
     on_root(comm, lambda: warm_up(params, settings))
-    totals, against = np.zeros((3, N_DIGITS)), ""
+    totals, against, n_outliers = np.zeros((3, N_DIGITS)), "", np.zeros(2, int)
 
     def work(rows: np.ndarray) -> Arrays:
         nonlocal against
         found = infer(rows, params, settings, wanted, threads)
-        arrays = stored_arrays(found, call["means"])
+        arrays = stored_arrays(found, params, call["means"])
+        n_outliers[:] += counted(found.outliers)
         if call["fit"]:
             arrays |= row_fits(rows, found.means, params)
         totals[0] += digits(found.marginals.sum(axis=1, dtype=float))
@@ -106,6 +108,9 @@ def infer_causes(model: Name, inputs: Names, **options: Any) -> Path:
     free_energy = write_inference(target, dataset, stored, config, work, step)
     active, share, loss = (from_digits(it) / dataset.n_total for it in comm.allreduce(totals))
     call.say(f"free energy {free_energy:.3f}, with {active:.3f} causes a point")
+    if settings.outliers:
+        n_values, n_rows = comm.allreduce(n_outliers)
+        call.say(f"marked {n_values:,} outlying value(s) and {n_rows:,} outlying row(s)")
     if call["truncation"]:
         call.say(
             f"the truncated states hold {share:.1%} of the posterior on average, and "

@@ -49,6 +49,10 @@ _BY_METHOD = {
     "method": "search, unless the preset or an option needs the other",
     "max_active": "the preset's; under search, no cap but for filtered images",
     "refine": "on under search",
+    "units": "auto for a matrix, else the preset's",
+    "amplitudes": "chosen from a matrix, else binary",
+    "combine": "chosen from a matrix, else max",
+    "noise_model": "chosen from a matrix, else gaussian",
 }
 _BY_MODEL = {
     "generator_noise": "2 for bars, else 0",
@@ -76,6 +80,13 @@ TRAIN: Groups = {
     "model": [
         *shown(Settings.declared(), FROM_PRESET | _BY_METHOD),
         Option("init", None, FILE, "start from a model.h5, or an .npz of the same parameters"),
+        Option("known", None, FILE, "reference causes to hold fixed; further ones are learnt"),
+        Option(
+            "groups",
+            None,
+            replace(FILE, metavar="LABELS"),
+            "each row's batch: a file, a column or an obs key",
+        ),
         Option("validation", None, _HELD_OUT, "score held-out data, or a share (alone: 0.1)"),
         *Holdout.declared(),
     ],

@@ -5,6 +5,7 @@ import numpy as np
 from mca_mpi.data.rows import RowSource, as_rows
 from mca_mpi.mca.inference import infer
 from mca_mpi.mca.method import CODES, Posterior, Wanted
+from mca_mpi.mca.outliers.marks import WHOLE, as_mask
 from mca_mpi.mca.params import Params
 from mca_mpi.mca.settings import Settings
 from mca_mpi.parallel import spans
@@ -49,13 +50,19 @@ def row_fits(rows: np.ndarray, means: np.ndarray, params: Params) -> dict[str, n
     return dict(zip(FIT, found, strict=True))
 
 
-def stored_arrays(found: Posterior, with_means: bool) -> dict[str, np.ndarray]:
+def stored_arrays(found: Posterior, params: Params, with_means: bool) -> dict[str, np.ndarray]:
     """Under their names in a file."""
     arrays = {"evidence": found.evidence, "marginals": found.marginals}
     if found.amplitudes.shape[1]:
         arrays |= {"amplitudes": found.amplitudes, "standard_errors": found.standard_errors}
     if with_means:
         arrays["means"] = found.means
+    if params.outlier_limits is not None:
+        rows, columns = found.outliers.T
+        sizes = np.where(columns == WHOLE, params.n_features, 1)
+        arrays["outliers"] = np.bincount(rows, sizes, len(found.evidence)).astype(np.int32)
+        if with_means:
+            arrays["is_outlier"] = as_mask(found.outliers, found.means.shape).astype(np.uint8)
     if found.states.shape[1]:
         arrays["states"] = found.states
         arrays["state_probabilities"] = np.exp(found.log_probabilities)

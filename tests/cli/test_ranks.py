@@ -124,7 +124,8 @@ def test_a_script_that_starts_mpi_itself(python, tmp_path):
 import re, warnings, mca_mpi
 from mpi4py import MPI
 warnings.filterwarnings('error', '.*negative values')
-mca_mpi.workflows.train_model('rows.npy', units=3, iterations=2, comm=MPI.COMM_WORLD)
+options = dict(units=3, iterations=2, method='published')
+mca_mpi.workflows.train_model('rows.npy', comm=MPI.COMM_WORLD, **options)
 assert not re.search(r"(?m)/dev/shm/mpich\\S*$", open("/proc/self/maps").read())
 """
     done = python("-c", script, ranks=2, cwd=tmp_path)

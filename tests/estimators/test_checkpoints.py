@@ -9,6 +9,7 @@ from skimage import data
 
 from mca_mpi import MCA, InputError
 from mca_mpi.cli.main import main
+from tests.mca.awkward import PAPERS
 from tests.mca.problems import problem
 from tests.runs import iterations, result
 
@@ -31,7 +32,7 @@ def fail():
 @pytest.mark.parametrize("kind", FITS)
 def test_an_interrupted_fit_resumes_to_the_same_bits(tmp_path, kind, method):
     def fit(**more):
-        return FITS[kind](MCA(7, method=method, max_iter=12, **more))
+        return FITS[kind](MCA(7, method=method, max_iter=12, **PAPERS, **more))
 
     fit().save(tmp_path)
     folder, usual = tmp_path / "run", signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -6,6 +6,7 @@ from scipy import sparse
 
 from mca_mpi import EMPCA, MCA
 from mca_mpi.data.preprocess.counts import normalise_counts
+from tests.mca.awkward import PAPERS
 from tests.mca.problems import problem
 from tests.runs import peak_bytes
 
@@ -28,7 +29,7 @@ def in_two_halves(values):
 @pytest.mark.parametrize("method", ["published", "search"])
 def test_the_same_bits(method, tmp_path):
     def outcome(rows):
-        model = MCA(9, max_iter=4, method=method).fit(rows, validation=rows)
+        model = MCA(9, max_iter=4, method=method, **PAPERS).fit(rows, validation=rows)
         return model.components_, model.score_samples(rows), model.reconstruct(rows)
 
     plain, doubled = outcome(X), in_two_halves(X)
@@ -55,7 +56,7 @@ def test_no_dense_copy_is_made(form, tmp_path):
     big = np.tile(X.astype("u1"), (300, 10))
     big[:, 20:] = 0
     rows = sparse.csr_array(big) if form == "sparse" else mapped(tmp_path / "X.npy", big)
-    model = MCA(9, max_iter=1, method="search", n_jobs=1).fit(X)
+    model = MCA(9, max_iter=1, n_jobs=1, **PAPERS).fit(X)
     model.score(X)
     for work in (model.fit, model.score, EMPCA().fit_transform):
         assert peak_bytes(lambda work=work: work(rows)) < 4 * big.size / 2
@@ -64,7 +65,7 @@ def test_no_dense_copy_is_made(form, tmp_path):
 @pytest.mark.filterwarnings("ignore")
 def test_search_starts_on_wide_sparse_rows_with_little_more_than_its_sample():
     rows = sparse.random_array((2048, 6000), density=0.01, dtype="f4", rng=0)
-    model = MCA(4, max_iter=1, method="search", n_jobs=1).fit(X)
+    model = MCA(4, max_iter=1, n_jobs=1, **PAPERS).fit(X)
     assert peak_bytes(lambda: model.fit(rows)) < 3 * 4 * 2048 * 6000
 
 

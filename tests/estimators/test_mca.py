@@ -9,6 +9,7 @@ from mca_mpi import MCA
 from mca_mpi.cli.main import main
 from mca_mpi.store.model import read_model
 from tests.mca import reference
+from tests.mca.awkward import PLAIN
 from tests.mca.problems import problem
 
 pytestmark = pytest.mark.learning
@@ -16,7 +17,7 @@ ROWS, START = problem(80, 7, 18, noise=2.5)
 
 
 def fitted(**parameters):
-    return MCA(**{"n_components": 7, "max_iter": 5} | parameters).fit(ROWS)
+    return MCA(**{"n_components": 7, "max_iter": 5} | PLAIN | parameters).fit(ROWS)
 
 
 def exact_posteriors(model, rows):

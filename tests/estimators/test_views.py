@@ -11,6 +11,7 @@ from mca_mpi import EMPCA, MCA, InputError
 from mca_mpi.cli.main import main
 from mca_mpi.store.pca import read_pca
 from tests.analysis.models import image_model, model_of, saved
+from tests.mca.awkward import PLAIN
 from tests.test_release import FIXTURES
 
 NAMES = ["$\\bad{$", *"bcdefgh"]
@@ -46,7 +47,7 @@ def test_units_can_be_chosen(tmp_path):
 
 
 def test_named_features_are_shown_by_name(tmp_path):
-    model = MCA(3, max_iter=3).fit(TABLE)
+    model = MCA(3, max_iter=3, **PLAIN).fit(TABLE)
     figure = model.plot_fields([2])
     figure.savefig(tmp_path / "names.png")
     expected = [NAMES[at] for at in np.argsort(-model.components_[2], stable=True)]

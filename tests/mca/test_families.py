@@ -25,6 +25,7 @@ from mca_mpi.parallel.launch import lone_communicator
 from mca_mpi.parts.binary import Binary
 from mca_mpi.parts.summed import Sum
 from tests.mca import families_reference as plain
+from tests.mca.awkward import PAPERS
 from tests.mca.problems import (
     POISSON,
     SUM,
@@ -247,7 +248,7 @@ def test_the_rule_that_drew_the_data_wins(rule):
     for seed in range(3):
         rows = generate("bars", DRAWN[rule] | {"seed": seed, "patches": 1300}, Comm()).rows
         scores = {
-            combine: MCA(10, method="search", combine=combine).fit(rows[300:]).score(rows[:300])
+            combine: MCA(10, **PAPERS | {"combine": combine}).fit(rows[300:]).score(rows[:300])
             for combine in ("max", "sum")
         }
         assert scores.pop(rule) > scores.popitem()[1] + 1
@@ -260,7 +261,7 @@ def test_hidden_counts_of_genes_are_predicted_better_than_by_their_means(test_da
     counts = mmread(test_data / "singlecell/10x_mtx/matrix.mtx.gz").toarray().T
     hidden = np.random.default_rng(0).random(counts.shape) < 0.2
     seen = np.ma.array(counts, mask=hidden)
-    rates = MCA(10, method="search", missing=True, **POISSON).fit(seen).reconstruct(seen)
+    rates = MCA(10, missing=True, **PAPERS | POISSON).fit(seen).reconstruct(seen)
     means = (seen.sum(axis=0).data + 0.5) / seen.count(axis=0)
     ours, theirs = (poisson.logpmf(counts, it)[hidden].mean() for it in (rates, means))
     assert ours > theirs + 0.005

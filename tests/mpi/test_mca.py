@@ -16,6 +16,7 @@ from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel import shares
 from mca_mpi.parallel.comm import Comm
 from mca_mpi.parallel.failure import together
+from tests.mca.awkward import bars, noisy, spoilt
 from tests.mca.graded_problems import EVERY, graded, truth_of
 from tests.mca.problems import POISSON, SUM, bits, by_search, problem, problem_of, with_holes
 from tests.mpi.test_collectives import uneven
@@ -187,3 +188,15 @@ def test_denoising_a_stack(comm):
     options = {"mask": rng.random((26, 24)) < 0.1, "iterations": 2}
     shared = mca_mpi.denoise(stack if comm.is_root else None, comm=comm, threads=1, **options)
     assert np.array_equal(shared, mca_mpi.denoise(stack, threads=2, **options))
+
+
+@pytest.mark.parametrize("parts", [{}, {"amplitudes": "graded", "combine": "sum"}], ids=str)
+def test_same_bits_with_nothing_set_on_flawed_rows(comm, parts):
+    rows = spoilt(noisy(bars(4, 300)[2]))[0]
+    shared, alone = (
+        mca_mpi.MCA(max_iter=12, n_jobs=1, comm=who, **parts).fit(mine)
+        for who, mine in ((comm.mpi, uneven(rows, comm)), (None, rows))
+    )
+    assert bits(shared._model.state) == bits(alone._model.state)
+    assert shared.n_outlying_values_ == alone.n_outlying_values_ > 0
+    assert shared.path_.equals(alone.path_) and shared.choice_ == alone.choice_

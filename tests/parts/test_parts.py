@@ -103,7 +103,7 @@ def test_a_row_s_size_is_no_cause(combine):
     sizes, terms = RNG.lognormal(0, 0.7, (2000, 1)), (RNG.random((2000, 10, 1)) < 0.2) * bars(5)
     rates = 0.5 + 8 * terms.sum(axis=1) if combine == "sum" else np.maximum(8 * terms.max(1), 0.5)
     rows = RNG.poisson(sizes * rates)
-    model = MCA(10, combine=combine, noise_model="poisson").fit(rows)
+    model = MCA(10, amplitudes="binary", combine=combine, noise_model="poisson").fit(rows)
     assert match(model.components_, bars(5)).found.all()
     assert model.size_spread_ == pytest.approx(0.7, rel=0.12)
     assert np.abs(np.corrcoef(model.transform(rows).T, np.log(sizes).T)[-1, :-1]).max() < 0.15
@@ -112,7 +112,9 @@ def test_a_row_s_size_is_no_cause(combine):
 def test_a_rule_of_the_user_s():
     terms = (RNG.random((1500, 10, 1)) < 0.2) * 10 * bars(5)
     rows = np.linalg.norm(terms, axis=1) + RNG.normal(size=(1500, 25))
-    own, usual = (MCA(10, combine=rule).fit(rows) for rule in (Pythagoras, "max"))
+    own, usual = (
+        MCA(10, amplitudes="binary", combine=rule).fit(rows) for rule in (Pythagoras, "max")
+    )
     assert match(own.components_, bars(5)).found.all() and own.score(rows) > usual.score(rows) + 2
     with pytest.raises(InputError, match="needs a `slope`"):
         MCA(10, combine=Pythagoras, amplitudes="graded").fit(rows)

@@ -107,7 +107,8 @@ def test_causes_are_named_by_a_reference_or_a_mixture(model):
 def test_an_unused_unit_has_no_features_and_no_name(model, tmp_path):
     model.save(tmp_path)
     edited = MCA.load(tmp_path)
-    edited.components_[1], edited.pi_[1] = 0, 1e-9
+    edited.components_[1], edited.unit_pi_[1] = 0, 1e-9
+    edited.pi_ = edited.unit_pi_.mean()
     state = edited._model.state
     edited._model = replace(edited._model, state=replace(state, usage=state.usage * [1, 0, 1]))
     assert set(edited.top_features()["unit"]) == {0, 2}

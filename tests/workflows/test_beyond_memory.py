@@ -15,6 +15,7 @@ from mca_mpi.data.dataset import Demand
 from mca_mpi.errors import InputError
 from mca_mpi.pca import prepare
 from tests.data.helpers import noise
+from tests.mca.awkward import PAPERS_FLAGS
 from tests.mca.problems import problem
 from tests.runs import assert_one_error, iterations, result
 
@@ -139,6 +140,7 @@ def test_a_rank_stays_within_max_memory(python, cli, tmp_path):
     del rows
     np.save(tmp_path / "small.npy", np.abs(X))
     options = ["--units", "9", "--method", "search", "--iterations", "1", "--threads", "1"]
+    options += PAPERS_FLAGS.split()
     assert cli("run", "small.npy", *options, "--out", "warm", cwd=tmp_path).returncode == 0
     done = python("-c", PEAK, "run", "X.npy", *options, "--max-memory", "500M", cwd=tmp_path)
     assert done.returncode == 0, done.stderr

@@ -56,7 +56,8 @@ def test_pca(command):
 
 def test_a_model_applies_its_normalisation_once(command):
     np.save("few.npy", COUNTS[:2])  # whose own median is another
-    command(f"run counts.h5 {STEPS} --units 3 --iterations 2 --validation few.npy --out run")
+    how = "--units 3 --iterations 2 --method published"
+    command(f"run counts.h5 {STEPS} {how} --validation few.npy --out run")
     command(f"patches counts.h5 {STEPS} --out done.h5")
     command("patches counts.h5 --out raw.h5")
     np.testing.assert_allclose(read_model("run").validation, ROWS[:2], rtol=1e-6)

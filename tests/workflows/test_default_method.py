@@ -8,6 +8,7 @@ from mca_mpi.analysis import match
 from mca_mpi.data.synthetic import generate
 from mca_mpi.parallel import Comm
 from mca_mpi.store.model import read_model
+from tests.mca.awkward import PAPERS, PLAIN
 from tests.runs import result
 
 SMALL = "--patches 300 --patch-size 6 --units 12 --iterations 2"
@@ -61,7 +62,7 @@ def test_the_method_of_an_estimator(options, method, tmp_path):
 
 
 def test_an_option_of_the_published_method_chooses_it_for_inference(command):
-    model = MCA(10, max_iter=12).fit(ROWS)
+    model = MCA(10, max_iter=12, **PAPERS).fit(ROWS)
     model.save("m.h5")
     exact = MCA.load("m.h5", method="published", n_candidates=10, max_active=10).score(ROWS)
     assert (
@@ -72,7 +73,7 @@ def test_an_option_of_the_published_method_chooses_it_for_inference(command):
 
 
 def test_the_mass_that_search_holds_of_a_large_model():
-    model = MCA(20, max_iter=12).fit(ROWS)
+    model = MCA(20, max_iter=12, **PLAIN).fit(ROWS)
     model.sigma_ *= 2  # so that far states hold some
     held = model.truncation_mass(ROWS[:20])
     exact = model.score_samples(ROWS[:20])

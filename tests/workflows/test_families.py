@@ -16,6 +16,7 @@ from mca_mpi import EMPCA, MCA
 from mca_mpi.data.synthetic import generate
 from mca_mpi.parallel import Comm
 from mca_mpi.store.model import read_model
+from tests.mca.awkward import PAPERS_FLAGS
 from tests.mca.problems import POISSON, SUM, problem_of, with_holes
 from tests.test_release import FIXTURES
 
@@ -54,6 +55,7 @@ def test_run_resume_sample_infer_and_report(command, family):
 def test_the_report_compares_the_families_on_the_same_rows(command):
     np.save("rows.npy", generate("bars", {"generator_background": 0.5}, Comm()).rows)
     line = "run rows.npy --method search --units 10 --iterations 20 --validation 0.2"
+    line += f" {PAPERS_FLAGS} --no-column-noise"
     for name, flags in (FLAGS | {"max": "", "split": "--on-off"}).items():
         command(f"{line} {flags} --out {name}")
     report = "--no-figures --no-probe --reverse-correlation 0 --overwrite"
@@ -96,6 +98,7 @@ def test_counts_are_not_negative_and_should_be_whole(command):
     rows[150, 4] = -2
     np.save("bad.npy", rows)
     flags = "--method search --noise-model poisson --units 9 --iterations 3"
+    flags += " --amplitudes binary --combine max"
     assert "not whole numbers" in command(f"run scaled.npy {flags}")
     for line in (
         f"run bad.npy {flags} --out b",
@@ -104,7 +107,9 @@ def test_counts_are_not_negative_and_should_be_whole(command):
         assert "bad.npy has -2 as value 5 of point 151" in command(line, code=2)
     assert "bad.npy has -2" in command("infer mca-run bad.npy", code=2)
     assert "not built for --noise-model" in command("infer mca-run good.npy --truncation", code=2)
-    assert "lacks sigma" in command("run good.npy --init mca-run --out c", code=2)
+    assert "lacks sigma" in command(
+        "run good.npy --init mca-run --noise-model gaussian --out c", code=2
+    )
     with pytest.raises(ValueError, match=r'X has -2 .* noise_model="poisson"'):
         MCA.load("mca-run").transform(rows)
 
@@ -127,7 +132,7 @@ def test_holes_are_learnt_around_and_filled(command, method):
     clean, noisy = (generate("bars", {"generator_noise": it}, Comm()).rows for it in (0, 2))
     rows = with_holes(noisy, 0.3)
     np.savetxt("rows.csv", rows, "%.9g", ",")
-    line = f"run rows.csv --units 10 --method {method} --refine --validation 0.1"
+    line = f"run rows.csv --units 10 --method {method} --refine --validation 0.1 {PAPERS_FLAGS}"
     assert "add --missing" in command(line, code=2)
     command(f"{line} --missing")
     command("infer mca-run rows.csv --means")

@@ -73,9 +73,9 @@ def test_a_listener_or_else_logging_and_warnings_hear_of_it(caplog):
 
     steps = []
     np.save("signed.npy", np.random.default_rng(0).normal(size=(50, 6)))
-    with pytest.warns(UserWarning, match="negative values"), caplog.at_level(logging.INFO):
-        workflows.train_model("signed.npy", units=3, iterations=2, listener=Counting())
-    assert steps == [(1, 2), (2, 2)] and "50 rows, 6 columns" in caplog.text
+    with pytest.warns(UserWarning, match="no causes"), caplog.at_level(logging.INFO):
+        workflows.train_model("signed.npy", units=3, iterations=4, listener=Counting())
+    assert steps == [(it, 4) for it in range(1, 5)] and "50 rows, 6 columns" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from mca_mpi.mca.method import held_out_fall
 from mca_mpi.mca.params import FitState, Step
 from mca_mpi.parallel import Comm
 from mca_mpi.store.model import read_model
+from tests.mca.awkward import PAPERS_FLAGS
 from tests.mca.problems import problem
 from tests.runs import in_one_launch, result
 
@@ -148,7 +149,9 @@ def test_one_warning_names_search_when_the_published_method_is_out_of_its_depth(
 def test_a_held_out_fit_that_falls_is_reported(command):
     np.save("noise.npy", np.random.default_rng(0).gamma(1, 1, (90, 60)))
     line = "run noise.npy --units 60 --validation 0.3 --overwrite"
-    assert "held-out free energy fell" in command(f"{line} --method search")
+    assert "held-out free energy fell" in command(
+        f"{line} --no-thin --no-column-noise {PAPERS_FLAGS}"
+    )
     text = command(f"{line} --method published")
     assert "held-out free energy fell" in text and text.count("--method search") == 1
 

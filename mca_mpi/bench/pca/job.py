@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_limits
 from mca_mpi.bench.options import EXPERIMENT, EXPERIMENTS
 from mca_mpi.bench.pca import cost, genes, peers, published
 from mca_mpi.bench.pca.experiment import Report, Subject
+from mca_mpi.data.annotations.labels import read_labels
 from mca_mpi.data.files import split_name
 from mca_mpi.data.load import load
 from mca_mpi.data.options import DataOptions
@@ -16,11 +17,11 @@ from mca_mpi.parallel import Comm, on_root
 from mca_mpi.store.tables import write_csv
 from mca_mpi.workflows.call import Call, Names
 from mca_mpi.workflows.output import claim, exclusive
-from mca_mpi.workflows.pca.labels import read_labels
 
 
 def _measure(name: str, call: Call) -> Report:
-    subjects, reading = [], DataOptions.from_options(call.given)
+    # Its own --rows counts rows, and is not that of a cube.
+    subjects, reading = [], DataOptions.from_options(call.given | {"rows": None})
     for text in call.inputs:
         data, path = load([text], reading, Comm(), dtype=np.float64), split_name(text)[0]
         if name == "genes" and not call["labels"] and path.suffix.lower() != ".npz":

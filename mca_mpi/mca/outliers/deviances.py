@@ -78,4 +78,5 @@ def deviances(
         states = np.array(units[part], np.uint16), np.array(amplitudes[part], np.float32)
         stored = Stored(*states, np.zeros(0, int), np.zeros(0))
         count = _scan(model, *room, chunk, stored, np.array(limits, float), places, nats)
-        yield Deviances(part, *places[:, :count].copy(), nats[:count].copy())
+        at, columns = places[:, :count].copy()
+        yield Deviances(part, at, columns, nats[:count].copy())

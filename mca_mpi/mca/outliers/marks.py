@@ -3,6 +3,8 @@
 *Marks* are an int64 array (k, 2), sorted: a row's global index, and a column or WHOLE.
 """
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import sparse
 
@@ -17,6 +19,12 @@ def counted(marks: np.ndarray) -> tuple[int, int]:
     """The single values, and the whole rows."""
     n_rows = int((marks[:, 1] == WHOLE).sum())
     return len(marks) - n_rows, n_rows
+
+
+def as_mask(marks: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    mask, (rows, columns) = np.zeros(shape, bool), marks.T
+    mask[rows, columns] = mask[rows[columns == WHOLE]] = True
+    return mask
 
 
 def own_marks(shard: Shard, marks: np.ndarray) -> np.ndarray:
@@ -38,7 +46,7 @@ def without(shard: Shard, marks: np.ndarray, comm: Comm) -> Shard:
             np.append(columns[is_single], np.tile(np.arange(shard.n_features), len(whole))),
         )
         gone = sparse.csr_array((np.full(len(places[0]), np.nan, "f4"), places), source.shape)
-        return Shard.of(source.values + gone, comm, missing=True)
+        return replace(Shard.of(source.values + gone, comm, True), pinned=shard.pinned)
 
     def blank(block: np.ndarray, index: Index) -> np.ndarray:
         numbers = source.numbers(index)
@@ -51,4 +59,5 @@ def without(shard: Shard, marks: np.ndarray, comm: Comm) -> Shard:
         block[places, hit] = block[places[hit == WHOLE]] = np.nan
         return block
 
-    return Shard.of(Derived(source, blank, shard.n_features, np.float32), comm, missing=True)
+    blanked = Derived(source, blank, shard.n_features, np.float32)
+    return replace(Shard.of(blanked, comm, True), pinned=shard.pinned)

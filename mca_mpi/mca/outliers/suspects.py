@@ -53,15 +53,17 @@ def first_marks(shard: Shard, comm: Comm) -> np.ndarray:
     """Collective."""
     bulk, found = Bulk.of(shard, comm), [np.zeros((2, 0), int)]
     with np.errstate(over="ignore"):
-        low, high = np.float32([bulk.low - _WIDTHS * bulk.width, bulk.high + _WIDTHS * bulk.width])
-    is_sparse = isinstance(shard.rows, Compressed)
-    for part, block in blocks(shard.rows.values if is_sparse else shard.rows, comm):  # type: ignore[attr-defined]
-        if is_sparse:
-            values, places = (block := block.tocoo()).data, np.array(block.coords)
-            places = places[:, (values < low[block.col]) | (values > high[block.col])]
-        else:
+        low, high = np.array(
+            [bulk.low - _WIDTHS * bulk.width, bulk.high + _WIDTHS * bulk.width], "f4"
+        )
+    source = shard.rows.values if isinstance(shard.rows, Compressed) else shard.rows
+    for part, block in blocks(source, comm):
+        if isinstance(block, np.ndarray):
             beyond = np.flatnonzero((block < low) | (block > high))
             places = np.array(np.divmod(beyond, shard.n_features))
+        else:
+            values, places = (block := block.tocoo()).data, np.array(block.coords)
+            places = places[:, (values < low[block.col]) | (values > high[block.col])]
         found.append(places + np.array([[part.start], [0]]))
     rows, columns = np.hstack(found)
     return unrepeated(shard, rows, columns, comm, bulk)

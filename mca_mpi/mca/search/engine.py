@@ -62,6 +62,8 @@ class Engine:
     """Worth and gains are in nats here. A fast path may have a unit of its own for them."""
 
     nat = 1
+    amplitudes: np.ndarray | None = None
+    """Of each row's units, while learning. A fast path has none."""
     is_growing = False
     """Whether the number of units is being found."""
 
@@ -122,7 +124,6 @@ class Engine:
         self.states = np.full((self.shard.n_rows, self.settings.max_active), VACANT, np.uint16)
         self.running: dict[str, np.ndarray] = {}
         """What stands behind the weights, under its name in a checkpoint."""
-        self.amplitudes: np.ndarray | None = None
         self._make_room(params)
 
     def _make_room(self, params: Params) -> None:
@@ -258,6 +259,7 @@ class Engine:
         mine = self.mine(batch)
         self._joints[mine.start :: mine.step] += params.log_prior.none
         is_free = np.full(len(fields), "W" not in self.settings.freeze)
+        is_free[: len(self.shard.pinned.known)] = False
         is_free[-1] = self._learns_resting(params)
         counts, pairs = self.running["counts"], self.running["pairs"]
         for running, new in ((counts, sums.fields[:, 1]), (pairs, sums.pairs)):

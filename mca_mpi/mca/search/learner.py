@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from mca_mpi.mca.method import Update, held_out_fall
-from mca_mpi.mca.params import LEAST_LIMIT, VACANT, FitState, Memory, Params
+from mca_mpi.mca.params import VACANT, FitState, Memory, Params
 from mca_mpi.mca.search import recycling, schedule, thinning
 from mca_mpi.mca.search.engine import Engine, Tally
 from mca_mpi.mca.search.kernels.draws import NONE, Visit
-from mca_mpi.mca.search.proposals import Proposals, propose
+from mca_mpi.mca.search.proposals import LEAST_SUPPORT, Proposals, propose
 from mca_mpi.mca.search.survey import SAMPLE, modes, survey
 from mca_mpi.mca.settings import MAX_CAUSES
 from mca_mpi.mca.streams import Stream, generator
@@ -24,7 +24,7 @@ _FIRST_ROUNDS = 3
 _VALUES_A_COLUMN = 20
 _NOTABLE_DISPERSION = 1
 """The variance that it adds, over Poisson's."""
-_ALWAYS = 0.9
+_ALWAYS, _FADING = 0.9, 0.4
 _IDLE_ROUNDS, _ROWS_A_FIRST_UNIT = 2, 10
 MOST_FOUND = 256
 """Units, under `--units auto`."""
@@ -37,19 +37,21 @@ class Learner:
 
     def __init__(self, e_step: Engine, comm: Comm) -> None:
         self.e_step, self.comm, self.settings = e_step, comm, e_step.settings
-        self.survey = survey(e_step.shard, comm, self.settings.column_noise)
-        self._twins = np.zeros(0, int)
+        self.survey = survey(e_step.shard, comm, self.settings)
+        self._twins, self.n_pinned = np.zeros(0, int), e_step.shard.pinned.n_units
         self._growth = np.array([0, 0, self.settings.n_iterations])
-        """Under `--units auto`: the used units, the rounds that have left them so, and the schedule's length."""
+        """For `auto`: the used units, the rounds that have left them so, and the last pass."""
         e_step.is_growing = self.settings.is_auto
 
     def start(self, given: Params | None) -> Params:
         settings = self.settings
         given = given or self._first_params(generator(settings.seed, Stream.START))
+        if not isinstance(given.noise, settings.noise) or settings.outliers != (
+            given.outlier_limits is not None
+        ):
+            given = Params.restored(self._bounded(given).stored(), settings)
         if settings.row_sizes and not given.sizes.variance:
             given = replace(given, sizes=given.sizes.with_variance(self.survey.size_variance))
-        if settings.outliers and given.outlier_limits is None:
-            given = replace(given, outlier_limits=np.full(given.n_features, LEAST_LIMIT))
         return self._bounded(given)
 
     def _first_params(self, rng: np.random.Generator) -> Params:
@@ -75,10 +77,14 @@ class Learner:
         self._running = np.zeros(params.n_units + len(of_noise) + 1)
         """Each unit's usage, the noise's statistics, and the number of rows."""
         self._twins, self.worth = np.full(params.n_units, NONE), np.zeros(params.n_units)
+        self._lately = np.zeros(params.n_units)
+        """The most that each was worth of late, in nats. A pass may never try a rare unit out."""
 
     def _memory(self) -> Memory:
-        growth = {"growth": self._growth} if self.settings.is_auto else {}
-        return self.e_step.memory({"running": self._running, "twins": self._twins} | growth)
+        shared = {"running": self._running, "twins": self._twins}
+        shared |= {"lately": self._lately} if self.settings.thin else {}
+        shared |= {"growth": self._growth} if self.settings.is_auto else {}
+        return self.e_step.memory(shared)
 
     def resume(self, state: FitState) -> None:
         self._begin(state.params)
@@ -109,6 +115,7 @@ class Learner:
         )
         shared = {name: it for name, it in self._memory().shared.items() if name in self.LASTING}
         memory = replace(self._memory(), shared=shared | {"running": running})
+        memory.shared["lately"] = np.append(self._lately[kept], np.zeros(len(born)))
         usage = np.append(update.usage[kept], np.zeros(len(born)))
         self.resume(FitState(params, (), usage, memory))
         return replace(update, params=params, usage=usage, memory=self._memory())
@@ -147,6 +154,7 @@ class Learner:
         params, usage = self._pass(params, range(n_rows), visit, plan)
         free_energy = engine.end_pass() / n_rows
         self._twins[:] = NONE
+        self._lately[:] = np.maximum(self.worth / engine.nat, self._lately * _FADING)
         return Update(params, free_energy, usage, n_rows, memory=self._memory())
 
     def _pass(
@@ -237,7 +245,9 @@ class Learner:
         )
         weights, probabilities = params.weights.copy(), params.probabilities.copy()
         numbers[units] = VACANT
-        self._running[units] = usage[units] = weights[units] = probabilities[units] = 0
+        self._running[units] = self._lately[units] = usage[units] = weights[units] = probabilities[
+            units
+        ] = 0
         self.e_step.renumber(numbers)
         for unit in units:
             self.e_step.restart(unit, np.zeros(params.n_features))
@@ -245,14 +255,21 @@ class Learner:
         params = self._bounded(replace(params, weights=weights, prior=prior))
         return replace(update, params=params, usage=usage, n_moves=update.n_moves + len(units))
 
+    def thinned(self, update: Update, iteration: int) -> Update:
+        """With the needless units unused, if that is due."""
+        if not schedule.thins(iteration, self.settings):
+            return update
+        update, engine = self._with_common_part_at_rest(update), self.e_step
+        behind = self._running[: update.params.n_units]
+        gone = thinning.needless(engine, update.params, self._lately, update.usage, behind)
+        return self.without(update, np.flatnonzero(gone)) if gone.any() else update
+
     def refined(self, update: Update, iteration: int) -> Update:
         engine = self.e_step
-        if schedule.thins(iteration, self.settings):
-            update = self._with_common_part_at_rest(update)
-            gone = thinning.needless(engine, update.params, self.worth / engine.nat, update.usage)
-            update = self.without(update, np.flatnonzero(gone)) if gone.any() else update
-            if self.settings.is_auto and schedule.moves_units(iteration, self.settings):
-                update = self._with_spares(update, iteration)
+        update = self.thinned(update, iteration)
+        is_round = schedule.thins(iteration, self.settings) and self.settings.is_auto
+        if is_round and schedule.moves_units(iteration, self.settings):
+            update = self._with_spares(update, iteration)
         can_move = update.params.n_units > 1 or update.params.is_unused.any()
         if schedule.moves_units(iteration, self.settings) and can_move:
             update = self._recycled(update, iteration)
@@ -264,7 +281,7 @@ class Learner:
         used, worth = np.flatnonzero(~update.params.is_unused), self.worth
         before, idle, _ = self._growth
         self._growth[:2] = len(used), 0 if abs(len(used) - before) > before // 32 else idle + 1
-        if self._growth[1] == _IDLE_ROUNDS:
+        if self._growth[1] == _IDLE_ROUNDS or not thinning.may_grow(update.params):
             self._has_stopped_growing(iteration)
             return update
         n_spare = min(schedule.most_moves(len(used), True), MOST_FOUND - len(used))
@@ -285,8 +302,12 @@ class Learner:
         """After the last iteration of `--units auto`: the used units alone, the most used first."""
         if not self.settings.is_auto or iteration + 1 != self.settings.n_iterations:
             return update
-        order = np.argsort(-update.usage, kind="stable")
-        kept = order[: max(np.count_nonzero(update.usage), 1)]
+        params, usage = update.params, update.usage
+        typical = params.weights * params.prior.amplitudes(params.n_units)[:, None]
+        costs = thinning.field_costs(self.e_step, params, typical, usage)
+        has_faded = (usage < LEAST_SUPPORT) & (self.worth / self.e_step.nat < 2 * costs)
+        ranks = np.where(np.arange(len(usage)) < self.n_pinned, np.inf, usage * ~has_faded)
+        kept = np.argsort(-ranks, kind="stable")[: max(np.count_nonzero(ranks), 1)]
         none = np.zeros((0, update.params.n_features), np.float32)
         return replace(self.resized(update, kept, none), is_last=True)
 
@@ -316,6 +337,9 @@ class Learner:
     def _recycled(self, update: Update, iteration: int) -> Update:
         engine, params = self.e_step, update.params
         found = propose(engine, params, generator(self.settings.seed, Stream.REFINEMENT, iteration))
+        can_join = self.settings.thin and not params.prior.is_graded
+        if can_join and (pairs := recycling.inseparable(found.states, params.n_units)):
+            return self._joined(update, pairs)
         of_units, of_births = (engine.profiles(params, it) for it in (params.weights, found.births))
         costs, partners = recycling.costs_of_freeing(self.worth, update.usage, found)
         if self.settings.thin:  # a further field must be paid for, and one that goes is saved
@@ -323,6 +347,7 @@ class Learner:
             fields = np.vstack([params.weights, found.births])
             prices = engine.nat * thinning.field_costs(engine, params, fields, uses)
             costs = np.maximum(costs - prices[: params.n_units], 1e-9) * ~params.is_unused
+            prices[: params.n_units] += 2 * thinning.of_a_variant(params, self.worth)
             found = found._replace(gains=found.gains - prices)
         moves = recycling.choose(of_units, of_births, found.gains, costs, partners)
         moved, probabilities = (
@@ -342,14 +367,25 @@ class Learner:
             engine.renumber(numbers)
         return replace(update, params=self._bounded(moved), n_moves=update.n_moves + len(moves))
 
+    def _joined(self, update: Update, pairs: list[tuple[int, int]]) -> Update:
+        """With the second of each pair merged into the first."""
+        params = replace(update.params, weights=update.params.weights.copy())
+        for kept, freed in pairs:
+            self._merge(params, kept, freed)
+        return self.without(replace(update, params=params), [freed for _, freed in pairs])
+
+    def _merge(self, params: Params, kept: int, freed: int) -> None:
+        """In place."""
+        both, nothing = np.ones((1, 2), bool), np.zeros(params.n_features)
+        params.weights[kept] = params.rule.mean(params.weights[[kept, freed]], both, nothing)[0]
+        self.e_step.merge(kept, freed)
+
     def _carry_out(self, move: recycling.Move, found: Proposals, params: Params) -> None:
         """In place."""
         (freed, partner, parent), engine = move, self.e_step
         weights, usage = params.weights, self._running[: params.n_units]
         if partner != NONE:
-            both, nothing = np.ones((1, 2), bool), np.zeros(params.n_features)
-            weights[partner] = params.rule.mean(weights[[partner, freed]], both, nothing)[0]
-            engine.merge(partner, freed)
+            self._merge(params, partner, freed)
         if (birth := parent - params.n_units) >= 0:
             weights[freed] = found.births[birth]
             engine.restart(freed, found.counts[birth])
@@ -371,6 +407,12 @@ class Learner:
         if fall := held_out_fall(state):
             found.append(
                 f"{fall}: the model may be learning noise. Try fewer --units, or more data"
+            )
+        top, largest = np.nanmax(np.abs(self.survey.extremes)), self.e_step.shard.largest
+        if top < largest and self.e_step.amplitudes is None:
+            found.append(
+                f"a few rows hold values up to {largest:.3g}, far beyond the others: "
+                f"learning took them to be ±{top:.3g}. Add --outliers"
             )
         if self.settings.is_auto and state.params.n_units >= MOST_FOUND:
             found.append(

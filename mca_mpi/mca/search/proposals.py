@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mca_mpi.compiled.matrices import leading_directions, products
 from mca_mpi.data.draws import uniforms
 from mca_mpi.mca.params import VACANT, Params
 from mca_mpi.mca.search.engine import Engine
@@ -12,6 +13,7 @@ from mca_mpi.parallel import Comm
 
 _STEPS = 4
 _POINTS_A_UNIT = 100
+_HIDDEN, _ROWS_FOR_HIDDEN = 2, 256
 LEAST_SUPPORT = 5
 """Points of the sample. A unit made of fewer would only remember them."""
 _FEW = 20_000
@@ -62,6 +64,25 @@ def _worst_fitted(
     return np.sort(indices[np.lexsort((indices, -priority))[:count]])
 
 
+def _hidden(engine: Engine, params: Params, rng: np.random.Generator) -> np.ndarray:
+    """Collective. Fields along which the residuals vary most.
+
+    A cause that no unit has can hide in the baseline and the noise of its columns. No value then
+    stands out, but they still rise together.
+    """
+    shard, levels = engine.shard, params.noise.levels(params.n_features)
+    indices = np.sort(rng.choice(shard.n_total, min(_ROWS_FOR_HIDDEN, shard.n_total), False))
+    means = params.mean(causes_of(engine, indices, params.n_units))
+    residuals = np.nan_to_num(shard.pick(indices, engine.comm) - means) / levels
+    directions = leading_directions(residuals, _HIDDEN, rng)
+    if params.is_non_negative:
+        directions *= np.where(directions.sum(axis=1, keepdims=True) < 0, -1, 1)
+    scores = np.sort(products(directions, residuals), axis=1)
+    low, high = scores[:, len(indices) // 16], scores[:, -1 - len(indices) // 16]
+    fields = directions * np.where((high > -low) | params.is_non_negative, high, low)[:, None]
+    return np.maximum(fields, 0 if params.is_non_negative else -np.inf) * levels
+
+
 def propose(engine: Engine, params: Params, rng: np.random.Generator) -> Proposals:
     """Collective. A few steps of 2-means on each unit's rows, and of EM on the births."""
     shard, comm, (n_units, n_features) = engine.shard, engine.comm, params.weights.shape
@@ -82,6 +103,8 @@ def propose(engine: Engine, params: Params, rng: np.random.Generator) -> Proposa
             chosen = _worst_fitted(probed.unexplained, mine, len(births), rng, comm)
             rows, causes = shard.pick(chosen, comm), causes_of(engine, chosen, n_units)
             births[: len(chosen)] = engine.seeds(params, rows, causes)
+            if engine.settings.column_noise:
+                births[-_HIDDEN:] = _hidden(engine, params, rng)
     of_births, counts = probed.gains, born[:, 1]
     if stride < 3:  # they were scored on the rows that they were fitted to
         of_births = of_births - engine.gain_by_chance(params, births, counts)

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from mca_mpi.mca.params import VACANT
 from mca_mpi.mca.search.kernels.draws import NONE
-from mca_mpi.mca.search.proposals import Proposals
+from mca_mpi.mca.search.proposals import LEAST_SUPPORT, Proposals
 
 _ALIKE = 0.5  # a cosine
 
@@ -20,6 +20,26 @@ class Move(NamedTuple):
     """The unit to split, or H plus the birth."""
 
 
+def _together(states: np.ndarray, n_units: int) -> sparse.coo_array:
+    """(H, H): the points in which both units are on."""
+    points, places = np.nonzero(states != VACANT)
+    entries = np.ones(len(points), int), (points, states[points, places])
+    on = sparse.csr_array(entries, (len(states), n_units))
+    return sparse.coo_array(on.T @ on)
+
+
+def inseparable(states: np.ndarray, n_units: int) -> list[tuple[int, int]]:
+    """Pairs of units of which neither is ever on without the other. No unit is in two."""
+    both, pairs, taken = _together(states, n_units), [], set[int]()
+    either = np.maximum(both.diagonal()[both.row], both.diagonal()[both.col])
+    is_so = (both.row < both.col) & (both.data == either) & (either >= LEAST_SUPPORT)
+    for one, other in sorted(np.transpose(both.coords)[is_so].tolist()):
+        if not taken & {one, other}:
+            taken |= {one, other}
+            pairs.append((one, other))
+    return pairs
+
+
 def costs_of_freeing(
     worth: np.ndarray, usage: np.ndarray, found: Proposals
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -28,10 +48,7 @@ def costs_of_freeing(
     Two parts of one cause are both worth much, but are on together. Merging them costs only the
     points that have one without the other.
     """
-    points, places = np.nonzero(found.states != VACANT)
-    entries = np.ones(len(points), int), (points, found.states[points, places])
-    on = sparse.csr_array(entries, (len(found.states), len(worth)))
-    both = sparse.coo_array(on.T @ on)
+    both = _together(found.states, len(worth))
     counts, each = both.diagonal(), worth / np.maximum(usage, 1)
     one, other = both.row, both.col
     apart = (counts[other] - both.data + 1) * each[one]

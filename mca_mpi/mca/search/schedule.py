@@ -73,11 +73,16 @@ def shortest(iteration: int) -> int:
     return max(iteration + 3, 5 * (iteration + 1) // 4)
 
 
+def is_parting(iteration: int, settings: Settings) -> bool:
+    """Whether the units may still be alike, as they all are at the start."""
+    return iteration < max(min(_PARTING_PASSES, settings.n_iterations // 2), 1)
+
+
 def thins(iteration: int, settings: Settings) -> bool:
-    """Whether needless units go after this pass. At first all units are alike."""
+    """Whether needless units go after this pass."""
     is_due = (_settling(settings) - iteration) % 2 == 0
-    first = min(_PARTING_PASSES, settings.n_iterations // 2)
-    return settings.thin and is_due and max(first, 1) <= iteration < settings.n_iterations - 1
+    is_late = iteration + 1 >= settings.n_iterations
+    return settings.thin and is_due and not (is_parting(iteration, settings) or is_late)
 
 
 def review(iteration: int, settings: Settings) -> str | None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mca_mpi.compiled.portable import logs
+from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel import Comm
 from mca_mpi.parts.noise import Moments
@@ -30,11 +31,11 @@ class Survey(NamedTuple):
     density: float
     """The share of the values that are not 0."""
     extremes: np.ndarray
-    """(2, D) or (2, 1): bounds on all values."""
+    """(2, D) or (2, 1): the range that a fast path must hold."""
 
 
-def survey(shard: Shard, comm: Comm, by_column: bool = False) -> Survey:
-    """Collective. `by_column` finds each column's own extremes, in a pass over all rows."""
+def survey(shard: Shard, comm: Comm, settings: Settings) -> Survey:
+    """Collective."""
     sample = shard.spaced(SAMPLE, comm)
     peaks = np.sort(np.fmax.reduce(np.abs(sample), axis=1, initial=0))
     peaks = peaks[peaks > 0]
@@ -58,7 +59,9 @@ def survey(shard: Shard, comm: Comm, by_column: bool = False) -> Survey:
         float(logs(np.abs(totals) + 1).var()),
         int(np.count_nonzero(sample) or 1) / sample.size,
     )
-    extremes = shard.extremes(comm) if by_column else np.array([[-1], [1]]) * shard.largest
+    # Without outliers, a few rows must not set the grid of a fast path.
+    extremes = np.array([[-1], [1]]) * (shard.largest if settings.outliers else largest)
+    extremes = shard.extremes(comm) if settings.column_noise else extremes
     of_columns_alone = reach, deviations, repeats > 0.25
     return Survey(largest, Moments(*moments), *of_columns_alone, *of_rows, extremes)
 

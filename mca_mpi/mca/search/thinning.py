@@ -14,6 +14,12 @@ from mca_mpi.mca.search.proposals import LEAST_SUPPORT
 from mca_mpi.mca.search.recycling import Unlike
 from mca_mpi.parallel import spans
 
+SLIGHT = 0.01
+"""A unit that adds less than this share to what is explained of its rows is only a variant."""
+_MOST_A_ROW = 12
+_JITTER = 0.5
+"""The variance of a running mean, over that of a plain mean of as many rows."""
+
 
 def _curvatures(engine: Engine, params: Params, weights: np.ndarray) -> np.ndarray:
     """Of the loss at each weight, in a row that has its unit among the usual others."""
@@ -32,7 +38,19 @@ def field_costs(
     joined = params.resting - params.offsets
     shown = weights if params.rule.additive or not joined.any() else np.maximum(weights - joined, 0)
     clarity = uses[:, None] * _curvatures(engine, params, weights) * np.square(shown, dtype=float)
-    return (logs(1 + clarity) + np.minimum(2 * clarity, 1)).sum(axis=1) / 2
+    by_chance = clarity / (1 + clarity) if params.noise.discrete else np.minimum(2 * clarity, 1)
+    return (logs(1 + clarity) + by_chance).sum(axis=1) / 2
+
+
+def may_grow(params: Params) -> bool:
+    """Whether the rows have few enough amplitudes that further causes could still be told apart."""
+    most = min(_MOST_A_ROW, params.n_features / 4)
+    return not params.prior.is_graded or params.causes_a_row < most
+
+
+def of_a_variant(params: Params, worth: np.ndarray) -> np.ndarray:
+    """What a second field for the same graded cause would gain, by following its small changes."""
+    return SLIGHT * worth * params.prior.is_graded
 
 
 def _nearest(profiles: np.ndarray, usage: np.ndarray) -> np.ndarray:
@@ -47,7 +65,7 @@ def _nearest(profiles: np.ndarray, usage: np.ndarray) -> np.ndarray:
 
 
 def _losses_if_merged(
-    engine: Engine, params: Params, usage: np.ndarray, partners: np.ndarray
+    engine: Engine, params: Params, usage: np.ndarray, behind: np.ndarray, partners: np.ndarray
 ) -> np.ndarray:
     """The rows of both would fit a little worse, but need not say which of the two they have."""
     own = params.weights.astype(float)
@@ -62,17 +80,26 @@ def _losses_if_merged(
         other = other * np.maximum(along, 0)[:, None]
     apart = (curvatures * np.square(own - other)).sum(axis=1)
     apart *= each(math.exp, 2 * params.prior.variances(params.n_units))
+    # Each field rests on the latest rows alone, and so jitters.
+    n_shown = np.minimum(curvatures * own * own * behind[:, None], 1).sum(axis=1)
+    apart -= _JITTER * n_shown * (1 / (behind + 1) + 1 / (behind[partners] + 1))
     naming = few * logs(1 + many / few) + many * logs(1 + few / many)
     return apart / 2 * few * many / (few + many) - naming
 
 
-def needless(engine: Engine, params: Params, worth: np.ndarray, usage: np.ndarray) -> np.ndarray:
-    """(H,): whether each unit can go. `worth` is in nats, and typical amplitudes are 1."""
+def needless(
+    engine: Engine, params: Params, worth: np.ndarray, usage: np.ndarray, behind: np.ndarray
+) -> np.ndarray:
+    """(H,): whether each unit can go. `worth` is in nats, and typical amplitudes are 1.
+
+    `behind` is the running number of rows on which each field rests.
+    """
     costs = field_costs(engine, params, params.weights, usage)
     profiles = engine.profiles(params, params.weights).astype(float)
     partners = _nearest(profiles, usage)
+    variant = of_a_variant(params, worth + worth[partners])
     is_copy = partners != np.arange(len(usage))
-    is_copy &= _losses_if_merged(engine, params, usage, partners) < costs
+    is_copy &= _losses_if_merged(engine, params, usage, behind, partners) < costs + variant
     found = is_copy | (usage < LEAST_SUPPORT) | params.is_unused
     # Even a unit that explains nothing is on as often as its prior says, and so seems worth this.
     by_prior = -engine.shard.n_total * each(math.log1p, -params.probabilities)

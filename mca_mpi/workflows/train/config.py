@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mca_mpi.data.annotations.labels import names_column
 from mca_mpi.data.files import split_name
 from mca_mpi.data.load import is_matrix
 from mca_mpi.data.matrices import patch_file
+from mca_mpi.data.matrices.containers import container_format
 from mca_mpi.data.options import DataOptions, Holdout, Normalisation, Preprocessing, sides
 from mca_mpi.data.synthetic_options import GENERATORS
 from mca_mpi.errors import InputError
@@ -22,6 +24,7 @@ from mca_mpi.workflows.call import Call
 from mca_mpi.workflows.options import GENERATED
 from mca_mpi.workflows.presets import PRESETS
 from mca_mpi.workflows.train.holdout import validation_options
+from mca_mpi.workflows.train.pinned import with_their_parts
 
 _DIGESTS = {"init_digest": "--init", "validation_fingerprint": "--validation"}
 
@@ -50,6 +53,12 @@ def _are_filtered(call: Call, config: Mapping[str, Any]) -> bool:
     return bool(about and about.preprocessing and about.preprocessing["dog"])
 
 
+def _is_table(call: Call) -> bool:
+    """Collective."""
+    path = split_name(call.inputs[0])[0]
+    return on_root(call.comm, lambda: path.is_file() and container_format(path) in (None, "xlsx"))
+
+
 def parts_of(options: Mapping[str, Any]) -> Settings:
     """Settings with just the prior, the rule and the noise of these options."""
     names = options.keys() & {
@@ -64,8 +73,7 @@ def parts_of(options: Mapping[str, Any]) -> Settings:
     return Settings.from_options(usual_for(parts) | parts | {"method": "search"})
 
 
-def parts_in(start: Params) -> dict[str, Any]:
-    """Those of a given start, as options."""
+def parts_of_start(start: Params) -> dict[str, Any]:
     return {part.option: part.name for part in (start.prior, start.rule, start.noise)}
 
 
@@ -104,6 +112,9 @@ def resolve(
 ) -> tuple[dict[str, Any], Undecided | None]:
     """Collective. `stored` is the config of the run that is to be resumed, or empty."""
     inputs, given, earlier = call.inputs, call.given, stored.get("preset")
+    pins = {name: it for name in ("known", "groups") if (it := call[name] or stored.get(name))}
+    for name in pins:
+        given = with_their_parts(given, flag(name))
     preset = given.get("preset", earlier if earlier in PRESETS else "demo")
     unset = left_unset(stored) if earlier in (preset, None) else {}
     defaults = dict(PRESETS[preset])
@@ -123,14 +134,18 @@ def resolve(
     defaults |= data_defaults(call, generated)
     if start is not None:
         separate = any(map(np.ndim, start.prior.stored().values()))
-        defaults |= {"unit_priors": separate} | parts_in(start)
+        defaults |= {"unit_priors": separate and not start.prior.is_graded} | parts_of_start(start)
         if given.get("units", start.n_units) != start.n_units:
             found = f"{start.n_units} units, not --units {given['units']}"
             raise InputError(f"--init {call['init']} has {found}")
     config: dict[str, Any] = {"preset": preset, "inputs": list(map(os.path.abspath, inputs))}
+    if names_column(column := pins.get("groups")) and inputs and _is_table(call):
+        given = given | {"ignore_columns": [*given.get("ignore_columns", ()), column]}
     config |= source.from_options(defaults | unset | given).to_options() | {"generated": generated}
     are_patches = bool(generated) or _are_images(call) or _are_filtered(call, config)
     of_matrix = preset == "demo" and not are_patches
+    if pins and (start is not None or not of_matrix):
+        raise InputError(f"{flag(next(iter(pins)))} is for a matrix, without --init or --preset")
     if of_matrix:
         del defaults["units"]
     if start is not None:
@@ -139,6 +154,7 @@ def resolve(
         defaults["method"] = "search"  # so that the preset's cap holds, which asks for edge filters
     settings = Settings.chosen(given, defaults | unset, of_matrix)
     config |= settings.to_options() | validation
+    config |= pins
     config["init"] = call["init"] or unset.get("init")
     config["init_digest"] = init_digest(start) or unset.get("init_digest")
     is_open = of_matrix and start is None

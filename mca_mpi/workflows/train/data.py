@@ -67,15 +67,15 @@ def reload_dataset(model: Model, comm: Comm, n_rows: int) -> Dataset:
 
 def split_validation(
     dataset: Dataset, config: dict[str, Any], call: Call
-) -> tuple[RowSource, RowSource | None]:
-    """This rank's training rows, and its held-out rows or None."""
+) -> tuple[RowSource, RowSource | None, np.ndarray | slice]:
+    """This rank's training rows, its held-out rows or None, and which of its rows the first are."""
     rows, source, about = dataset.rows, config["validation"], dataset.description
     comm, threads = call.comm, call.hardware.threads
     if source is None:
-        return rows, None
+        return rows, None, slice(None)
     if holdout.validation_fraction(source):
         held, kept = holdout.choose(dataset, config, call)
-        return subset(rows, kept), subset(rows, held)
+        return subset(rows, kept), subset(rows, held), kept
     options = config | {"patches": VALIDATION_PATCHES, "seed": _VALIDATION_SEED, "exclude": []}
     n_rows, width = rows.shape
     others = 2 * fit_bytes(n_rows, width, Settings.from_options(config), threads)  # two E-steps
@@ -86,7 +86,7 @@ def split_validation(
             f"--validation {source} has {held_out.shape[1]} values a row, "
             f"but the data has {rows.shape[1]}"
         )
-    return rows, held_out
+    return rows, held_out, slice(None)
 
 
 def new_model(

@@ -10,18 +10,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mca_mpi.analysis.comparison.recovery import describe_recovery
-from mca_mpi.data.dataset import Demand
+from mca_mpi.data.annotations.labels import read_labels
+from mca_mpi.data.annotations.references import read_references
+from mca_mpi.data.dataset import Dataset, Demand
 from mca_mpi.data.fingerprint import fingerprint
 from mca_mpi.errors import InputError
-from mca_mpi.mca import em
+from mca_mpi.mca import em, replicates
 from mca_mpi.mca.choice import choose
-from mca_mpi.mca.params import FitState, Params
+from mca_mpi.mca.outliers.marks import counted, without
+from mca_mpi.mca.params import DEAD_USAGE, FitState, Params
 from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import Shard
 from mca_mpi.mca.suitability import data_faults, fit_faults
 from mca_mpi.parallel import on_root, together
 from mca_mpi.parallel.signals import StopRequest
-from mca_mpi.store.initial import matched_by_name, read_params
+from mca_mpi.store.initial import matched_by_name, parts_in, read_params
 from mca_mpi.store.model import Model
 from mca_mpi.workflows import resources
 from mca_mpi.workflows.call import Call, Names
@@ -30,6 +33,7 @@ from mca_mpi.workflows.output import refusal
 from mca_mpi.workflows.train.config import Undecided, differences, parts_of, resolve
 from mca_mpi.workflows.train.data import load_dataset, new_model, split_validation
 from mca_mpi.workflows.train.folder import RunFolder
+from mca_mpi.workflows.train.pinned import pin
 from mca_mpi.workflows.train.progress import clock_text, figures, progress
 
 
@@ -45,6 +49,8 @@ class Prepared(NamedTuple):
     """The one to be, whose state is still empty."""
     shard: Shard
     held_out: Shard | None
+    data: Dataset | None = None
+    """All rows with their names, for the folder's tables."""
 
 
 class Task(NamedTuple):
@@ -77,9 +83,12 @@ def train_model(inputs: Names = (), *, stop: StopRequest | None = None, **option
     folder = RunFolder(call)
 
     def task_of(stored: Mapping[str, Any]) -> Task:
-        init, parts = call["init"], parts_of({**stored, **call.given})
-        start = on_root(call.comm, lambda: read_params(init, parts, call.warn)) if init else None
-        return loading_task(call, start, stored)
+        def read() -> Params:
+            before = {name: it for name, it in stored.items() if name != "column_noise"}
+            parts = parts_of({**parts_in(call["init"]), **before, **call.given})
+            return read_params(call["init"], parts, call.warn)
+
+        return loading_task(call, on_root(call.comm, read) if call["init"] else None, stored)
 
     model = learn(call, task_of, folder, stop)
     return Run(folder.checkpoints.latest, model.finished)
@@ -120,15 +129,18 @@ def learn(
             platform = em.platform(Settings.from_options(config), hardware)
         planned = _planned_iterations(stored, config, call["extend"] or 0, out)
         _refuse_another_run(stored, config, out)
-        model, shard, held_out = task.prepare()
+        model, shard, held_out, data = task.prepare()
         model = replace(model, planned_iterations=planned, platform=platform)
         _refuse_another_run(stored, model.config, out, model.fingerprint)
         if folder and stored and len(stored.state.history) >= planned:
             on_root(comm, lambda: folder.draw(stored))
-            call.warn(*fit_faults(stored.state, model.settings, shard))
-            call.say(str(model.settings))
+            folder.tabulate(stored, data)
+            call.warn(*fit_faults(stored.state, Settings.from_options(stored.config), shard))
+            call.say(str(stored.settings))
             call.say(f"{out} already holds this run, finished: {figures(stored.state)}")
             return stored
+        if model.settings.replicates:
+            replicates.check_enough_rows(shard.n_total)
         if folder:
             call.log_to(folder.log, anew=call["overwrite"])
         if stored and "choice" in stored.config:
@@ -151,7 +163,8 @@ def learn(
             is_due = comm.broadcast(is_due) if folder and state.memory else is_due
             now = model_at(state, is_due)
             call.step(progress(state, planned))
-            if comm.is_root and folder and is_due:
+            # A finished model is written below, with all that belongs to it.
+            if comm.is_root and folder and is_due and not now.finished:
                 folder.save(now)
             if observe(now):
                 stop.reason = stop.reason or "the callback"
@@ -168,12 +181,19 @@ def learn(
             warn=warnings.append,
         )
         result = model_at(state, bool(folder))
+        if result.finished and (count := result.settings.replicates):
+            call.say(f"making {count + count % 2} refits to halves of the rows")
+            how = result.settings, state.params, count, comm, hardware
+            stability = replicates.stability(without(shard, state.outliers, comm), *how)
+            result = replace(result, stability=stability)
         if folder:
             on_root(comm, lambda: folder.save(result))
         call.warn(*warnings)
         if result.finished:
-            call.warn(*fit_faults(state, model.settings, shard))
+            call.warn(*fit_faults(state, Settings.from_options(model.config), shard))
             on_root(comm, lambda: _conclude(result, folder, call))
+            if folder:
+                folder.tabulate(result, data)
         elif folder:
             reason = next(filter(None, comm.allgather(stop.reason)))
             when = f"after iteration {len(state.history)} of {planned}"
@@ -183,7 +203,9 @@ def learn(
 
 def _with_parts_chosen(model: Model, undecided: Undecided, shard: Shard, call: Call) -> Model:
     """Collective."""
-    settings, reason = choose(shard, undecided.names, undecided.settings_for, call.hardware, call.comm)
+    settings, reason = choose(
+        shard, undecided.names, undecided.settings_for, call.hardware, call.comm
+    )
     if not reason:
         return model
     call.say(reason)
@@ -207,6 +229,8 @@ def _refuse_another_run(
     if stored is None:
         return
     found = differences(stored.config, config)
+    if data and stored.config.get("pinned_digest") != config.get("pinned_digest"):
+        found.append("its --known or its --groups differ")
     if data not in (None, stored.fingerprint):
         source = ", ".join(stored.config.get("inputs", [])[:3]) or "no input file"
         found.append(f"its data differs ({stored.n_points:,} points, from {source})")
@@ -241,11 +265,21 @@ def _prepare(
     if not config["generated"]:
         call.warn(*data_faults(dataset, settings, comm))
     identity = fingerprint(dataset.rows, dataset.start, comm)
-    rows, other_rows = split_validation(dataset, config, call)
+    rows, other_rows, kept = split_validation(dataset, config, call)
     shard = Shard.of(rows, comm, settings.missing)
     held_out = None if other_rows is None else Shard.of(other_rows, comm, settings.missing)
-    model = new_model(config, shard, held_out, dataset.description, identity, comm)
-    return Prepared(replace(model, truth=dataset.truth), shard, held_out)
+    known, labels, about = None, None, dataset.description
+    if source := config.get("known"):
+        how_many = about.feature_names, shard.n_features
+        known = on_root(comm, partial(read_references, source, *how_many, "--known"))
+    if source := config.get("groups"):
+        names = [name for part in comm.gather(dataset.row_names or ()) for name in part]
+        of_rows = dataset.n_total, names, call.inputs[0], "--groups"
+        labels = on_root(comm, partial(read_labels, source, *of_rows))[dataset.start :]
+        labels = labels[: dataset.rows.shape[0]][kept]
+    shard, of_pins = pin(shard, known, labels, settings, comm)
+    model = new_model(config | of_pins, shard, held_out, dataset.description, identity, comm)
+    return Prepared(replace(model, truth=dataset.truth), shard, held_out, dataset)
 
 
 def _introduce(call: Call, model: Model, stored: Model | None) -> None:
@@ -265,6 +299,17 @@ def _conclude(model: Model, folder: RunFolder | None, call: Call) -> None:
     history = model.state.history
     spent = clock_text(sum(step.seconds for step in history))
     call.say(f"finished {len(history)} iterations in {spent}: {figures(model.state)}")
+    if model.settings.thin:
+        n_used, n_units = int((model.state.usage >= DEAD_USAGE).sum()), model.params.n_units
+        call.say(
+            f"found {n_used} cause(s)"
+            + f", and left {n_units - n_used} unit(s) unused" * (n_used < n_units)
+        )
+    if model.settings.outliers:
+        n_values, n_rows = counted(model.state.outliers)
+        call.say(f"left out {n_values:,} outlying value(s) and {n_rows:,} outlying row(s)")
+    if model.stability is not None:
+        call.say(f"stability from {model.stability.min():.2f} to {model.stability.max():.2f}")
     if model.truth is not None:
         call.say(describe_recovery(model))
     if folder:

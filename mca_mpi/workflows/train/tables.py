@@ -37,7 +37,7 @@ def _write_points(path: Path, model: Model, data: Dataset, call: Call) -> None:
 
     def work(rows: np.ndarray) -> Arrays:
         found = infer(rows, params, settings, WITH_MEANS, threads)
-        return stored_arrays(found, False) | row_fits(rows, found.means, params)
+        return stored_arrays(found, params, False) | row_fits(rows, found.means, params)
 
     config = {"inputs": model.config.get("inputs", []), **settings.to_options()}
     step = rows_a_step(params, settings, WITH_MEANS)

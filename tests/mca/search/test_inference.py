@@ -74,7 +74,7 @@ def test_a_row_does_not_depend_on_the_others_or_on_threads():
     settings = by_search(units=30)
     together, order = infer(rows, params, settings, ALL, threads=3), np.arange(299, 7, -3)
     apart = infer(rows[order], params, settings, ALL)
-    for name, values in vars(apart).items():
+    for name, values in list(vars(apart).items())[:-1]:  # the last lists outliers
         assert np.array_equal(values, getattr(together, name)[order]), name
     assert infer(rows[:0], params, settings, ALL).marginals.shape == (0, 30)
 

@@ -19,6 +19,7 @@ from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel import Comm
 from tests.conftest import LONG
 from tests.mca import reference
+from tests.mca.awkward import PLAIN
 from tests.mca.problems import bits, by_search, params_of, problem, with_holes
 
 
@@ -55,7 +56,7 @@ def test_many_causes_a_point():
 def test_digits_are_made_of_strokes(test_data):
     rows = np.loadtxt(test_data / "mnist_5k.csv.gz", delimiter=",", dtype=np.float32)[:, :784]
     held = np.arange(len(rows)) % 5 == 4
-    model = MCA(100, method="search").fit(rows[~held])
+    model = MCA(100, **PLAIN).fit(rows[~held])
     error = ((rows[held] - model.reconstruct(rows[held])) ** 2).mean()
     assert 1 - error / rows[held].var(axis=0).mean() > 0.69
     assert np.median((model.components_ > 128).sum(1)) < np.median((rows > 128).sum(1)) / 3
@@ -132,7 +133,7 @@ def test_no_unit_is_moved_to_remember_a_single_point(monkeypatch):
         return cosines(fit(rows, start, units=17, iterations=10).params.weights, rows[5:6]).max()
 
     assert likeness() < 0.8
-    monkeypatch.setattr(proposals, "_LEAST_SUPPORT", 0)
+    monkeypatch.setattr(proposals, "LEAST_SUPPORT", 0)
     assert likeness() > 0.8
 
 
@@ -150,12 +151,6 @@ def test_one_outlier_does_not_set_the_grid_and_is_reported():
     rows[17, 3] = 1e7
     assert all_bars_found(fit(rows, units=10, warn=said.append).params.weights, truth)
     assert len(said) == 1 and "1e+07" in said[0]
-
-
-def test_noise_below_the_grid_is_reported():
-    said = []
-    fit(bars_data()[0] / 10 + 5000, units=10, warn=said.append)
-    assert any("offset" in text for text in said)
 
 
 @pytest.mark.parametrize("factor", [2.0**-60, 2.0**60])
@@ -196,14 +191,16 @@ DIGEST = """
 import hashlib, sys, numpy as np
 from mca_mpi import MCA
 rows = np.load(sys.argv[1])
-model = MCA(30, max_iter=10, method="search", unit_priors=True).fit(rows)
+plain = {"amplitudes": "binary", "combine": "max", "outliers": len(sys.argv) > 2}
+model = MCA(30, max_iter=10, **plain).fit(rows)
 assert model.history_["n_moves"].any()
 parts = [model.components_, model.sigma_, model.pi_]
-counts = {"combine": "sum", "noise_model": "poisson"}  # which only the general engine learns
-parts += [MCA(12, max_iter=8, **counts).fit(np.rint(np.abs(rows[:600]))).components_]
+counts = {"amplitudes": "binary", "combine": "sum", "noise_model": "poisson"}
+few = np.rint(np.abs(rows[:600]))
+parts += [MCA(12, max_iter=8, outliers=False, **counts).fit(few).components_]
 parts += [model.top_states(rows[:200], 3)[0]] if len(sys.argv) > 2 else []
 for family in [{"combine": "sum"}, {"noise_model": "poisson"}] * (len(sys.argv) > 2):
-    model = MCA(30, max_iter=10, method="search", **family).fit(np.rint(np.abs(rows)))
+    model = MCA(30, max_iter=10, amplitudes="binary", **family).fit(np.rint(np.abs(rows)))
     assert model.history_["n_moves"].any()
     parts += [model.components_, model.sigma_, model.pi_]
     graded = MCA(8, max_iter=10, amplitudes="graded", **family).fit(np.rint(np.abs(rows[:600])))

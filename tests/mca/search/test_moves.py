@@ -138,7 +138,7 @@ def test_the_update_of_the_weights():
     totals = np.stack([counts * rng.integers(-900, 900, (5, 21)), counts], axis=1).astype(np.int32)
     behind = 0.6 * mass.astype(float) + counts
     expected = np.clip(weights + 0.01 * totals[:, 0] / (behind + 0.25), 0.5, 8.0)
-    sums.update(totals, sums.Stepping(0.6, 0.25, 0.01, 0.5, 8.0), weights, mass)
+    sums.update(totals, sums.Stepping(0.6, 0.25, 0.01, 0.5, 8.0, np.ones(21, "f4")), weights, mass)
     assert np.allclose(weights, expected) and np.allclose(mass, behind) and not totals.any()
 
 

@@ -18,7 +18,13 @@ def begun(rows, params, settings, missing):
     """An engine that is ready to learn, whose grid holds the rows and the weights."""
     engine = local_e_step(Shard.of(rows, Comm(), missing), settings, Hardware(2))
     ceiling = float(max(np.nanmax(np.abs(rows)), np.abs(params.weights).max()))
-    engine.begin(params, survey(engine.shard, Comm())._replace(largest=ceiling), Comm())
+    engine.begin(
+        params,
+        survey(engine.shard, Comm(), settings)._replace(
+            largest=ceiling, extremes=np.array([[-ceiling], [ceiling]])
+        ),
+        Comm(),
+    )
     return engine
 
 

@@ -20,10 +20,9 @@ from mca_mpi.mca.search.kernels.found import N_STATES
 from mca_mpi.mca.search.schedule import Plan
 from mca_mpi.parallel.threads import share_out
 
-_NEVER = -1e30  # log odds
 _EFFORT = Effort(shortlist=8, margin=1.0, tries=2)
 _WHILE_LEARNING, _FOR_INFERENCE = 0.02, 1e-3  # nats
-_PRIOR_COUNTS = 2
+_PRIOR_COUNTS = 1
 """That each weight is taken to have seen, at the share that its column has in all rows."""
 
 
@@ -60,7 +59,7 @@ class GradedEngine(Engine):
         n_units, prior, rule, gram = params.n_units, params.prior, params.rule, self._gram(params)
         negative = prior.negative_shares(n_units) * (not params.is_non_negative)
         signs = [
-            each(lambda p: math.log(p) if p else _NEVER, it) for it in (1 - negative, negative)
+            each(lambda p: math.log(p) if p else visit.NEVER, it) for it in (1 - negative, negative)
         ]
         odds = np.column_stack(signs) + (params.log_prior.odds - prices)[:, None]
         of_prior = 1 / prior.variances(n_units), odds, 1 / max(params.sizes.variance, 1e-30)
@@ -99,10 +98,15 @@ class GradedEngine(Engine):
 
     def _visitor(self, params: Params, how: Visit) -> tuple[Callable[..., None], Callable]:
         def for_threads(model: row.Model) -> list[visit.GradedVisit]:
-            slabs = self._slabs(params, self.prices, _WHILE_LEARNING)
-            return [
-                visit.GradedVisit(slabs, make_fit(model), _EFFORT, how.key) for _ in self.threads
-            ]
+            slabs, visits = self._slabs(params, self.prices, _WHILE_LEARNING), []
+            known, groups, n_pinned = self.shard.pinned
+            for _ in self.threads:
+                own = slabs._replace(log_odds=slabs.log_odds.copy())
+                backgrounds = own.log_odds[len(known) : n_pinned]
+                visits.append(
+                    visit.GradedVisit(own, make_fit(model), _EFFORT, how.key, groups, backgrounds)
+                )
+            return visits
 
         return visit.visit_rows, for_threads
 
@@ -127,5 +131,6 @@ class GradedEngine(Engine):
         if self.holds_fields:
             weights = params.weights
         elif params.noise.is_positive():
-            weights = self._shrunk(params, weights, plan)
+            n_known = len(self.shard.pinned.known)
+            weights[n_known:] = self._shrunk(params, weights, plan)[n_known:]
         return replace(params, weights=weights.astype(np.float32), noise=learnt.noise), tally

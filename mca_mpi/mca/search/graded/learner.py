@@ -19,7 +19,12 @@ from mca_mpi.mca.streams import Stream, generator
 
 _FEW_UNITS = 100
 """Up to so many, trials of whole models are affordable; more have only single moves."""
-_FEW_CORNERS, _FIRST_SUMMED = 6, 6
+_FEW_CORNERS = 8
+"""Up to so many, the purest rows of a mixture show its causes."""
+_FIRST_SUMMED, _ROWS_A_FIRST_UNIT = 16, 50
+_MOST_DIRECTIONS = 24
+"""That a Gaussian sum of an unknown number of causes starts with."""
+_SPARSE, _ROWS_A_GROUP = 0.25, 100
 _PERIOD = 3
 """The iterations from one overhaul to the next, and from one measure of the misfit."""
 _IN_VAIN, _CHEAP = (2, 8), 1e6
@@ -39,6 +44,30 @@ class GradedLearner(Learner):
     # The start
 
     def _first_params(self, rng: np.random.Generator) -> Params:
+        params, (known, groups, n_pinned) = self._free_start(rng), self.e_step.shard.pinned
+        if not n_pinned:
+            return params
+        if self.settings.is_auto:  # they come on top
+            units = np.append(np.zeros(n_pinned, int), np.arange(params.n_units))
+            params = replace(
+                params, weights=params.weights[units], prior=params.prior.of_units(units)
+            )
+        weights, size = (
+            params.weights.astype(float),
+            np.abs(params.weights).sum(dtype=float) / params.n_units,
+        )
+        for unit, field in enumerate(known):
+            weights[unit] = field * (size / np.abs(field).sum(dtype=float))
+        for group, unit in enumerate(range(len(known), n_pinned)):
+            own = np.flatnonzero(groups == group)
+            rows = self.e_step.shard.pick(own[:: -(-len(own) // _ROWS_A_GROUP)], self.comm)
+            weights[unit] = filled(rows).mean(axis=0) - params.offsets + weights[unit] / 20
+        negative = params.prior.negative_shares(params.n_units).copy()
+        negative[:n_pinned], negative[: len(known)] = 0, 0.5 * self.settings.signed
+        prior = params.prior.start(params.n_units, negative)
+        return replace(params, weights=weights.astype(np.float32), prior=prior)
+
+    def _free_start(self, rng: np.random.Generator) -> Params:
         params = super()._first_params(rng)
         noise, n_units = params.noise, params.n_units
         if noise.is_positive():
@@ -48,7 +77,7 @@ class GradedLearner(Learner):
         is_signed = self.settings.signed or (not params.is_non_negative and rows.min() < 0)
         baseline, levels = params.resting, noise.levels(params.n_features)
         if self._is_small_sum(params) and self.settings.is_auto:
-            n_units = start.rank(rows, levels, _FEW_UNITS // 2, rng) + 1
+            n_units = start.rank(rows, levels, _MOST_DIRECTIONS, rng) + 1
             params = replace(params, weights=np.zeros((n_units, params.n_features)))
         if self._is_small_sum(params) and n_units + 1 < min(rows.shape):
             found = start.span(rows, n_units, levels, rng)
@@ -67,16 +96,24 @@ class GradedLearner(Learner):
     def _first_number(self) -> int:
         """Overhauls grow a sum, and their cost grows quickly with its units."""
         is_grown = self.settings.is_auto and self.settings.rule.additive
-        return min(super()._first_number(), _FIRST_SUMMED) if is_grown else super()._first_number()
+        few = min(_FIRST_SUMMED, 1 + self.e_step.shard.n_total // _ROWS_A_FIRST_UNIT)
+        return few if is_grown else super()._first_number()
 
     def _is_small_sum(self, params: Params) -> bool:
-        return params.rule.additive and params.n_units <= _FEW_UNITS
+        return params.rule.additive and params.n_units <= _FEW_UNITS + self.n_pinned
+
+    def _has_few_corners(self, params: Params) -> bool:
+        are_few = np.count_nonzero(~params.is_unused) <= _FEW_CORNERS
+        return is_cone(params) and bool(are_few) and not self.n_pinned
 
     def _begin(self, params: Params) -> None:
         super()._begin(params)
         self._misfit, self._paid = np.ones(1), 0.0
         tries = np.clip(_CHEAP // (self.e_step.shard.n_total * params.n_features), *_IN_VAIN)
-        self._tries_left = np.array([tries if self.settings.refine else -1], int)
+        can_move = self.settings.refine and (
+            self.settings.is_auto or params.n_units > self.n_pinned
+        )
+        self._tries_left = np.array([tries if can_move else -1], int)
         """Overhauls that may yet be in vain; −1 once no unit will be moved again."""
 
     def _memory(self) -> Memory:
@@ -89,7 +126,10 @@ class GradedLearner(Learner):
     def _plan(self, iteration: int, n_rows: int, params: Params) -> schedule.Plan:
         """Summed fields that jitter drift apart, since a wider cone still holds all rows."""
         plan = super()._plan(iteration, n_rows, params)
-        if not params.rule.additive or (iteration < _HASTY_PASSES and params.noise.is_positive()):
+        if not params.rule.additive:  # a copy must not hide behind the jitter of its field
+            is_late = iteration >= _HASTY_PASSES // 2 and self.settings.thin
+            return plan._replace(decay=max(plan.decay, 1 - 4 / plan.n_batches)) if is_late else plan
+        if iteration < _HASTY_PASSES and params.noise.is_positive():
             return plan
         return plan._replace(
             decay=max(plan.decay, 1 - n_rows / plan.n_batches / min(_ROWS_BEHIND, n_rows))
@@ -115,6 +155,10 @@ class GradedLearner(Learner):
         is_priced = not self.e_step.holds_fields
         prices = self.e_step.prices = self._prices(params) * is_priced
         learnt, tally = super().step(params, batch, visit, plan)
+        if self.e_step.pools_zeros and self.survey.density < _SPARSE and not self.settings.freeze:
+            # Sparse counts do not show a weak cause. A slab would narrow to the strong instances.
+            wide = np.maximum(learnt.prior.variances(params.n_units), 1)
+            learnt = replace(learnt, prior=replace(learnt.prior, slab_variance=wide))  # type: ignore[call-arg]
         self._paid += float((prices * tally.usage).sum())
         return learnt, tally
 
@@ -131,9 +175,16 @@ class GradedLearner(Learner):
         """Fields of counts sum to 1. Others are as they typically stand in a row."""
         if self.settings.freeze and {"W", *params.prior.parameters()} & {*self.settings.freeze}:
             return params
+        known, sizes = self.e_step.shard.pinned.known, np.abs(params.weights).sum(1, float)
         if params.noise.is_positive():
-            return rescaled(params, 1 / params.weights.sum(axis=1, dtype=float))
-        return at_typical_size(params)
+            factors, known = 1 / sizes, known / known.sum(axis=1, keepdims=True, dtype=float)
+        else:
+            factors = params.prior.amplitudes(params.n_units)
+            factors[: len(known)] = np.abs(known).sum(axis=1) / sizes[: len(known)]
+        params = rescaled(params, factors)
+        for unit, field in enumerate(known):
+            params.weights[unit] = field
+        return params
 
     # Moving units
 
@@ -146,8 +197,11 @@ class GradedLearner(Learner):
         if self._tries_left[0] < 0:
             if iteration % _PERIOD == 2:
                 self._measure_misfit(moved, rng)
+            if not self._is_small_sum(moved.params):
+                moved = self.thinned(moved, iteration)
         elif not self._tries_left[0] or 3 * iteration >= 2 * settings.n_iterations:
-            if schedule.is_early(iteration, settings) and moved.params.n_units <= _FEW_UNITS:
+            are_few = moved.params.n_units <= _FEW_UNITS + self.n_pinned
+            if schedule.is_early(iteration, settings) and are_few:
                 moved = self._finally_moved(moved, rng)
             self._tries_left[0] = -1
             if settings.is_auto:
@@ -155,7 +209,9 @@ class GradedLearner(Learner):
         elif not self._is_small_sum(moved.params):
             update = moved = super().refined(moved, iteration)
             update = replace(update, params=self.presented(update.params))
-        elif (iteration % _PERIOD == 1 or (settings.is_auto and iteration)) and schedule.is_early(iteration, settings):
+        elif (iteration % _PERIOD == 1 or (settings.is_auto and iteration)) and schedule.is_early(
+            iteration, settings
+        ):
             left = int(self._tries_left[0])
             overhaul = Overhaul.of(self, moved, rng)
             moved, gained_much = (overhaul.grown if settings.is_auto else overhaul.renewed)(moved)
@@ -178,13 +234,15 @@ class GradedLearner(Learner):
             update = overhaul.without_variants(update)
         params = (update := overhaul.thinned(update) if self.settings.thin else update).params
         self._measure_misfit(update, rng)
-        return overhaul.anchored(update) if is_cone(params) else update
+        return overhaul.anchored(update) if self._has_few_corners(params) else update
 
     def _pass(
         self, params: Params, rows: range, visit: Visit, plan: schedule.Plan
     ) -> tuple[Params, np.ndarray]:
         self._paid = 0.0
-        return super()._pass(params, rows, visit, plan)
+        found = super()._pass(params, rows, visit, plan)
+        self.worth[: self.n_pinned] = np.inf
+        return found
 
     def trained(
         self, update: Update, rows: range, n_passes: int, rng: np.random.Generator | None = None
@@ -197,7 +255,7 @@ class GradedLearner(Learner):
         every = range(self.e_step.shard.n_total)
         self._misfit[0] = 1
         update = self.trained(update, every, 2, rng)
-        if is_cone(update.params) and update.params.n_units <= _FEW_CORNERS:
+        if self._has_few_corners(update.params):
             update = self.trained(update, every, 2, rng)
             self._measure_misfit(update, rng)
             update = self.trained(Overhaul(self, every, rng).anchored(update), every, 4, rng)

@@ -15,15 +15,12 @@ from mca_mpi.mca.search.graded import purify
 from mca_mpi.mca.search.graded.engine import GradedEngine
 from mca_mpi.mca.search.graded.sample import Sample
 from mca_mpi.mca.search.proposals import LEAST_SUPPORT
-from mca_mpi.mca.search.thinning import field_costs
+from mca_mpi.mca.search.thinning import SLIGHT, field_costs, may_grow
+from mca_mpi.mca.shard import Pinned
 
 _ROWS, _ROWS_A_UNIT = 4000, 100
 _MOST_TRIALS = 8
-LOG = None
-_SLIGHT = 1 / 50
-"""In a mixture, a unit that explains less than this of what sets its rows apart is a variant."""
-MOST_A_ROW = 12
-"""Causes. Beyond this the code is no longer sparse, and their number is not raised."""
+_MOST_GROWN = 100
 _DOUBTFUL = 2  # A unit's worth over its cost. The other units will learn to do without it.
 
 
@@ -96,28 +93,18 @@ class Overhaul:
         """
         n_units, before = update.params.n_units, self.learner.snapshot(update)
         trial = self._settled(update, 2)
+        if not may_grow(trial.params):
+            return replace(trial, n_moves=1), False
         to_beat = self._score(self._costs(trial))
-        n_spare = max(n_units // 2, 3) * (update.params.causes_a_row < MOST_A_ROW)
+        n_spare = min(max(n_units // 2, 3), _MOST_GROWN + self._pinned.n_units - n_units)
         born = self._sample(trial).births(trial.params, n_spare, self.rng)
         trial = self._stirred(self.learner.resized(trial, np.arange(n_units), born), 4)
-        for _ in range(3):
-            trial = self._weeded(self._purified(trial), _SLIGHT / 2)
+        for left in (n_spare // 2, n_spare // 4, -n_units):
+            trial = self._weeded(self._purified(trial), SLIGHT / 2, n_units + left)
+        trial = self._weeded(self._stirred(trial, 1), SLIGHT / 2)
         trial = self._settled(trial, 2)
         costs = self._costs(trial)
         gain = self._score(costs) - to_beat
-        if LOG:
-            print(
-                n_units,
-                trial.params.n_units,
-                round(gain),
-                round(np.median(costs)),
-                "a row",
-                round(trial.params.causes_a_row, 1),
-                "misfit",
-                round(self._sample(trial).misfit(self.rng), 1),
-                (self.learner.worth / costs).round(1),
-                LOG(self, trial),
-            )
         if gain > 0:
             return replace(trial, n_moves=n_spare + 1), bool(gain > np.median(costs) / 4)
         self.learner.resume(before)
@@ -126,19 +113,20 @@ class Overhaul:
     def without_variants(self, update: Update) -> Update:
         """Real causes vary, so a mixture's evidence goes on rising with units that follow that."""
         kept = self._settled(update, 1)
-        while (fewer := self._weeded(kept, _SLIGHT)) is not kept:
+        while (fewer := self._weeded(kept, SLIGHT)) is not kept:
             kept = self._settled(self._stirred(fewer, 2), 1)
         return replace(kept, n_moves=1)
 
-    def _weeded(self, update: Update, slight: float) -> Update:
+    def _weeded(self, update: Update, slight: float, least: int = 1) -> Update:
         net = self.learner.worth - self._costs(update)
         if is_cone(update.params):
             uses = update.usage / self.rows.step
-            least = slight * uses * self._sample(update).distinctions()
-            net = np.minimum(net, self.learner.worth - least)
+            variant = slight * uses * self._sample(update).distinctions()
+            net = np.minimum(net, self.learner.worth - variant)
         is_rare = update.usage < LEAST_SUPPORT * self.rows.step
+        is_rare &= self.learner.worth <= _DOUBTFUL * self._costs(update)
         order = np.argsort(np.where(is_rare, -np.inf, net), kind="stable")
-        doubtful = order[: min(((net < 0) | is_rare).sum(), len(net) - 1)]
+        doubtful = order[: min(((net < 0) | is_rare).sum(), max(len(net) - max(least, 1), 0))]
         gone = [*doubtful[is_rare[doubtful]], *self._unlike(update, doubtful[~is_rare[doubtful]])]
         if not gone:
             return update
@@ -150,26 +138,40 @@ class Overhaul:
         first, most, n_gone = self.learner.snapshot(update), update.params.n_units, 0
         kept = self._settled(update, 2)
         is_used = kept.usage >= DEAD_USAGE
+        # A rare unit seems worth much even where several others could do its work together.
+        is_rare = is_used & (kept.usage < LEAST_SUPPORT * self.rows.step)
+        for unit in np.flatnonzero(is_rare)[:_MOST_TRIALS].tolist():
+            if unit >= self._pinned.n_units and (trial := self._better_without(kept, [unit])):
+                kept, n_gone, is_used[unit] = trial, n_gone + 1, False
+            else:
+                kept = self._settled(kept, 1)
         for _ in range(_MOST_TRIALS):
             if not most or is_used.sum() < 2:
                 break
             costs = self._costs(kept)
-            to_beat = self._score(costs)
             ratios = np.where(is_used, self.learner.worth / (costs + 1), np.inf)
             n_doubtful = min(max((ratios < _DOUBTFUL).sum(), n_gone + 1), most, is_used.sum() - 1)
             gone = self._unlike(kept, np.argsort(ratios, kind="stable")[:n_doubtful])
-            before = self.learner.snapshot(kept)
-            trial = self._settled(self._stirred(self.learner.without(kept, gone), 2), 2)
-            if self._score(self._costs(trial)) > to_beat:
+            if not gone:
+                break
+            if trial := self._better_without(kept, gone):
                 kept, n_gone, is_used[gone] = trial, n_gone + len(gone), False
             else:
-                self.learner.resume(before)
                 most = len(gone) // 2
                 kept = self._settled(kept, 1) if most else kept
         if n_gone:
             return replace(kept, n_moves=n_gone)
         self.learner.resume(first)
         return update
+
+    def _better_without(self, update: Update, units: list[int]) -> Update | None:
+        """Just after the rows were visited. If the score would not rise, nothing is changed."""
+        to_beat, before = self._score(self._costs(update)), self.learner.snapshot(update)
+        trial = self._settled(self._stirred(self.learner.without(update, units), 2), 2)
+        if self._score(self._costs(trial)) > to_beat:
+            return trial
+        self.learner.resume(before)
+        return None
 
     def anchored(self, update: Update) -> Update:
         """With a mixture's fields learnt anew from its purest rows, if the rows gain by that.
@@ -186,6 +188,10 @@ class Overhaul:
             return replace(trial, n_moves=len(born))
         self.learner.resume(before)
         return update
+
+    @property
+    def _pinned(self) -> Pinned:
+        return self.learner.e_step.shard.pinned
 
     def _settled(self, update: Update, n_passes: int) -> Update:
         return self.learner.trained(update, self.rows, n_passes)
@@ -209,7 +215,9 @@ class Overhaul:
         if (params := update.params).noise.is_positive():
             before, to_beat = self.learner.snapshot(update), self._score(self._costs(update) / 2)
             sample = self._sample(update, int(self.rng.integers(1 << 30)))
-            params = replace(params, weights=purify.purified(params.weights, sample))
+            weights, n_known = purify.purified(params.weights, sample), len(self._pinned.known)
+            weights[:n_known] = params.weights[:n_known]
+            params = replace(params, weights=weights)
             trial = self._stirred(replace(update, params=params), 2)
             if self._score(self._costs(trial) / 2) > to_beat:
                 return trial
@@ -220,7 +228,8 @@ class Overhaul:
         """Of two units that are alike each seems worth little, so only the first is taken."""
         alike, taken = self.learner.e_step.most_alike(update.params), list[int]()
         for unit in units.tolist():
-            if alike[unit] not in taken and unit not in alike[taken]:
+            is_free = unit >= self._pinned.n_units
+            if is_free and alike[unit] not in taken and unit not in alike[taken]:
                 taken.append(unit)
         return taken
 

@@ -47,7 +47,7 @@ class Sample(NamedTuple):
         return products(np.square(self.causes).T, self.curvatures.T)
 
     def distinctions(self) -> np.ndarray:
-        """(H,): the nats by which a row that has the unit differs from the mean row, at any scale."""
+        """(H,): the nats by which a row with the unit differs from the mean row, at any scale."""
         usual, is_on = self.means.mean(axis=0), self.causes != 0
         weighted = self.curvatures * usual
         factors = (weighted * self.means).sum(axis=1) / ((weighted * usual).sum(axis=1) + 1e-300)

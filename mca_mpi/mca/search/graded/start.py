@@ -79,6 +79,11 @@ def _negentropy(sources: np.ndarray) -> float:
     return float((skews * skews / 12 + excesses * excesses / 48).sum())
 
 
+def _skews(rows: np.ndarray) -> np.ndarray:
+    cubes = rows * rows * rows
+    return cubes.sum(axis=1) / (np.abs(cubes).sum(axis=1) + 1e-300)
+
+
 def independent_components(found: Span, rng: np.random.Generator) -> Start:
     """By Hyvärinen's fixed point, under the better of two contrasts."""
     scores = products(found.directions, found.centred)
@@ -93,12 +98,16 @@ def independent_components(found: Span, rng: np.random.Generator) -> Start:
             turn = orthogonalised(turn[np.argsort(ranks, kind="stable")])
         tries.append(products(turn, white.T))
     sources = max(tries, key=_negentropy)
-    cubes = sources * sources * sources
-    skews = cubes.sum(axis=1) / (np.abs(cubes).sum(axis=1) + 1e-300)
-    sources *= np.where(skews < 0, -1, 1)[:, None]
-    fields = products(sources, found.centred.T) / n_rows * found.levels
+    skews = _skews(sources)
+    fields = products(sources, found.centred.T) / n_rows
+    # Where the rows only rise from their rest, a source of either sign is a difference of causes.
+    is_rising = _skews(found.centred.reshape(1, -1))[0] > _ONE_SIDED / 2
+    is_clear = np.abs(skews) > _ONE_SIDED
+    signs = np.where(np.where(is_rising & ~is_clear, _skews(fields), skews) < 0, -1, 1)[:, None]
+    sources, fields = sources * signs, fields * signs * found.levels
     centres = modes(sources.T)
     sizes = np.quantile(np.abs(sources.T - centres), 0.9, axis=0)[:, None] + 0.1
     baseline = found.mean + products(centres[None], fields.T)[0]
-    shares = np.where(np.abs(skews) > _ONE_SIDED, _RARELY, 0.5)
+    fields = np.maximum(fields, 0) if is_rising else fields
+    shares = np.where(is_clear, _RARELY, 0.5) * (not is_rising)
     return Start(fields * sizes, baseline, found.levels, shares)

@@ -27,6 +27,8 @@ from mca_mpi.mca.search.kernels.sums import (
 )
 from mca_mpi.mca.search.kernels.visit import Stored, Worker, recall
 
+NEVER = -1e30  # log odds
+
 
 class GradedVisit(NamedTuple):
     slabs: Slabs
@@ -34,6 +36,10 @@ class GradedVisit(NamedTuple):
     effort: Effort
     key: int
     """Of the perturbations; 0 for none."""
+    groups: np.ndarray
+    """The batch of each of all ranks' rows, or none."""
+    background_odds: np.ndarray
+    """The part of the slabs' log odds that is the batches'. Each row may have only its own."""
 
 
 @unwrapped_kernel
@@ -41,10 +47,12 @@ def visit_rows(
     model: Model, scales: Scales, worker: Worker, chunk: Chunk, stored: Stored, visit: GradedVisit
 ) -> None:
     """Improve each row's state, and add it to the sums. Its result is that state's evidence."""
-    (room, state, _, sums), (slabs, fit, effort, key) = worker, visit
+    (room, state, _, sums), (slabs, fit, effort, key, groups, background_odds) = worker, visit
     for n in range(len(stored.units)):
         row = load(model, room, state, chunk, n, mixed(key, stored.indices[n]) if key else 0)
         recall(state, stored, n)
+        for group in range(len(background_odds)):
+            background_odds[group, 0] = 0.0 if group == groups[stored.indices[n]] else NEVER
         evidence, n_moves = improve(row, slabs, fit, effort)
         stored.results[n] = evidence - constant(row)
         stored.units[n] = VACANT

@@ -136,7 +136,7 @@ class MaximumEngine(Engine):
             return general
         units = self.pack(params, ceiling)._replace(cap=model.cap)
         tiles = [self.make_tile(posterior.SHORTLIST, params.n_units) for _ in self.threads]
-        low, high = np.float32(params.offsets + np.outer([-ceiling, ceiling], params.widths))
+        low, high = (params.offsets + np.outer([-ceiling, ceiling], params.widths)).astype("f4")
 
         def explore_chunk(thread: int, chunk: Chunk) -> Found:
             rows = chunk.values.reshape(-1, params.n_features)
@@ -215,12 +215,13 @@ class MaximumEngine(Engine):
         n_units, each = len(self.units.weights), self._blocks_a_round(how.rounds)
         first = (how.turn + batch.start * each) % len(self.units.sketches.starts)
         n_columns, mine = self.shard.n_features * self.settings.column_noise, self.mine(batch)
-        tallies = np.zeros((len(self.threads), 2 * n_units + 8 + 3 * n_columns), np.int64)
+        tallies = np.zeros((len(self.threads), 2 * n_units + 8 + 4 * n_columns), np.int64)
         period, jobs = max(len(batch) // _ROWS_FOR_COLUMNS, 1) if n_columns else 0, []
+        at_rest = 0 if self.settings.rule.additive else math.isqrt(self.units.nat // 32) + 1  # σ/4
         for packed, tally in zip(self._packed, tallies, strict=True):
             of_units = tally[:n_units], tally[n_units : 2 * n_units], tally[2 * n_units :]
-            columns = tally[2 * n_units + 8 :].reshape(3, -1)
-            jobs.append(visit.Job(how, first, each, packed, *of_units, columns, period))
+            columns = tally[2 * n_units + 8 :].reshape(4, -1)
+            jobs.append(visit.Job(how, first, each, packed, *of_units, columns, at_rest, period))
 
         def work(thread: int, points: visit.Points) -> None:
             visit.visitor(self.form)(self.units, self._tiles[thread], points, jobs[thread])
@@ -253,14 +254,12 @@ class MaximumEngine(Engine):
         self, params: Params, tally: np.ndarray, plan: Plan
     ) -> tuple[Params, np.ndarray]:
         """The baseline moves as a unit that is always on. Also returns the noise's statistics."""
-        (residuals, squares, counts), steps = (
-            tally.reshape(3, -1),
-            1 / self.units.scales.astype(float),
-        )
+        squares, counts, resting, n_resting = tally.reshape(4, -1)
+        steps = 1 / self.units.scales.astype(float)
         if self._learns_resting(params):
             behind = self.running["behind_baseline"]
-            behind[:] = behind * plan.decay + counts
-            baseline = params.resting + residuals * steps / (behind + plan.prior_count)
+            behind[:] = behind * plan.decay + n_resting
+            baseline = params.resting + resting * steps / (behind + plan.prior_count)
             params = replace(params, noise=params.noise.with_resting(baseline))
         return params, np.concatenate([squares * steps * steps, counts])
 

@@ -34,7 +34,10 @@ class Job(NamedTuple):
     error: np.ndarray
     """(1,)."""
     columns: np.ndarray
-    """(3, D): the sums of each column's residuals and of their squares, and their number."""
+    """(4, D): each column's squared error and its number of values; and for its baseline the sum
+    and the number of the values at rest."""
+    at_rest: int
+    """The largest mean that may be no cause's. Under a sum it is 0, and every residual counts."""
     period: int
     """One row in so many is added to those; 0 for none."""
 
@@ -82,13 +85,15 @@ def _conclude(units: Units, tile: Tile, n: int, stored: np.ndarray, job: Job) ->
 
 
 @unwrapped
-def _add_columns(y: np.ndarray, mean: np.ndarray, columns: np.ndarray) -> None:
-    residuals, squares, counts = columns[0], columns[1], columns[2]
+def _add_columns(y: np.ndarray, mean: np.ndarray, at_rest: int, columns: np.ndarray) -> None:
+    squares, counts, resting, n_resting = columns[0], columns[1], columns[2], columns[3]
     for d in range(len(counts)):
-        residual = np.int32(np.int32(y[d]) - np.int32(mean[d]))
-        residuals[d] += residual
+        residual, is_seen = np.int32(np.int32(y[d]) - np.int32(mean[d])), y[d] != UNOBSERVED
         squares[d] += np.int32(residual * residual)
-        counts[d] += y[d] != UNOBSERVED
+        counts[d] += is_seen
+        is_taken = is_seen & ((at_rest == 0) | (abs(mean[d]) <= at_rest))
+        resting[d] += (np.int32(y[d]) if at_rest else residual) * is_taken
+        n_resting[d] += is_taken
 
 
 @unwrapped
@@ -109,7 +114,7 @@ def _visit(units: Units, tile: Tile, points: Points, job: Job) -> None:
                 if not left:
                     _conclude(units, tile, n, points.states[start + n], job)
                     if job.period and mixed(visit.key, ~indices[n]) % job.period == 0:
-                        _add_columns(tile.y[n], tile.means[n], job.columns)
+                        _add_columns(tile.y[n], tile.means[n], job.at_rest, job.columns)
 
 
 @cache

@@ -125,7 +125,9 @@ def pack(params: Params, cap: int, pools_zeros: bool) -> Model:
         np.maximum(weights, 0, out=weights)
     weights[:, n_features] = weights.sum(axis=1)
     by_column = np.zeros((n_features + 1, _padded(n_units, 8)), np.float32)
-    by_column[:, :n_units] = weights[:n_units, : len(by_column)].T * amplitudes
+    by_column[:, :n_units] = weights[:n_units, : len(by_column)].T * (
+        amplitudes * ~params.is_unused
+    )
     own = params.noise.columns(n_features)
     columns = np.ones((len(own), weights.shape[1]))
     columns[:, :n_features] = own
@@ -140,7 +142,7 @@ def pack(params: Params, cap: int, pools_zeros: bool) -> Model:
         math.fsum(beyond.sum(axis=1) * params.probabilities) + weights[n_units, n_features]
     )
     size_variance = 0.0 if params.prior.is_graded else params.sizes.variance
-    of_rows = offsets, size_variance, usual_total, n_features
+    of_rows = offsets, size_variance, float(usual_total), n_features
     return Model(*arrays, *of_rows, cap, params.noise.is_positive(), pools_zeros, *loops)
 
 

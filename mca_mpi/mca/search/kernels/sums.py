@@ -119,11 +119,7 @@ def credit(
     (residuals, weights, at_rest, own, counts), factor = work, amplitude * row.size
     terms, positive = field(row, unit), row.model.is_positive
     about = mean, residuals, at_rest
-    if positive or unit < len(row.model.weights) - 1:
-        call_credit(row.model.rule.credit, terms, factor, *about, counts, own, positive, row.width)
-    else:  # a baseline, which is added under every rule
-        for d in range(row.width):
-            counts[d], own[d] = 1.0, residuals[d]
+    call_credit(row.model.rule.credit, terms, factor, *about, counts, own, positive, row.width)
     if row.model.pools_zeros:
         # A zero's residual is minus its term. That is taken off all columns later, at once.
         for j in range(row.length - 1):

@@ -6,6 +6,7 @@ import numpy as np
 
 from mca_mpi.data.rows import agreeing
 from mca_mpi.mca.inference import infer, warm_up
+from mca_mpi.mca.method import EVIDENCE
 from mca_mpi.mca.outliers import suspects
 from mca_mpi.mca.outliers.deviances import deviances
 from mca_mpi.mca.outliers.marks import own_marks
@@ -56,8 +57,9 @@ def reviewed(state: FitState, engine: Engine, raw: Shard, is_lenient: bool, comm
         on_root(comm, lambda: warm_up(params, settings))
     with agreeing(rows, comm):
         for part in spans(len(index), params.n_features):
-            how = {"threads": len(engine.threads), "missing": raw.missing}
-            marks = infer(raw.rows[index[part]], params, settings, **how).outliers
+            some = raw.rows[index[part]]
+            marks = infer(some, params, settings, EVIDENCE, len(engine.threads)).outliers
             found.append(np.column_stack([index[part][marks[:, 0]], marks[:, 1]]))
     finish = suspects.unrepeated if is_lenient else suspects.gathered
-    return replace(state, params=params, outliers=finish(raw, *np.vstack(found).T, comm))
+    at, columns = np.vstack(found).T
+    return replace(state, params=params, outliers=finish(raw, at, columns, comm))
