@@ -1,10 +1,11 @@
 """The one decorator for compiled kernels, and their cache on disk."""
 
+import gc
 import hashlib
 import os
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,16 @@ from numba.core.ccallback import CFunc
 from numba.core.dispatcher import Dispatcher
 from numba.extending import overload
 
+from mca_mpi.compiled.fragments import FragmentCompiler
+
 Function = Callable[..., Any]
 _PACKAGE = Path(__file__).parent.parent
+SUBROUTINE: dict[str, Any] = {
+    "error_model": "numpy",
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+    "pipeline_class": FragmentCompiler,
+}
 
 
 def _cache_roots() -> Iterator[Path]:
@@ -98,6 +107,18 @@ def keep_on_disk(compiled: Dispatcher | CFunc, function: Function) -> None:
             config.CACHE_DIR = users_folder
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Python would look for cycles among the compiler's millions of objects again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def kernel(function: Function, **options: bool) -> Function:
     """Compile on first call, without the GIL and without fast-math, and cache on disk.
 
@@ -105,6 +126,8 @@ def kernel(function: Function, **options: bool) -> Function:
     """
     dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
     keep_on_disk(dispatcher, function)
+    if isinstance(dispatcher, Dispatcher):
+        dispatcher.compile = _without_collection()(dispatcher.compile)
     return dispatcher
 
 
@@ -122,10 +145,20 @@ def variant(function: Function, label: object) -> Function:
     return kernel(function)
 
 
+def _plain(kind: numba.types.Type) -> numba.types.Type:
+    """The type, with any number in the place of a constant."""
+    if isinstance(kind, numba.types.BaseNamedTuple):
+        return numba.types.BaseTuple.from_types(list(map(_plain, kind)), kind.instance_class)
+    return numba.types.unliteral(kind)
+
+
 def subroutine(function: Function, **options: bool) -> Function:
     """A function that only kernels call, with any types. It is cached as part of each of them."""
-    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return numba.njit(error_model="numpy", **options)(function)
+    dispatcher = numba.njit(**SUBROUTINE, **options)(function)
+    if isinstance(dispatcher, Dispatcher):  # else each constant argument would compile it anew
+        typed = dispatcher.get_call_template
+        dispatcher.get_call_template = lambda kinds, named: typed(tuple(map(_plain, kinds)), named)
+    return dispatcher
 
 
 def unwrapped(function: Function) -> Function:
@@ -147,8 +180,7 @@ def replaceable(usual: Function) -> Any:
         form = kinds[0][kinds[0].fields.index("form")]
         return others.get(getattr(form, "instance_class", None), usual)
 
-    options = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-    overload(function, strict=False, jit_options=options)(choose)
+    overload(function, strict=False, jit_options=SUBROUTINE | {"_nrt": False})(choose)
     vars(function)["of"] = lambda form: lambda other: others.setdefault(form, other)
     return function
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mca_mpi.compiled.jit import unwrapped, unwrapped_kernel
+from mca_mpi.compiled.references import shared
 from mca_mpi.mca.search.graded.moments import mean_over_mode, spread
 from mca_mpi.mca.search.graded.moves import Effort, improve
 from mca_mpi.mca.search.graded.settle import Fit, Slabs
@@ -35,6 +36,8 @@ class Results(NamedTuple):
 def infer_rows(
     model: Model, room: Room, state: State, chunk: Chunk, slabs: Slabs, fit: Fit, out: Results
 ) -> None:
+    model, room, slabs, fit = shared(model), shared(room), shared(slabs), shared(fit)
+    out = shared(out)
     for n in range(len(out.evidence)):
         row, n_moves, best = load(model, room, state, chunk, n, 0), 0, 0.0
         for effort in (_QUICK, _THOROUGH):

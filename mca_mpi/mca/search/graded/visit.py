@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mca_mpi.compiled.jit import unwrapped, unwrapped_kernel
+from mca_mpi.compiled.references import shared
 from mca_mpi.mca.params import VACANT
 from mca_mpi.mca.search.graded.moments import mean_over_mode, spread
 from mca_mpi.mca.search.graded.moves import Effort, improve
@@ -18,6 +19,7 @@ from mca_mpi.mca.search.kernels.sums import (
     SMALL,
     Scales,
     Sums,
+    Work,
     add,
     add_log,
     add_statistics,
@@ -25,7 +27,7 @@ from mca_mpi.mca.search.kernels.sums import (
     on_grid,
     prepare,
 )
-from mca_mpi.mca.search.kernels.visit import Stored, Worker, recall
+from mca_mpi.mca.search.kernels.visit import Stored, Worker, opened, recall
 
 NEVER = -1e30  # log odds
 
@@ -47,7 +49,8 @@ def visit_rows(
     model: Model, scales: Scales, worker: Worker, chunk: Chunk, stored: Stored, visit: GradedVisit
 ) -> None:
     """Improve each row's state, and add it to the sums. Its result is that state's evidence."""
-    (room, state, _, sums), (slabs, fit, effort, key, groups, background_odds) = worker, visit
+    (room, state, work, sums), (_, _, effort, key, groups, background_odds) = opened(worker), visit
+    model, scales, slabs, fit = shared(model), shared(scales), shared(visit[0]), shared(visit[1])
     for n in range(len(stored.units)):
         row = load(model, room, state, chunk, n, mixed(key, stored.indices[n]) if key else 0)
         recall(state, stored, n)
@@ -70,7 +73,7 @@ def visit_rows(
             fit.logs[i] += fit.vectors[3, i]
         _add_amplitudes(row, slabs, fit, scales, sums)
         _move_to_mean(row, fit)
-        _add_fields(row, slabs, fit, scales, worker, stored.indices[n])
+        _add_fields(row, slabs, fit, scales, work, sums, stored.indices[n])
 
 
 @unwrapped
@@ -108,14 +111,14 @@ def _add_amplitudes(row: Row, slabs: Slabs, fit: Fit, scales: Scales, sums: Sums
 
 @unwrapped
 def _add_fields(
-    row: Row, slabs: Slabs, fit: Fit, scales: Scales, worker: Worker, index: int
+    row: Row, slabs: Slabs, fit: Fit, scales: Scales, work: Work, sums: Sums, index: int
 ) -> None:
     """The sums for the fields and the noise, with the amplitudes' uncertainty.
 
     Without it the noise would seem too small, and the fields would drift apart.
     """
     (units, amplitudes, mean, now), width, y = row.state, row.width, row.room.y
-    (_, _, work, sums), is_positive, n_units = worker, row.model.is_positive, len(slabs.precisions)
+    is_positive, n_units = row.model.is_positive, len(slabs.precisions)
     variances, plain, shifted = fit.values[0], fit.values[1], fit.values[2]
     if not row.model.pools_zeros:  # The noise sees each mean a standard error off, to either side.
         for d in range(width):

@@ -10,6 +10,7 @@ import numpy as np
 
 from mca_mpi.compiled.jit import unwrapped, unwrapped_kernel, viewing
 from mca_mpi.compiled.portable import exp
+from mca_mpi.compiled.references import shared
 from mca_mpi.mca.search.kernels import moves
 from mca_mpi.mca.search.kernels.draws import NONE
 from mca_mpi.mca.search.kernels.found import (
@@ -52,6 +53,7 @@ def explore(model: Model, room: Room, state: State, chunk: Chunk, found: Found) 
 
     Between two changes no turn comes twice, so no state is listed twice.
     """
+    model, room = shared(model), shared(room)
     for n in range(len(found.best)):
         row, turn, quiet = load(model, room, state, chunk, n, 0), 0, 0
         moves.weigh_against_none(row, SHORTLIST)
@@ -86,7 +88,7 @@ def _mean_after(row: Row, leaves: int, comes: int) -> np.ndarray:
 @unwrapped_kernel
 def weigh(model: Model, room: Room, state: State, chunk: Chunk, found: Found, out: Results) -> None:
     joints, losses, q = room.by_state[0], room.by_state[1], room.by_state[2]
-    odds = model.log_odds
+    model, room, odds = shared(model), shared(room), model.log_odds
     for n in range(len(found.best)):
         row, listed, n_likely = (
             load(model, room, state, chunk, n, 0),

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mca_mpi.compiled.jit import inlined, unwrapped, unwrapped_kernel
+from mca_mpi.compiled.jit import inlined, unwrapped, unwrapped_kernel, viewing
 from mca_mpi.compiled.portable import total
+from mca_mpi.compiled.references import shared
 from mca_mpi.mca.params import VACANT
 from mca_mpi.mca.search.kernels import moves
 from mca_mpi.mca.search.kernels.draws import NONE, Visit, mixed, place_to_remove
@@ -58,6 +59,11 @@ class Worker(NamedTuple):
     sums: Sums
 
 
+@viewing
+def opened(worker: Worker) -> tuple[Room, State, Work, Sums]:
+    return shared(worker.room), worker.state, worker.work, shared(worker.sums)
+
+
 @inlined
 def recall(state: State, stored: Stored, n: int) -> None:
     for i, unit in enumerate(stored.units[n]):
@@ -72,7 +78,8 @@ def visit_rows(
 ) -> None:
     """Improve each row's state, and add it to the sums. Its result is the log joint probability,
     but for that of no cause."""
-    (room, state, work, sums), twins = worker, visit.twins
+    room, state, work, sums = opened(worker)
+    model, scales, twins = shared(model), shared(scales), visit.twins
     for n in range(len(stored.units)):
         row = load(model, room, state, chunk, n, mixed(visit.key, stored.indices[n]))
         recall(state, stored, n)
@@ -135,7 +142,8 @@ def probe_rows(
 ) -> None:
     """Add each row to field 2h or 2h + 1 of each of its units h, by its side, and to field 2H + r
     of each birth r that it would take. Its result is how much of it nothing explains."""
-    (room, state, work, sums), n_units = worker, len(probe.directions)
+    room, state, work, sums = opened(worker)
+    model, scales, n_units = shared(model), shared(scales), len(probe.directions)
     for n in range(len(stored.units)):
         row = load(model, room, state, chunk, n, 0)
         recall(state, stored, n)
