@@ -5,22 +5,31 @@ import math
 import numpy as np
 
 from mca_mpi.compiled.jit import unwrapped_kernel
-from mca_mpi.compiled.portable import STRIDE, dot
+from mca_mpi.compiled.portable import STRIDE, dot, nine_dots
+from mca_mpi.compiled.vector import aligned_zeros
 
 _ITERATIONS = 8
+_BAND = 36  # rows that stay in the cache
 
 
 def _padded(matrix: np.ndarray) -> np.ndarray:
-    found = np.zeros((len(matrix), -(-matrix.shape[1] // STRIDE) * STRIDE))
+    found = aligned_zeros((len(matrix), -(-matrix.shape[1] // STRIDE) * STRIDE), float)
     found[:, : matrix.shape[1]] = matrix
     return found
 
 
 @unwrapped_kernel
 def _multiply(one: np.ndarray, other: np.ndarray, out: np.ndarray) -> None:
-    for i in range(len(one)):
-        for j in range(len(other)):
-            out[i, j] = dot(one[i], other[j], one.shape[1])
+    (n, width), m = one.shape, len(other)
+    whole = n - n % 3, m - m % 3
+    for band in range(0, whole[1], _BAND):
+        for i in range(0, whole[0], 3):
+            for j in range(band, min(band + _BAND, whole[1]), 3):
+                for k, value in enumerate(nine_dots(one[i:], other[j:], width)):
+                    out[i + k // 3, j + k % 3] = value
+    for i in range(n):
+        for j in range(whole[1] if i < whole[0] else 0, m):
+            out[i, j] = dot(one[i], other[j], width)
 
 
 def products(one: np.ndarray, other: np.ndarray) -> np.ndarray:
@@ -28,7 +37,7 @@ def products(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     if len(one) < len(other):  # the smaller stays in the cache
         return products(other, one).T
     found = np.empty((len(one), len(other)))
-    _multiply(_padded(one), _padded(other), found)
+    _multiply(first := _padded(one), first if other is one else _padded(other), found)
     return found
 
 
@@ -38,7 +47,8 @@ def _gram_schmidt(rows: np.ndarray) -> None:
     for i in range(len(rows)):
         own = rows[i]
         before = dot(own, own, width)
-        for other in rows[:i]:
+        for j in range(i):
+            other = rows[j]
             share = dot(own, other, width)
             for d in range(width):
                 own[d] -= share * other[d]

@@ -6,15 +6,14 @@ The C library's and NumPy's depend on the instruction set, as does the order of 
 import math
 from collections.abc import Callable
 from functools import reduce
+from itertools import product
 
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.core.base import BaseContext
-from numba.core.typing import Signature
-from numba.extending import intrinsic
 
+from mca_mpi.compiled.intrinsics import INT32, Array, fold, intrinsic
 from mca_mpi.compiled.jit import inlined, kernel
 
 STRIDE = 16
@@ -89,34 +88,36 @@ def each(function: Callable[[float], float], values: np.ndarray) -> np.ndarray:
     return np.fromiter(map(function, values.tolist()), float, len(values))
 
 
-def _sum_of_products(
-    context: BaseContext, builder: ir.IRBuilder, called: Signature, args: list
-) -> ir.Value:
-    """The last argument is the length, and those before it are the factors."""
-    register, length = ir.VectorType(ir.DoubleType(), STRIDE), args[-1]
-    starts = [
-        builder.bitcast(context.make_array(kind)(context, builder, it).data, register.as_pointer())
-        for kind, it in zip(called.args[:-1], args, strict=False)
-    ]
-    sums = cgutils.alloca_once_value(builder, register(None))
+def _sums(builder: ir.IRBuilder, terms: list[list[ir.Value]], length: ir.Value) -> list[ir.Value]:
+    """For each list of pointers to factors, the sum of their products."""
+    register = ir.VectorType(ir.DoubleType(), STRIDE)
+    places = [cgutils.alloca_once_value(builder, register(None)) for _ in terms]
     with cgutils.for_range(builder, builder.udiv(length, length.type(STRIDE))) as loop:
-        factors = (builder.load(builder.gep(it, [loop.index]), align=8) for it in starts)
-        builder.store(builder.fadd(builder.load(sums), reduce(builder.fmul, factors)), sums)
-    whole = builder.load(sums)
-    while half := whole.type.count // 2:
-        lanes = ir.VectorType(ir.IntType(32), half)
-        low, high = (lanes(list(range(first, first + half))) for first in (0, half))
-        whole = builder.fadd(*(builder.shuffle_vector(whole, whole, it) for it in (low, high)))
-    return builder.extract_element(whole, ir.IntType(32)(0))
+        for place, pointers in zip(places, terms, strict=True):
+            starts = (builder.bitcast(it, register.as_pointer()) for it in pointers)
+            factors = (builder.load(builder.gep(it, [loop.index]), align=8) for it in starts)
+            builder.store(builder.fadd(builder.load(place), reduce(builder.fmul, factors)), place)
+    folded = (fold(builder, ir.IRBuilder.fadd, builder.load(it)) for it in places)
+    return [builder.extract_element(it, INT32(0)) for it in folded]
 
 
-@intrinsic
-def total(typing: object, values: types.Array, length: types.Type) -> object:
+@intrinsic(lambda values, _: types.float64(values, types.intp))
+def total(builder: ir.IRBuilder, values: Array, length: ir.Value) -> ir.Value:
     """The sum of the first `length` of some contiguous float64 values."""
-    return types.float64(values, types.intp), _sum_of_products
+    return _sums(builder, [[values.data]], length)[0]
 
 
-@intrinsic
-def dot(typing: object, one: types.Array, other: types.Array, length: types.Type) -> object:
+@intrinsic(lambda one, other, _: types.float64(one, other, types.intp))
+def dot(builder: ir.IRBuilder, one: Array, other: Array, length: ir.Value) -> ir.Value:
     """The `total` of their products."""
-    return types.float64(one, other, types.intp), _sum_of_products
+    return _sums(builder, [[one.data, other.data]], length)[0]
+
+
+@intrinsic(lambda one, other, _: types.UniTuple(types.float64, 9)(one, other, types.intp))
+def nine_dots(builder: ir.IRBuilder, one: Array, other: Array, length: ir.Value) -> list[ir.Value]:
+    """Those of the first three rows of one matrix with the first three of another."""
+    rows = (
+        [builder.gep(it.data, [builder.mul(length, length.type(i))]) for i in range(3)]
+        for it in (one, other)
+    )
+    return _sums(builder, list(map(list, product(*rows))), length)

@@ -8,6 +8,8 @@ Operands may be vectors or numbers; a number, or a vector of one register, is re
 Arrays must be C-contiguous, and an offset counts elements whatever their shape.
 """
 
+import math
+
 import numpy as np
 import numpy.typing as npt
 from llvmlite import ir
@@ -37,9 +39,9 @@ def padded(size: int) -> int:
 
 def aligned_zeros(shape: int | tuple[int, ...], dtype: npt.DTypeLike = np.float32) -> np.ndarray:
     """Zeros that start on a cache line, so that no vector load straddles two."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = (math.prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(dtype).itemsize
     raw = np.zeros(size + 64, np.uint8)
-    skip = -raw.ctypes.data % 64
+    skip = -raw.__array_interface__["data"][0] % 64
     return raw[skip : skip + size].view(dtype).reshape(shape)
 
 

@@ -136,7 +136,7 @@ class _Trials:
         residuals, evidence = np.where(is_left_out, np.nan, self.held - found.means), found.evidence
         if self.are_counts and not params.noise.discrete:
             evidence = evidence + _for_rounding(residuals, params.noise.levels(params.n_features))
-        curvatures = params.noise.evaluate(found.means, found.means).curvatures * ~is_left_out
+        curvatures = params.noise.curvatures(found.means) * ~is_left_out
         fields, q = _own_fields(params), found.marginals.astype(float)
         along = np.square((np.nan_to_num(residuals) * curvatures) @ fields.T)
         along /= curvatures @ np.square(fields).T + 1e-300
@@ -157,7 +157,7 @@ def _as_graded(params: Params, settings: Settings) -> dict[str, Any]:
     """Binary units that differ only in strength become one, and a background becomes a cause."""
     own = _own_fields(params)
     means = params.resting[None] + (params.probabilities[:, None] * own).sum(axis=0)
-    even = own * np.sqrt(params.noise.evaluate(means, means).curvatures)
+    even = own * np.sqrt(params.noise.curvatures(means))
     even = np.rint(even / (np.sqrt(np.square(even).sum(axis=1, keepdims=True)) + 1e-300) * 4096)
     alike, pi, kept = even @ even.T > _ALIKE * 4096**2, params.probabilities.copy(), list[int]()
     for unit in np.argsort(-pi, kind="stable")[: max((~params.is_unused).sum(), 1)].tolist():

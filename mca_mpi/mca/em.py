@@ -176,6 +176,7 @@ def compile_kernels(
     """Compile, or load from the cache, all that a fit with these settings will call."""
     n_units = max(settings.n_candidates, settings.max_active)
     small = replace(settings, n_units=n_units, freeze=(), is_auto=False)
+    n_features = n_features if settings.method == "published" else min(n_features, 32)
     shard = Shard.of(np.ones((1, n_features), np.float32), Comm(), missing)
     learner = open_learner(shard, small, Hardware(), Comm())
     learner.warm_up(params := learner.start(None))

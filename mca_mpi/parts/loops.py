@@ -19,7 +19,7 @@ _COUNT, _NUMBER = types.intp, types.float64
 _OF_NOISE = Slot(DOUBLES, DOUBLES, DOUBLES, _COUNT, DOUBLES, DOUBLES, _COUNT)
 _JOIN = Slot(DOUBLES, DOUBLES, _NUMBER, DOUBLES, _COUNT, _COUNT)
 _CREDIT = Slot(DOUBLES, _NUMBER, *[DOUBLES] * 5, _COUNT, _COUNT)
-_SCREEN = Slot(FLOATS, INDICES, DOUBLES, DOUBLES, DOUBLES, _NUMBER, FLOATS, FLOATS, _COUNT, _COUNT)
+_SCREEN = Slot(FLOATS, FLOATS, INDICES, *[DOUBLES] * 3, _NUMBER, FLOATS, FLOATS, _COUNT, _COUNT)
 call_noise, call_join, call_credit = _OF_NOISE.call, _JOIN.call, _CREDIT.call
 call_screen = _SCREEN.call
 Array = np.ndarray
@@ -132,6 +132,7 @@ def rule_loops(join: Function, credit: Function, slope: Function, label: str | N
 
     def screen(
         by_column: Array,
+        amplitudes: Array,
         places: Array,
         mean: Array,
         slopes: Array,
@@ -148,7 +149,9 @@ def rule_loops(join: Function, credit: Function, slope: Function, label: str | N
             now, rise = np.float32(mean[d]), np.float32(slopes[d])
             root, start = np.float32(math.sqrt(curvatures[d])), places[d] * n_units
             for h in range(n_units):
-                change = np.float32(join(now, factor * by_column[start + h])) - now
+                change = (
+                    np.float32(join(now, factor * (amplitudes[h] * by_column[start + h]))) - now
+                )
                 first[h] += change * rise
                 second[h] += (change * root) * (change * root)
 
@@ -165,11 +168,12 @@ def join_rows(join: int, weights: Array, causes: Array, means: Array) -> None:
 
 
 @kernel
-def tabulate(loops: NoiseLoops, columns: Array, rows: Array, means: Array, out: Array) -> None:
-    """Fill `out` (3, n, D) with the losses, the constants and the curvatures."""
+def tabulate(
+    loop: int, columns: Array, rows: Array, means: Array, second: bool, out: Array
+) -> None:
+    """Fill `out` with the first or the second result of one of a noise's loops."""
     width = rows.shape[1]
     unused = np.empty(width)
     for n in range(len(rows)):
-        call_noise(loops.losses, rows[n], means[n], columns, width, out[0, n], unused, width)
-        call_noise(loops.constants, rows[n], means[n], columns, width, out[1, n], unused, width)
-        call_noise(loops.derivatives, rows[n], means[n], columns, width, unused, out[2, n], width)
+        results = (unused, out[n]) if second else (out[n], unused)
+        call_noise(loop, rows[n], means[n], columns, width, results[0], results[1], width)

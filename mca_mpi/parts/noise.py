@@ -65,7 +65,7 @@ class Noise(Part, ABC):
         Whether the loss of a zero is proportional to its mean, alike in all columns. Under the sum
         a row then costs only its non-zeros.
     is_steady : bool
-        Whether the curvature is the same at every mean.
+        Whether the loss is a parabola about y of a fixed curvature, and `statistic` twice that.
     """
 
     option = "noise_model"
@@ -121,7 +121,7 @@ class Noise(Part, ABC):
 
     def statistics(self, sums: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """What to add up over batches, from each column's sums of `statistic`."""
-        return np.array([math.fsum(sums), math.fsum(weights)])
+        return np.array([sums.sum(), weights.sum()])
 
     def shown(self, n_features: int) -> dict[str, np.ndarray | float]:
         """What an estimator has as attributes: the parameters, and any that follow from them."""
@@ -191,9 +191,20 @@ class Noise(Part, ABC):
     def evaluate(self, rows: np.ndarray, means: np.ndarray) -> Values:
         """For values (n, D), and means that can be broadcast to them."""
         rows, means = (np.array(it, float, order="C") for it in np.broadcast_arrays(rows, means))
-        found = np.empty((3, *rows.shape))
-        tabulate(self.loops, np.array(self.columns(rows.shape[1]), float), rows, means, found)
-        return Values(*found)
+        loops = self.loops.losses, self.loops.constants
+        found = (self._table(loop, rows, means, False) for loop in loops)
+        return Values(*found, self.curvatures(means, rows))
+
+    def curvatures(self, means: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+        """Only those of `evaluate`. Without rows, the values are at their means."""
+        means = np.array(means, float, order="C")
+        rows = means if rows is None else np.array(rows, float, order="C")
+        return self._table(self.loops.derivatives, rows, means, True)
+
+    def _table(self, loop: int, rows: np.ndarray, means: np.ndarray, is_second: bool) -> np.ndarray:
+        found, columns = np.empty(rows.shape), np.array(self.columns(rows.shape[1]), float)
+        tabulate(loop, columns, rows, means, is_second, found)
+        return found
 
     @property
     def loops(self) -> NoiseLoops:

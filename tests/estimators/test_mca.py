@@ -76,9 +76,9 @@ def test_a_row_does_not_depend_on_its_batch_or_the_threads():
 
 def test_the_command_line_gives_the_same_model(tmp_path):
     np.save(tmp_path / "rows.npy", ROWS)
-    flags = ["--units", "7", "--iterations", "12", "--seed", "5", "--refine"]
+    flags = ["--units", "7", "--iterations", "12", "--seed", "5"]
     assert main(["run", str(tmp_path / "rows.npy"), "--out", str(tmp_path / "run"), *flags]) == 0
-    ours, theirs = fitted(max_iter=12, random_state=5), MCA.load(tmp_path / "run")
+    ours, theirs = MCA(7, max_iter=12, random_state=5).fit(ROWS), MCA.load(tmp_path / "run")
     assert np.array_equal(ours.components_, theirs.components_)
     assert (ours.sigma_, ours.pi_) == (theirs.sigma_, theirs.pi_)
 

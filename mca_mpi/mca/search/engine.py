@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mca_mpi.compiled.matrices import products
+from mca_mpi.compiled.vector import aligned_zeros
 from mca_mpi.data.rows import Compressed, Rows, agreeing
 from mca_mpi.errors import InputError
 from mca_mpi.mca.method import EVIDENCE, Posterior, Wanted
@@ -76,6 +78,11 @@ class Engine:
             settings.noise.poolable and settings.rule.additive and not settings.missing
         )
 
+    @property
+    def projects(self) -> bool:
+        """Whether rows are visited by their products with the fields."""
+        return False
+
     def _read(self, thread: int, part: slice, pools_zeros: bool) -> row.Chunk:
         return read_chunk(self.shard.rows, part, self.buffers[thread], pools_zeros)
 
@@ -130,7 +137,7 @@ class Engine:
         n_fields = params.n_units + 1
         self.amplitudes = np.ones(self.states.shape, np.float32)
         self._joints = np.zeros(self.shard.n_rows)
-        self.running["counts"] = np.zeros((n_fields, params.n_features))
+        self.running["counts"] = np.zeros((n_fields, 1 if self.pools_zeros else params.n_features))
         has_pairs = params.rule.additive and not params.noise.is_positive()
         self.running["pairs"] = np.zeros((n_fields * has_pairs,) * 2)
 
@@ -176,7 +183,7 @@ class Engine:
     def _typical_weights(self, params: Params) -> np.ndarray:
         """(2, D): what a value counts for in an update, at the data's mean and at rest."""
         means = np.stack([params.noise.typical_means(self.survey.moments), params.resting])
-        curvatures = params.noise.evaluate(means, means).curvatures
+        curvatures = params.noise.curvatures(means)
         return curvatures * np.maximum(means, 1e-30) if params.noise.is_positive() else curvatures
 
     def _scales(self, params: Params, n_rows: int, width: int) -> Scales:
@@ -213,11 +220,11 @@ class Engine:
         width, n_features = model.weights.shape[1], params.n_features
         scales = self._scales(params, len(batch), width)
         has_pairs = len(self.running["pairs"]) == len(fields)
-        messages, sums = zip(
-            *(make_sums(len(fields), width, has_pairs) for _ in self.threads), strict=True
-        )
+        shape = len(fields), width, has_pairs, has_pairs and self.projects
+        messages, sums = zip(*(make_sums(*shape) for _ in self.threads), strict=True)
         workers = [
-            visit.Worker(*row.make_room(model), Work(*np.zeros((5, width))), own) for own in sums
+            visit.Worker(*row.make_room(model), Work(*aligned_zeros((5, width), float)), own)
+            for own in sums
         ]
         hows = for_threads(model)
         self.clock.lap("packing")
@@ -240,6 +247,12 @@ class Engine:
         if self.pools_zeros:
             totals[:, 1] = -totals[:, 0, n_features, None]
             totals[:, 0, :n_features] -= totals[:, 1, :n_features] * fields
+        if len(sums[0].covariances):
+            uncertain = products(sums[0].covariances[:-1, :-1], fields[:-1].T)
+            totals[:-1, 0, :n_features] -= uncertain
+            totals[:, 1, :n_features] += totals[:, 1, n_features, None]
+            precisions = self._typical_weights(params)[0]
+            sums[0].columns[0, :n_features] += precisions * (uncertain * fields[:-1]).sum(axis=0)
         return sums[0]._replace(
             fields=totals[..., :n_features], columns=sums[0].columns[:, :n_features]
         )
@@ -262,7 +275,7 @@ class Engine:
         is_free[: len(self.shard.pinned.known)] = False
         is_free[-1] = self._learns_resting(params)
         counts, pairs = self.running["counts"], self.running["pairs"]
-        for running, new in ((counts, sums.fields[:, 1]), (pairs, sums.pairs)):
+        for running, new in ((counts, sums.fields[:, 1, : counts.shape[1]]), (pairs, sums.pairs)):
             running[:] = np.where(running > 1e-9, running * plan.decay, 0) + new
         free = np.flatnonzero(is_free)
         if len(free):
@@ -281,9 +294,9 @@ class Engine:
     def _clipped(self, params: Params, weights: np.ndarray, counts: np.ndarray | int) -> np.ndarray:
         """Half a count below any upper limit, at which other values would be impossible."""
         low = self.floor(self.survey) if params.is_non_negative else -np.inf
-        return np.clip(
-            weights, low, params.noise.limits[1] - 0.5 * params.noise.discrete / (counts + 1)
-        )
+        if (high := params.noise.limits[1]) == np.inf:
+            return np.maximum(weights, low)
+        return np.clip(weights, low, high - 0.5 * params.noise.discrete / (counts + 1))
 
     def least_noise(self, params: Params) -> float | np.ndarray:
         if not self.settings.column_noise:
@@ -376,7 +389,7 @@ class Engine:
         both = self.estimate(params, halves.sum(axis=1), params.weights, 1, False)
         means = both + params.resting if params.rule.additive else np.maximum(both, params.resting)
         behind = few * many / np.maximum(few + many, 1)
-        directions[:] = (high - low) * behind * params.noise.evaluate(means, means).curvatures
+        directions[:] = (high - low) * behind * params.noise.curvatures(means)
         gains = 0.5 * (directions * (high - low)).sum(axis=1)
         gains -= self.gain_by_chance(params, both, (few + many) * (behind > 0))
         return gains - math.log(2) * (few + many).max(axis=1)  # which half it is must be told, too
@@ -406,7 +419,7 @@ class Engine:
 
     def restart(self, unit: int, counts: np.ndarray) -> None:
         """The unit has been made anew, from so many rows (D,)."""
-        self.running["counts"][unit] = counts
+        self.running["counts"][unit] = counts.max() if self.pools_zeros else counts
         if len(pairs := self.running["pairs"]):
             pairs[unit] = pairs[:, unit] = 0
             pairs[unit, unit] = counts.max()

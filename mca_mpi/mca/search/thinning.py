@@ -24,8 +24,9 @@ _JITTER = 0.5
 def _curvatures(engine: Engine, params: Params, weights: np.ndarray) -> np.ndarray:
     """Of the loss at each weight, in a row that has its unit among the usual others."""
     usual = params.noise.typical_means(engine.survey.moments)
+    usual = usual / math.exp(params.sizes.variance / 2)  # a row of size 1 has less than the mean
     means = np.maximum(weights, usual) if params.noise.is_positive() else usual[None]
-    return params.noise.evaluate(means, means).curvatures
+    return params.noise.curvatures(means)
 
 
 def field_costs(

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from mca_mpi.compiled.columns import as_panels
 from mca_mpi.compiled.matrices import products
 from mca_mpi.compiled.portable import each
 from mca_mpi.mca.method import EVIDENCE, Posterior, Wanted
@@ -13,6 +14,7 @@ from mca_mpi.mca.params import Params
 from mca_mpi.mca.search.engine import CHUNK, Engine, Tally
 from mca_mpi.mca.search.graded import posterior, visit
 from mca_mpi.mca.search.graded.moves import Effort
+from mca_mpi.mca.search.graded.projected import Projection
 from mca_mpi.mca.search.graded.settle import Slabs, make_fit
 from mca_mpi.mca.search.kernels import row
 from mca_mpi.mca.search.kernels.draws import NONE, Visit
@@ -37,35 +39,50 @@ def at_typical_size(params: Params) -> Params:
     return rescaled(params, params.prior.amplitudes(params.n_units))
 
 
+def _nearest(gram: np.ndarray) -> np.ndarray:
+    """(H,): for each unit, the other whose field is nearest to its own, or to minus that."""
+    return (np.abs(gram) / np.sqrt(gram.diagonal() + 1e-300) * (1 - np.eye(len(gram)))).argmax(1)
+
+
 class GradedEngine(Engine):
     prices: np.ndarray | float = 0.0
     """(H,): taken off the log odds while learning."""
     holds_fields = False
 
-    def _gram(self, params: Params) -> np.ndarray:
-        """(H, H): of the fields, each value weighted by the noise's curvature at their mean."""
+    @property
+    def projects(self) -> bool:
+        settings = self.settings
+        return settings.fast_paths and settings.rule.additive and settings.noise.is_steady
+
+    def _whitened(self, params: Params) -> tuple[np.ndarray, np.ndarray]:
+        """The fields times the root of the noise's curvature at their mean, and that root."""
         means = params.weights.mean(axis=0, dtype=float)[None]
-        whitened = params.weights * np.sqrt(params.noise.evaluate(means, means).curvatures)
-        return products(whitened, whitened)
+        roots = np.sqrt(params.noise.curvatures(means))
+        return params.weights * roots, roots
 
-    def most_alike(self, params: Params, gram: np.ndarray | None = None) -> np.ndarray:
-        """(H,): for each unit, the other whose field is nearest to its own, or to minus that."""
-        gram = self._gram(params) if gram is None else gram
-        return (np.abs(gram) / np.sqrt(gram.diagonal() + 1e-300) * (1 - np.eye(len(gram)))).argmax(
-            1
-        )
+    def most_alike(self, params: Params) -> np.ndarray:
+        whitened = self._whitened(params)[0]
+        return _nearest(products(whitened, whitened))
 
-    def _slabs(self, params: Params, prices: np.ndarray | float, tolerance: float) -> Slabs:
-        n_units, prior, rule, gram = params.n_units, params.prior, params.rule, self._gram(params)
+    def _slabs(self, params: Params, prices: np.ndarray | float, tolerance: float) -> list[Slabs]:
+        """For each thread."""
+        n_units, prior, rule = params.n_units, params.prior, params.rule
         negative = prior.negative_shares(n_units) * (not params.is_non_negative)
         signs = [
             each(lambda p: math.log(p) if p else visit.NEVER, it) for it in (1 - negative, negative)
         ]
         odds = np.column_stack(signs) + (params.log_prior.odds - prices)[:, None]
-        of_prior = 1 / prior.variances(n_units), odds, 1 / max(params.sizes.variance, 1e-30)
-        is_fixed = rule.additive and params.noise.is_steady and not self.shard.missing
-        of_fields = gram if is_fixed else np.zeros((0, 0)), self.most_alike(params, gram)
-        return Slabs(*of_prior, *of_fields, rule.additive, rule.exclusive, tolerance)
+        precisions, of_size = 1 / prior.variances(n_units), 1 / max(params.sizes.variance, 1e-30)
+        whitened, roots = self._whitened(params)
+        gram, either_sign = products(whitened, whitened), signs[1] > signs[0] - 10
+        panels = as_panels(whitened * roots if self.projects else np.zeros((0, 0)))
+        others = _nearest(gram), rule.additive, rule.exclusive, tolerance
+        return [
+            Slabs(
+                precisions, odds.copy(), either_sign, of_size, Projection.of(panels, gram), *others
+            )
+            for _ in self.threads
+        ]
 
     def evaluate(self, params: Params, wanted: Wanted = EVIDENCE) -> Posterior:
         shard, settings = self.shard, self._settings_for(params)
@@ -84,7 +101,7 @@ class GradedEngine(Engine):
             results = posterior.Results._make(
                 (out.evidence[part], out.errors[part], *by_unit, *lists)
             )
-            posterior.infer_rows(model, *room, chunk, slabs, fit, results)
+            posterior.infer_rows(model, *room, chunk, slabs[thread], fit, results)
             if wanted.marginals:
                 out.marginals[part] = results.marginals
             if wanted.amplitudes:
@@ -98,10 +115,8 @@ class GradedEngine(Engine):
 
     def _visitor(self, params: Params, how: Visit) -> tuple[Callable[..., None], Callable]:
         def for_threads(model: row.Model) -> list[visit.GradedVisit]:
-            slabs, visits = self._slabs(params, self.prices, _WHILE_LEARNING), []
-            known, groups, n_pinned = self.shard.pinned
-            for _ in self.threads:
-                own = slabs._replace(log_odds=slabs.log_odds.copy())
+            (known, groups, n_pinned), visits = self.shard.pinned, []
+            for own in self._slabs(params, self.prices, _WHILE_LEARNING):
                 backgrounds = own.log_odds[len(known) : n_pinned]
                 visits.append(
                     visit.GradedVisit(own, make_fit(model), _EFFORT, how.key, groups, backgrounds)
@@ -120,10 +135,10 @@ class GradedEngine(Engine):
         """Toward the columns' means. Else each row would keep the unit that its own rare counts
         have shaped, and a count that a unit has not seen would be impossible."""
         means = params.noise.typical_means(self.survey.moments)
-        usual = np.outer(weights.sum(axis=1), means / means.sum())
         exposure = self.running["counts"][:-1] * params.prior.amplitudes(params.n_units)[:, None]
         added = _PRIOR_COUNTS * (1 - plan.decay)
-        return (weights * exposure + added) / (exposure + added / usual)
+        unseen = np.outer(added * means.sum() / weights.sum(axis=1), 1 / means)
+        return (weights * exposure + added) / (exposure + unseen)
 
     def learn(self, params: Params, batch: range, how: Visit, plan: Plan) -> tuple[Params, Tally]:
         learnt, tally = super().learn(at_typical_size(params), batch, how, plan)

@@ -33,6 +33,8 @@ _LAST_PASSES = 2
 _ROWS_BEHIND = 2000
 _HASTY_PASSES = 8
 """Positive fields start alike, and part sooner if each batch has its way."""
+_NEWBORN = 1 / 32
+"""The probability that a birth starts with."""
 _FLOOR = 1e-6
 """The mean of counts without any cause, as a share of the usual background."""
 _PRICE = 3**2 / 2  # nats: three standard errors
@@ -269,9 +271,15 @@ class GradedLearner(Learner):
         return self.e_step.total(rows) + self._paid
 
     def resized(self, update: Update, kept: np.ndarray, born: np.ndarray) -> Update:
+        """The kept fields stay as firm as they were, and births have time to find their rows."""
+        old, units = self.e_step.running, np.append(kept, -1)
         update = super().resized(update, kept, born)
-        params, n_kept = update.params, len(kept)
-        self._running[n_kept : params.n_units] = 0
+        params, n_kept, new = update.params, len(kept), self.e_step.running
+        self._running[n_kept : params.n_units] = _NEWBORN * self._running[-1]
+        places = np.append(np.arange(n_kept), -1)
+        new["counts"][places] = old["counts"][units]
+        if len(new["pairs"]):
+            new["pairs"][np.ix_(places, places)] = old["pairs"][np.ix_(units, units)]
         fresh = params.prior.start(params.n_units, params.prior.negative_shares(params.n_units))
         prior = {
             name: np.where(np.arange(params.n_units) < n_kept, values, fresh.stored()[name])

@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mca_mpi.compiled.columns import weighted_sums
 from mca_mpi.compiled.jit import inlined, unwrapped
-from mca_mpi.compiled.portable import dot, exp, log, total
+from mca_mpi.compiled.portable import dot, exp, log
+from mca_mpi.mca.search.graded import projected
 from mca_mpi.mca.search.graded.settle import (
     MOST_CANDIDATES,
     Fit,
@@ -21,7 +23,7 @@ from mca_mpi.mca.search.kernels.draws import NONE
 from mca_mpi.mca.search.kernels.found import enlist
 from mca_mpi.mca.search.kernels.moves import active, leave_each_out
 from mca_mpi.mca.search.kernels.row import Row, apply, field, join, loss
-from mca_mpi.parts.loops import call_join, call_screen
+from mca_mpi.parts.loops import call_join
 
 _MOST_MOVES = 200
 _OVERLAP = 0.1  # the squared cosine from which a unit that hides others may stand in for one
@@ -60,26 +62,37 @@ def _with_slab(
 
 
 @unwrapped
+def _likenesses(row: Row, slabs: Slabs, fit: Fit) -> None:
+    """Into the first `scores`: how like the residual each unit's field is."""
+    model, room, scores, squares = row.model, row.room, row.room.scores[0], row.room.scores[1]
+    if row.state.now.is_projected:
+        projected.slopes(row, slabs.projection, room.scores)
+    else:
+        slopes, curvatures, last = fit.singles[0], fit.singles[1], row.length - 1
+        of_zeros = fit.slopes[last] if model.pools_zeros else 0.0
+        for d in range(row.length):
+            slopes[d], curvatures[d] = fit.slopes[d] - of_zeros, fit.curvatures[d]
+        slopes[last] = fit.slopes[last]  # there stands each unit's total for the pooled zeros
+        weighted_sums(model.by_column, room.places, fit.singles, row.length, room.scores)
+    for h in range(len(slabs.precisions)):
+        score = scores[h] * model.screened[h] / np.sqrt(squares[h] + np.float32(1e-30))
+        scores[h] = abs(score) if slabs.either_sign[h] else score
+
+
+@unwrapped
 def _screen(row: Row, slabs: Slabs, fit: Fit, length: int) -> int:
     """List the idle units whose fields are most like the residual, and some like active ones."""
-    model, room, n_units, count = row.model, row.room, len(slabs.precisions), 0
-    slopes, zeros, scores, squares = fit.values[0], fit.values[1], room.scores[0], room.scores[1]
-    of_zeros = fit.slopes[row.length - 1] if model.pools_zeros else 0.0
-    for d in range(row.length):  # the screen has each unit's total for the pooled zeros
-        slopes[d], zeros[d] = fit.slopes[d] - of_zeros * (d < row.length - 1), 0.0
-    room.scores[:] = 0
-    about, lengths = (zeros, slopes, fit.curvatures, 1.0), (len(scores), row.length)
-    call_screen(model.rule.screen, model.by_column, room.places, *about, scores, squares, *lengths)
-    for h in range(n_units):
-        either_sign = slabs.log_odds[h, 1] > slabs.log_odds[h, 0] - 10
-        scores[h] = (abs(scores[h]) if either_sign else scores[h]) / math.sqrt(squares[h] + 1e-30)
+    room, scores, count, to_beat = row.room, row.room.scores[0], 0, np.float32(-np.inf)
+    _likenesses(row, slabs, fit)
     for unit in active(row):
         scores[unit] = -np.inf
-    for _ in range(min(length, n_units - row.state.now.count)):
-        best = 0
-        for h in range(n_units):
-            best = h if scores[h] > scores[best] else best
-        scores[best], count = -np.inf, enlist(room.candidates, count, active(row), best)
+    for h in range(len(slabs.precisions)):
+        if scores[h] > to_beat:
+            place, count = min(count, length - 1), min(count + 1, length)
+            while place and scores[room.candidates[place - 1].unit] < scores[h]:
+                room.candidates[place].unit, place = room.candidates[place - 1].unit, place - 1
+            room.candidates[place].unit = h
+            to_beat = scores[room.candidates[count - 1].unit] if count == length else to_beat
     for i in range(min(row.state.now.count, length // 2, MOST_CANDIDATES - length)):
         unit = row.state.units[(row.key + i) % row.state.now.count]
         count = enlist(room.candidates, count, active(row), slabs.alike[unit])
@@ -125,10 +138,10 @@ def _list_removals(row: Row, slabs: Slabs, fit: Fit) -> int:
 def _overlaps(row: Row, slabs: Slabs, fit: Fit, unit: int) -> float:
     """The curvature in the unit's amplitude. `vectors[3]` gets that shared with each active log."""
     (units, amplitudes, _, now), weights, weighted = row.state, field(row, unit), fit.values[0]
-    if len(slabs.gram):
+    if now.is_projected:
         for i in range(now.count):
-            fit.vectors[3, i] = amplitudes[i] * slabs.gram[unit, units[i]]
-        return slabs.gram[unit, unit]
+            fit.vectors[3, i] = amplitudes[i] * slabs.projection.gram[units[i], unit]
+        return slabs.projection.norms[unit]
     multiply(fit.curvatures, weights, weighted, row.width)
     for i in range(now.count):
         shared = dot(weighted, direction(row, slabs, fit, i), row.width)
@@ -140,8 +153,11 @@ def _overlaps(row: Row, slabs: Slabs, fit: Fit, unit: int) -> float:
 def _list_summed(row: Row, slabs: Slabs, fit: Fit, unit: int, count: int) -> tuple[int, float]:
     """The score test of an idle unit, with the active ones projected out; and its best swap."""
     (_, amplitudes, _, now), weights, shared = row.state, field(row, unit), fit.vectors[3]
-    whole = _overlaps(row, slabs, fit, unit)
-    slope, curvature = dot(fit.slopes, weights, row.width), whole
+    whole = curvature = _overlaps(row, slabs, fit, unit)
+    if now.is_projected:
+        slope = projected.slope(row, slabs.projection, unit)
+    else:
+        slope = dot(fit.slopes, weights, row.width)
     partner, handed, most = NONE, 0.0, 0.0
     for i in range(now.count):
         share = 0.0  # of amplitude i that each unit of the new one takes over
@@ -156,7 +172,7 @@ def _list_summed(row: Row, slabs: Slabs, fit: Fit, unit: int, count: int) -> tup
         about = slope + handed * fit.vectors[0, partner], curvature + most
         gain, amplitude = _with_slab(row, slabs, fit, unit, *about)
         count = _note(fit, count, partner, unit, gain + fit.moves[partner].gain, amplitude)
-    rise = slope / total(weights, row.width) if row.model.pools_zeros else 0.0
+    rise = slope / row.model.totals[unit] if row.model.pools_zeros else 0.0
     if rise > 0.1:  # The likelihood of counts is a log, which a parabola at 0 would cut short.
         bent = 2 * (log(1 + rise) - rise / (1 + rise)) / (rise * rise)
         slope, curvature = slope * bent * (1 + rise), curvature * bent

@@ -75,12 +75,14 @@ class Overhaul:
         to_beat = self._score(self._costs(trial))
         born = self._sample(trial).births(trial.params, n_spare, self.rng)
         trial = self._stirred(self.learner.resized(trial, np.arange(n_units), born), 4)
+        shears = trial.params.noise.is_positive()
         for left in (n_spare // 2, n_spare // 4, 0):
-            trial = self._pruned(self._purified(trial), n_units + left)
+            trial, shears = self._purified(trial, shears)
+            trial = self._pruned(trial, n_units + left)
         trial = self._settled(trial, 2)
         costs = self._costs(trial)
         gain = self._score(costs) - to_beat
-        is_much = bool(gain > np.median(costs) / 4)
+        is_much = bool(gain > np.median(costs) / 2)
         if gain > 0:
             return replace(trial, n_moves=n_spare), is_much
         self.learner.resume(before)
@@ -99,14 +101,16 @@ class Overhaul:
         n_spare = min(max(n_units // 2, 3), _MOST_GROWN + self._pinned.n_units - n_units)
         born = self._sample(trial).births(trial.params, n_spare, self.rng)
         trial = self._stirred(self.learner.resized(trial, np.arange(n_units), born), 4)
+        shears = trial.params.noise.is_positive()
         for left in (n_spare // 2, n_spare // 4, -n_units):
-            trial = self._weeded(self._purified(trial), SLIGHT / 2, n_units + left)
+            trial, shears = self._purified(trial, shears)
+            trial = self._weeded(trial, SLIGHT / 2, n_units + left)
         trial = self._weeded(self._stirred(trial, 1), SLIGHT / 2)
         trial = self._settled(trial, 2)
         costs = self._costs(trial)
         gain = self._score(costs) - to_beat
         if gain > 0:
-            return replace(trial, n_moves=n_spare + 1), bool(gain > np.median(costs) / 4)
+            return replace(trial, n_moves=n_spare + 1), bool(gain > np.median(costs) / 2)
         self.learner.resume(before)
         return update, False
 
@@ -210,9 +214,13 @@ class Overhaul:
         """Just after the rows were visited."""
         return self.learner.evidence(self.rows) - float(costs.sum())
 
-    def _purified(self, update: Update) -> Update:
-        """A true shear costs the rows little. It is undone if they lose half of what it saves."""
-        if (params := update.params).noise.is_positive():
+    def _purified(self, update: Update, shears: bool) -> tuple[Update, bool]:
+        """A true shear costs the rows little. It is undone if they lose half of what it saves.
+
+        Also says whether one was kept, so that another may be worth its trial.
+        """
+        if shears:
+            params = update.params
             before, to_beat = self.learner.snapshot(update), self._score(self._costs(update) / 2)
             sample = self._sample(update, int(self.rng.integers(1 << 30)))
             weights, n_known = purify.purified(params.weights, sample), len(self._pinned.known)
@@ -220,9 +228,9 @@ class Overhaul:
             params = replace(params, weights=weights)
             trial = self._stirred(replace(update, params=params), 2)
             if self._score(self._costs(trial) / 2) > to_beat:
-                return trial
+                return trial, True
             self.learner.resume(before)
-        return self._stirred(update, 2)
+        return self._stirred(update, 2), False
 
     def _unlike(self, update: Update, units: np.ndarray) -> list[int]:
         """Of two units that are alike each seems worth little, so only the first is taken."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from mca_mpi.compiled.jit import unwrapped, unwrapped_kernel
 from mca_mpi.compiled.references import shared
+from mca_mpi.mca.search.graded import projected
 from mca_mpi.mca.search.graded.moments import mean_over_mode, spread
 from mca_mpi.mca.search.graded.moves import Effort, improve
 from mca_mpi.mca.search.graded.settle import Fit, Slabs
@@ -40,8 +41,10 @@ def infer_rows(
     out = shared(out)
     for n in range(len(out.evidence)):
         row, n_moves, best = load(model, room, state, chunk, n, 0), 0, 0.0
+        projected.project(row, chunk, n, slabs.projection)
         for effort in (_QUICK, _THOROUGH):
             best, n_moves = improve(row, slabs, fit, effort)
+        best += projected.restore(row, slabs.projection)
         moves, mass = fit.moves[:n_moves], 1.0
         for move in moves:
             move.gain = move.gain if move.is_tried else -np.inf

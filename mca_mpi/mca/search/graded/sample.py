@@ -34,7 +34,7 @@ class Sample(NamedTuple):
         rows = engine.shard.pick(indices, engine.comm)
         causes = causes_of(engine, indices, params.n_units)
         means = params.mean(causes)
-        curvatures = params.noise.evaluate(rows, means).curvatures
+        curvatures = params.noise.curvatures(means, rows)
         return cls(np.where(rows == rows, rows, means), causes, means, curvatures)
 
     @property
@@ -72,7 +72,7 @@ class Sample(NamedTuple):
         of the other corners.
         """
         usual, totals = self.means.mean(axis=0)[None], np.maximum(self.rows.sum(axis=1), 1e-30)
-        scales = np.sqrt(params.noise.evaluate(usual, usual).curvatures)
+        scales = np.sqrt(params.noise.curvatures(usual))
         basis = orthogonalised(params.weights[units] * scales)
         points = products(self.rows * scales, basis) / totals[:, None]
         corners, count = np.zeros((len(units),) * 2), len(points) // (_PURE_SHARE * len(units)) + 1

@@ -10,6 +10,9 @@ import numpy as np
 
 from mca_mpi.compiled.jit import inlined, unwrapped, viewing
 from mca_mpi.compiled.portable import dot, log
+from mca_mpi.compiled.vector import aligned_zeros
+from mca_mpi.mca.search.graded import projected
+from mca_mpi.mca.search.graded.projected import Projection
 from mca_mpi.mca.search.kernels.draws import perturbation
 from mca_mpi.mca.search.kernels.moves import refresh
 from mca_mpi.mca.search.kernels.row import Model, Row, apply, field
@@ -37,9 +40,10 @@ class Slabs(NamedTuple):
     """(H,): of the log amplitudes."""
     log_odds: np.ndarray
     """(H, 2): of being on with a positive amplitude, and with a negative one."""
+    either_sign: np.ndarray
+    """(H,): whether the second is worth looking for."""
     size_precision: float
-    gram: np.ndarray
-    """(H, H): Σ curvature·W·Wᵀ, if that is the same for every row and state; else no rows."""
+    projection: Projection
     alike: np.ndarray
     """(H,): the unit that is most like each."""
     additive: bool
@@ -62,6 +66,8 @@ class Fit(NamedTuple):
     vectors: np.ndarray
     """(4, cap + 1), and `values` (4, width): scratch."""
     values: np.ndarray
+    singles: np.ndarray
+    """float32 (2, width), for the screen."""
     kept_units: np.ndarray
     kept_amplitudes: np.ndarray
     """The state that moves start from."""
@@ -78,7 +84,8 @@ def make_fit(model: Model) -> Fit:
     shapes = width, width, (most, width), most, most, (most, most), (4, most), (4, width)
     kept = np.zeros(most, int), np.zeros(most)
     of_moves = np.zeros(n_moves, MOVE), np.zeros((n_moves, most)), np.zeros((3, n_moves))
-    return Fit._make((*map(np.zeros, shapes), *kept, *of_moves))
+    arrays = (aligned_zeros(shape, float) for shape in shapes)
+    return Fit._make((*arrays, aligned_zeros((2, width)), *kept, *of_moves))
 
 
 @inlined
@@ -99,7 +106,10 @@ def log_size(row: Row, slabs: Slabs, fit: Fit) -> tuple[float, float]:
 @unwrapped
 def _loss(row: Row, slabs: Slabs, fit: Fit) -> float:
     """−log p(y, log amplitudes), less what does not depend on them."""
-    refresh(row)
+    if row.state.now.is_projected:
+        row.state.now.loss = projected.loss(row, slabs.projection)
+    else:
+        refresh(row)
     squares = 0.0
     for i in range(row.state.now.count):
         fit.logs[i] = log(abs(row.state.amplitudes[i]))
@@ -145,7 +155,8 @@ def _linearise(row: Row, slabs: Slabs, fit: Fit) -> float:
     """Fill in the `Fit` at the present amplitudes. Returns the log of the Occam factor."""
     (units, amplitudes, mean, now), width, y = row.state, row.width, row.room.y
     slopes, curvatures, matrix, weighted = fit.slopes, fit.curvatures, fit.covariance, fit.values[0]
-    apply(row, row.model.noise.derivatives, mean, slopes, curvatures)
+    if not now.is_projected:
+        apply(row, row.model.noise.derivatives, mean, slopes, curvatures)
     for d in range(width if row.model.pools_zeros else 0):  # the expected one needs every zero
         curvatures[d] = curvatures[d] * y[d] / mean[d] if y[d] > 0 else 0.0
     (size, of_size), least, of_priors = log_size(row, slabs, fit), fit.vectors[0], 0.0
@@ -154,13 +165,16 @@ def _linearise(row: Row, slabs: Slabs, fit: Fit) -> float:
             weights = field(row, units[i])
             call_join(row.model.rule.slope, mean, weights, amplitudes[i], fit.jacobian[i], 0, width)
         own, precision = direction(row, slabs, fit, i), slabs.precisions[units[i]]
-        fit.gradient[i] = amplitudes[i] * dot(slopes, own, width) - precision * (fit.logs[i] - size)
-        if not len(slabs.gram):
+        if now.is_projected:
+            slope = projected.slope(row, slabs.projection, units[i])
+        else:
+            slope = dot(slopes, own, width)
             multiply(curvatures, own, weighted, width)
+        fit.gradient[i] = amplitudes[i] * slope - precision * (fit.logs[i] - size)
         for j in range(i + 1):
             shared = 0.0
-            if len(slabs.gram):
-                shared = slabs.gram[units[i], units[j]]
+            if now.is_projected:
+                shared = slabs.projection.gram[units[i], units[j]]
             elif i == j or not slabs.exclusive:
                 shared = dot(weighted, direction(row, slabs, fit, j), width)
             by_size = precision * slabs.precisions[units[j]] / of_size

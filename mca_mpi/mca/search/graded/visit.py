@@ -8,11 +8,11 @@ import numpy as np
 from mca_mpi.compiled.jit import unwrapped, unwrapped_kernel
 from mca_mpi.compiled.references import shared
 from mca_mpi.mca.params import VACANT
+from mca_mpi.mca.search.graded import projected
 from mca_mpi.mca.search.graded.moments import mean_over_mode, spread
 from mca_mpi.mca.search.graded.moves import Effort, improve
 from mca_mpi.mca.search.graded.settle import Fit, Slabs, log_size
 from mca_mpi.mca.search.kernels.draws import mixed
-from mca_mpi.mca.search.kernels.moves import refresh
 from mca_mpi.mca.search.kernels.row import Chunk, Model, Row, constant, load
 from mca_mpi.mca.search.kernels.sums import (
     LARGE,
@@ -53,11 +53,11 @@ def visit_rows(
     model, scales, slabs, fit = shared(model), shared(scales), shared(visit[0]), shared(visit[1])
     for n in range(len(stored.units)):
         row = load(model, room, state, chunk, n, mixed(key, stored.indices[n]) if key else 0)
+        projected.project(row, chunk, n, slabs.projection)
         recall(state, stored, n)
         for group in range(len(background_odds)):
             background_odds[group, 0] = 0.0 if group == groups[stored.indices[n]] else NEVER
         evidence, n_moves = improve(row, slabs, fit, effort)
-        stored.results[n] = evidence - constant(row)
         stored.units[n] = VACANT
         for i in range(state.now.count):
             unit, place, worth = state.units[i], 0, LARGE
@@ -67,27 +67,32 @@ def visit_rows(
             for move in fit.moves[:n_moves]:
                 worth = min(worth, max(-move.gain, 0.0)) if move.leaves == i else worth
             sums.worth[unit] += on_grid(worth, LARGE, scales.large_offset)
-        spread(row, slabs, fit)
+        if not state.now.is_projected:
+            spread(row, slabs, fit)
         mean_over_mode(row, slabs, fit)
         for i in range(state.now.count):
             fit.logs[i] += fit.vectors[3, i]
         _add_amplitudes(row, slabs, fit, scales, sums)
         _move_to_mean(row, fit)
-        _add_fields(row, slabs, fit, scales, work, sums, stored.indices[n])
+        stored.results[n] = evidence + projected.restore(row, slabs.projection) - constant(row)
+        if state.now.is_projected:
+            projected.add_row(row, fit.covariance, scales, sums)
+        else:
+            _add_fields(row, slabs, fit, scales, work, sums, stored.indices[n])
+        _add_pairs(row, fit, scales, sums)
 
 
 @unwrapped
 def _move_to_mean(row: Row, fit: Fit) -> None:
-    """Covariances stay relative to the amplitudes."""
+    """Covariances stay relative to the amplitudes. The mean must then be set again."""
     ratios = fit.vectors[1]
     for i in range(row.state.now.count):
         row.state.amplitudes[i] *= ratios[i]
         together, factor = row.room.without[i], 1 / ratios[i]
-        for d in range(row.width):
+        for d in range(0 if row.state.now.is_projected else row.width):
             together[d] *= factor
         for j in range(row.state.now.count):
             fit.covariance[i, j] /= ratios[i] * ratios[j]
-    refresh(row)
 
 
 @unwrapped
@@ -138,13 +143,19 @@ def _add_fields(
         together = row.room.without[i]
         if slabs.additive and is_positive:  # a unit's expected share of the counts
             for d in range(width):
-                change = max((variances[d] / mean[d] - together[d]) / mean[d], -0.5)
+                inverse = 1 / mean[d]
+                change = max((variances[d] * inverse - together[d]) * inverse, -0.5)
                 residuals[d] = plain[d] + y[d] * min(change, 0.5) if y[d] > 0 else plain[d]
         elif slabs.additive:
             for d in range(width):
                 residuals[d] = plain[d] - together[d]
         credit(row, mean, units[i], amplitudes[i], scales, work)
         add(row, scales, work, sums.fields[units[i]])
+
+
+@unwrapped
+def _add_pairs(row: Row, fit: Fit, scales: Scales, sums: Sums) -> None:
+    (units, amplitudes, _, now), n_units = row.state, len(row.model.log_odds)
     if len(sums.pairs):
         sums.pairs[n_units, n_units] += 1
         for i in range(now.count):

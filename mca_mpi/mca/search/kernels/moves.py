@@ -93,9 +93,8 @@ def screen(row: Row, first: int, count: int, length: int) -> int:
             slopes[j] -= slopes[row.length - 1]
     room.scores[:] = 0
     about = row.state.mean, slopes, curvatures, row.size
-    call_screen(
-        model.rule.screen, model.by_column, room.places, *about, whole, part, len(part), row.length
-    )
+    of_fields = model.by_column, model.screened, room.places
+    call_screen(model.rule.screen, *of_fields, *about, whole, part, len(part), row.length)
     for h in range(first, n_units):
         slope, curvature = whole[h], part[h]
         step = min(max(slope, 0) / (curvature + 1e-30), 1)

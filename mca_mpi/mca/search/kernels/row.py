@@ -9,8 +9,10 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from mca_mpi.compiled.columns import ACROSS, SQUARE, look_up
 from mca_mpi.compiled.jit import inlined, unwrapped, viewing
 from mca_mpi.compiled.portable import STRIDE, dot, exp, log, total
+from mca_mpi.compiled.vector import aligned_zeros
 from mca_mpi.mca.params import Params
 from mca_mpi.mca.search.kernels.found import CANDIDATE, N_STATES
 from mca_mpi.mca.settings import MAX_CAUSES
@@ -28,15 +30,20 @@ class Now(Protocol):
     """The sum of the row's values, if it has a size."""
     holds_size: bool
     """Whether a `loss` is at the row's present size, not at the best one."""
+    is_projected: bool
+    """Whether `graded.projected` stands in for the row's values."""
 
 
 class Model(NamedTuple):
     """Rows of D values are padded to a width. Unit H is the mean of no cause."""
 
     weights: np.ndarray
-    """(H + 1, width), with each unit's total in column D."""
+    """(H + 1, width). No rows if zeros are pooled."""
     by_column: np.ndarray
-    """For the screen: float32 (D + 1, about H), times the amplitudes."""
+    """The same as float32 (width, about H), with the `totals` in the place of column D."""
+    totals: np.ndarray
+    screened: np.ndarray
+    """float32: each unit's amplitude in the screen; 0 if it is unused."""
     log_odds: np.ndarray
     amplitudes: np.ndarray
     columns: np.ndarray
@@ -84,7 +91,7 @@ class Room(NamedTuple):
     """The column of each value."""
     gathered: np.ndarray
     is_gathered: np.ndarray
-    """With pooled zeros: the fields at these places, and which have been looked up yet."""
+    """With pooled zeros: the fields at these places, and which squares of them are looked up."""
     scratch: np.ndarray
     """(4, width). No function leaves anything here for another."""
     without: np.ndarray
@@ -114,55 +121,52 @@ def _padded(length: int, step: int = STRIDE) -> int:
 
 
 def pack(params: Params, cap: int, pools_zeros: bool) -> Model:
-    (n_units, n_features), amplitudes = (
-        params.weights.shape,
-        params.prior.amplitudes(params.n_units),
-    )
-    weights = np.zeros((n_units + 1, _padded(n_features + 1)))
-    weights[:n_units, :n_features], offsets = params.weights, np.array(params.offsets, float)
-    weights[n_units, :n_features] = params.resting - offsets
+    (n_units, n_features), offsets = params.weights.shape, np.array(params.offsets, float)
+    width, amplitudes = _padded(n_features + 1), params.prior.amplitudes(n_units)
+    fields = np.vstack([params.weights, params.resting - params.offsets], dtype=np.float32)
     if params.is_non_negative:
-        np.maximum(weights, 0, out=weights)
-    weights[:, n_features] = weights.sum(axis=1)
-    by_column = np.zeros((n_features + 1, _padded(n_units, 8)), np.float32)
-    by_column[:, :n_units] = weights[:n_units, : len(by_column)].T * (
-        amplitudes * ~params.is_unused
-    )
+        np.maximum(fields, 0, out=fields)
+    totals = fields.sum(axis=1, dtype=float)
+    weights = aligned_zeros((0 if pools_zeros else n_units + 1, width), float)
+    weights[:, :n_features] = fields[: len(weights)]
+    by_column = aligned_zeros((width, _padded(n_units + 1, ACROSS)))
+    by_column[:n_features, : n_units + 1], by_column[n_features, : n_units + 1] = fields.T, totals
+    screened = np.zeros(by_column.shape[1], np.float32)
+    screened[:n_units] = amplitudes * ~params.is_unused
     own = params.noise.columns(n_features)
-    columns = np.ones((len(own), weights.shape[1]))
+    columns = np.ones((len(own), width))
     columns[:, :n_features] = own
-    arrays = weights, by_column, params.log_prior.odds, np.array(amplitudes, float), columns
-    loops = params.rule.loops, params.noise.loops
-    resting, terms = (
-        weights[n_units, :n_features],
-        weights[:n_units, :n_features] * amplitudes[:, None],
+    of_units = totals, screened, params.log_prior.odds, np.array(amplitudes, float)
+    arrays, loops = (
+        (weights, by_column, *of_units, columns),
+        (params.rule.loops, params.noise.loops),
     )
-    beyond = terms if params.rule.additive else np.maximum(terms - resting, 0)
-    usual_total = (
-        math.fsum(beyond.sum(axis=1) * params.probabilities) + weights[n_units, n_features]
-    )
+    beyond = totals[:-1] * amplitudes
+    if params.sizes.variance and not (params.rule.additive or params.prior.is_graded):
+        beyond = np.maximum(fields[:-1] * amplitudes[:, None] - fields[-1], 0).sum(axis=1)
+    usual_total = math.fsum(beyond * params.probabilities) + totals[-1]
     size_variance = 0.0 if params.prior.is_graded else params.sizes.variance
     of_rows = offsets, size_variance, float(usual_total), n_features
     return Model(*arrays, *of_rows, cap, params.noise.is_positive(), pools_zeros, *loops)
 
 
 def make_room(model: Model) -> tuple[Room, State]:
-    (n_fields, width), most = model.weights.shape, model.cap + 1
+    (width, n_fields), most = model.by_column.shape, model.cap + 1
     room = Room(
-        y=np.empty(width),
+        y=aligned_zeros(width, float),
         seen=np.zeros(width),
         places=np.arange(width),
-        gathered=np.zeros((n_fields * model.pools_zeros, width)),
-        is_gathered=np.zeros(n_fields, bool),
-        scratch=np.zeros((4, width)),
-        without=np.zeros((most, width)),
+        gathered=aligned_zeros((n_fields * model.pools_zeros, width), float),
+        is_gathered=np.zeros(n_fields // SQUARE, bool),
+        scratch=aligned_zeros((4, width), float),
+        without=aligned_zeros((most, width), float),
         candidates=np.zeros(2 * MAX_CAUSES, CANDIDATE),
-        scores=np.zeros((2, model.by_column.shape[1]), np.float32),
+        scores=np.zeros((2, n_fields), np.float32),
         drafts=np.zeros((2, 2, most)),
         by_state=np.zeros((3, N_STATES)),
     )
-    now = np.zeros(1, [("count", int), ("loss", float), ("counts", float), ("holds_size", bool)])[0]
-    return room, State(np.zeros(most, int), np.zeros(most), np.zeros(width), now)
+    now = np.zeros(1, np.dtype(list(Now.__annotations__.items()), align=True))[0]
+    return room, State(np.zeros(most, int), np.zeros(most), aligned_zeros(width, float), now)
 
 
 @unwrapped
@@ -204,24 +208,25 @@ def load(model: Model, room: Room, state: State, chunk: Chunk, n: int, key: int)
 
 
 @unwrapped
-def _gather(weights: np.ndarray, places: np.ndarray, width: int, out: np.ndarray) -> None:
-    last = len(places) - 1
-    for j in range(last):
-        out[j] = weights[np.uint64(places[j])]
-    out[last:width] = 0
-    out[last] = max(weights[places[last]] - total(out, width), 0.0)
+def _gather(row: Row, square: int) -> None:
+    model, room, last = row.model, row.room, row.length - 1
+    look_up(model.by_column, square * SQUARE, room.places, last, room.gathered)
+    for unit in range(square * SQUARE, min((square + 1) * SQUARE, len(model.totals))):
+        weights = room.gathered[unit]
+        for j in range(last, row.width):
+            weights[j] = 0
+        weights[last] = max(model.totals[unit] - total(weights, row.width), 0.0)
+    room.is_gathered[square] = True
 
 
 @viewing
 def field(row: Row, unit: int) -> np.ndarray:
     """The unit's weights at the row's values."""
-    weights, room = row.model.weights[unit], row.room
     if not row.model.pools_zeros:
-        return weights
-    if not room.is_gathered[unit]:
-        _gather(weights, room.places[: row.length], row.width, room.gathered[unit])
-        room.is_gathered[unit] = True
-    return room.gathered[unit]
+        return row.model.weights[unit]
+    if not row.room.is_gathered[unit // SQUARE]:
+        _gather(row, unit // SQUARE)
+    return row.room.gathered[unit]
 
 
 @inlined

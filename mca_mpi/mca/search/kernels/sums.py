@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mca_mpi.compiled.jit import inlined, unwrapped
+from mca_mpi.compiled.vector import aligned_zeros
 from mca_mpi.mca.search.kernels.row import Row, apply, field
 from mca_mpi.parts.loops import call_credit
 
@@ -37,6 +38,7 @@ class Work(NamedTuple):
 
     residuals: np.ndarray
     weights: np.ndarray
+    """With pooled zeros, all count alike: here stands the factor to each one's grid."""
     at_rest: np.ndarray
     own: np.ndarray
     """One unit's weighted residuals."""
@@ -51,6 +53,8 @@ class Sums(NamedTuple):
     """(fields, 2, width): residuals, and the rows behind them."""
     pairs: np.ndarray
     """Σ z·zᵀ, if the update needs it."""
+    covariances: np.ndarray
+    """Of the amplitudes of projected rows."""
     usage: np.ndarray
     worth: np.ndarray
     """An estimate of the nats that the rows would lose if the unit were gone."""
@@ -63,17 +67,20 @@ class Sums(NamedTuple):
     """
 
 
-def make_sums(n_fields: int, width: int, has_pairs: bool) -> tuple[np.ndarray, Sums]:
+def make_sums(
+    n_fields: int, width: int, has_pairs: bool, projects: bool
+) -> tuple[np.ndarray, Sums]:
     shapes = (
         (n_fields, 2, width),
         (n_fields * has_pairs,) * 2,
+        (n_fields * projects,) * 2,
         (n_fields,),
         (n_fields,),
         (2, width),
         (n_fields, 3),
     )
     ends = np.cumsum(list(map(math.prod, shapes)))
-    message = np.zeros(ends[-1])
+    message = aligned_zeros(ends[-1], float)
     views = map(np.reshape, np.split(message, ends[:-1]), shapes)
     return message, Sums._make(views)
 
@@ -109,6 +116,8 @@ def prepare(row: Row, mean: np.ndarray, scales: Scales, work: Work) -> None:
         weight = weights[d] * scales.of_weights[d] * (mean[d] if row.model.is_positive else 1.0)
         weights[d] = min(weight, scales.most_weight)
         at_rest[d] = scales.at_rest[d] * row.size
+    for j in range(row.length if row.model.pools_zeros else 0):
+        weights[j] = scales.of_residuals[np.uint64(row.room.places[j])]
 
 
 @unwrapped
@@ -139,8 +148,9 @@ def add(row: Row, scales: Scales, work: Work, out: np.ndarray) -> None:
     own, counts = work.own, work.counts
     if row.model.pools_zeros:
         for j in range(row.length):
-            place = np.uint64(row.room.places[j])
-            residuals[place] += on_grid(own[j] * scales.of_residuals[place], SMALL, offset)
+            counts[j] = on_grid(own[j] * work.weights[j], SMALL, offset)
+        for j in range(row.length):
+            residuals[np.uint64(row.room.places[j])] += counts[j]
     else:
         for d in range(row.width):
             residuals[d] += on_grid(own[d] * scales.of_residuals[d], SMALL, offset)
