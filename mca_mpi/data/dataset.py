@@ -6,6 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
+
+from mca_mpi.data.facts.gather import Facts, gather
+from mca_mpi.parallel import Comm
 
 
 def guessed_square(n_features: int) -> tuple[int, int] | None:
@@ -134,7 +138,7 @@ class Origins:
 
 @dataclass(frozen=True)
 class Dataset:
-    """Rows `start` to `start + n` of `n_total`, as `Comm.share` deals them."""
+    """Rows `start` to `start + n` of `n_total`, which the ranks hold in their order."""
 
     rows: Any
     """(n, D), finite but for NaN where that was allowed. n may be 0. A C-contiguous array; or, if
@@ -152,6 +156,12 @@ class Dataset:
     """Where patches were cut from images."""
     precision: float = float(np.finfo(np.float32).eps)
     """The relative rounding of the values in the input, which may be coarser than in `rows`."""
+    facts: Facts | None = None
+    """Of `rows`, if they have been gathered. Whoever changes the rows must drop them."""
+
+    def known(self, comm: Comm, outliers: bool = False, dtype: DTypeLike | None = None) -> Facts:
+        """Collective. The `facts`, or else new ones, as `gather` finds them."""
+        return self.facts or gather(self.rows, self.start, self.n_total, comm, outliers, dtype)
 
 
 def precision_of(dtype: object) -> float:

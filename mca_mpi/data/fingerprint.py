@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from mca_mpi.data.draws import scramble
-from mca_mpi.data.rows import Block, RowSource, blocks
+from mca_mpi.data.rows import Block, RowSource, blocks, is_sparse
 from mca_mpi.parallel import Comm, spans
 
 _BLOCK_VALUES = 1 << 16
@@ -24,10 +24,12 @@ def _row_sums(block: Block, weights: np.ndarray) -> np.ndarray:
     """Each row's words times their columns' weights, summed modulo 2**64. Zeros add nothing."""
     if isinstance(block, np.ndarray):
         return np.einsum("nd,d->n", _words(block), weights.reshape(-1), dtype=np.uint64)
+    sums = np.zeros(block.shape[0], np.uint64)
     words = _words(block.data).reshape(-1, weights.shape[1])
-    running = np.zeros(len(words) + 1, np.uint64)
-    np.cumsum((words * weights[block.indices]).sum(axis=1), out=running[1:])
-    return np.diff(running[block.indptr])
+    for own, of_columns in zip(words.T, weights.T, strict=True):
+        table = type(block)((own.astype(np.uint64), block.indices, block.indptr), block.shape)
+        sums += table @ of_columns
+    return sums
 
 
 class Fingerprint:
@@ -42,8 +44,10 @@ class Fingerprint:
     def add(self, block: Block, start: int) -> None:
         """`start` is the global index of its first row."""
         n = block.shape[0]
-        for part in spans(n, block.size // max(1, n), _BLOCK_VALUES):
-            sums = _row_sums(block[part].astype(self._dtype, copy=False), self._weights)
+        is_whole = is_sparse(block)  # its parts would be copies
+        for part in [slice(0, n)] if is_whole else spans(n, block.shape[1], _BLOCK_VALUES):
+            rows = block if is_whole else block[part]
+            sums = _row_sums(rows.astype(self._dtype, copy=False), self._weights)
             index = np.arange(start + part.start, start + part.stop, dtype=np.uint64)
             self._total += int(scramble(scramble(sums) + index).sum())
         self._n_rows += n

@@ -28,6 +28,10 @@ class Request:
     """Whether they are read so seldom that patches of images may be cut anew each time."""
     strided: bool = False
     """Whether they are read in batches of every k-th row."""
+    by_values: bool = False
+    """Whether the work on a sparse row follows its non-zeros, so that the ranks share those."""
+    outliers: bool = False
+    """Whether the facts should list the values that are far from their columns' others."""
     missing: bool | None = None
     """Whether a matrix may hold NaN. None: the command has no option for that."""
     arrays: Sequence[np.ndarray] = ()

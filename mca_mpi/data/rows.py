@@ -2,7 +2,7 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, Union
@@ -35,6 +35,8 @@ class Rows(ABC):
     """The same on all ranks. If so, reading may raise an InputError."""
     source: Any = None
     """The rows or the array that these are made from."""
+    n_stored: int | None = None
+    """About how many values they hold, if they are sparse."""
 
     @abstractmethod
     def read(self, index: Index, out: np.ndarray) -> np.ndarray:
@@ -42,6 +44,10 @@ class Rows(ABC):
 
         `out` has their shape and type. Several threads may call this at once.
         """
+
+    def block(self, index: Index) -> Block:
+        """The rows at `index`: a CSR array if they are sparse, and else an array."""
+        return self[index]
 
     @property
     def seeks_rows(self) -> bool:
@@ -74,24 +80,80 @@ class InMemory(Rows):
         return out
 
 
-class Compressed(Rows):
-    """A float32 CSR array."""
-
-    def __init__(self, values: CSR) -> None:
-        self.values, self.shape = values, values.shape
+class SparseRows(Rows):
+    @abstractmethod
+    def block(self, index: Index) -> CSR: ...
 
     def read(self, index: Index, out: np.ndarray) -> np.ndarray:
-        return self.values[index].toarray(out=out)
+        return self.block(index).toarray(out=out)
+
+
+class Compressed(SparseRows):
+    """The rows of some float32 CSR arrays, one below the other.
+
+    With `narrow`, each is copied into the fewest bytes that hold it exactly: three a value for
+    usual counts, where a CSR array takes eight.
+    """
+
+    def __init__(self, pieces: Iterable[CSR], narrow: bool = True) -> None:
+        self._values, self._columns, lengths = list[np.ndarray](), list[np.ndarray](), []
+        for piece in pieces:
+            values, columns, width = piece.data, piece.indices, piece.shape[1]
+            self._values.append(_narrowed(values) if narrow else values)
+            self._columns.append(columns.astype(column_type(width)) if narrow else columns)
+            lengths.append(np.diff(piece.indptr))
+        self._first_rows = np.cumsum([0, *map(len, lengths)])
+        self._starts = np.concatenate([[0], *lengths]).cumsum(dtype=np.int64)
+        self.shape, self.n_stored = (len(self._starts) - 1, width), int(self._starts[-1])
+        self.nbytes = sum(it.nbytes for it in (*self._values, *self._columns, self._starts))
+
+    def block(self, index: Index) -> CSR:
+        from scipy import sparse
+
+        rows = self.numbers(index)
+        if not len(rows):
+            return sparse.csr_array((0, self.shape[1]), dtype=np.float32)
+        pieces = np.searchsorted(self._first_rows, rows, "right") - 1
+        begins, ends = self._starts[[rows, rows + 1]] - self._starts[self._first_rows[pieces]]
+        # Rows that follow one another in a piece are copied at once.
+        lasts = np.flatnonzero((ends[:-1] != begins[1:]) | (pieces[:-1] != pieces[1:]))
+        firsts, lasts = np.append(0, lasts + 1), np.append(lasts, -1)
+        runs = np.column_stack([pieces[firsts], begins[firsts], ends[lasts]]).tolist()
+        starts = np.append(0, (ends - begins).cumsum())
+        index_type = np.int32 if starts[-1] < 2**31 else np.int64
+        values, columns = (
+            np.concatenate([arrays[piece][begin:end] for piece, begin, end in runs], dtype=dtype)
+            for arrays, dtype in ((self._values, np.float32), (self._columns, index_type))
+        )
+        shape = len(rows), self.shape[1]
+        return sparse.csr_array((values, columns, starts.astype(index_type)), shape)
+
+
+def column_type(width: int) -> np.dtype:
+    return np.dtype(np.uint16 if width <= 1 << 16 else np.int32)
+
+
+def _narrowed(values: np.ndarray) -> np.ndarray:
+    for dtype in (np.uint8, np.uint16):
+        with np.errstate(invalid="ignore"):
+            if np.array_equal(whole := values.astype(dtype), values):
+                return whole
+    return values
 
 
 class Subset(Rows):
     def __init__(self, source: Rows | np.ndarray, kept: np.ndarray) -> None:
         self.source, self.kept, self.shape = source, kept, (len(kept), source.shape[1])
         self.dtype, self.on_disk = source.dtype, is_on_disk(source)
+        if (count := n_stored(source)) is not None:
+            self.n_stored = count * len(kept) // max(1, len(source))
 
     def read(self, index: Index, out: np.ndarray) -> np.ndarray:
         which, source = self.kept[index], self.source
         return source.read(which, out) if isinstance(source, Rows) else source[which]
+
+    def block(self, index: Index) -> Block:
+        return block_of(self.source, self.kept[index])
 
 
 class Derived(Rows):
@@ -151,6 +213,11 @@ def is_sparse(rows: object) -> TypeGuard[CSR]:
     return hasattr(rows, "indptr")
 
 
+def n_stored(rows: RowSource) -> int | None:
+    """About how many values sparse rows hold, in whatever form. None if they are dense."""
+    return rows.nnz if is_sparse(rows) else getattr(rows, "n_stored", None)
+
+
 def canonical(matrix: "sparray | spmatrix", dtype: DTypeLike | None = None) -> CSR:
     """A sparse matrix as a CSR array with sorted, distinct places. The original is not changed.
 
@@ -171,12 +238,12 @@ def is_on_disk(rows: RowSource) -> bool:
 
 def as_rows(rows: RowSource) -> Rows:
     if not isinstance(rows, Rows):
-        return Compressed(rows) if is_sparse(rows) else InMemory(rows)
+        return Compressed([rows], narrow=False) if is_sparse(rows) else InMemory(rows)
     return Ahead(rows) if rows.on_disk and not isinstance(rows, Ahead) else rows
 
 
 def subset(rows: RowSource, mask: np.ndarray) -> RowSource:
-    """The rows that `mask` selects. Dense ones are not copied."""
+    """The rows that `mask` selects. Only those of a CSR array are copied."""
     return rows[mask] if is_sparse(rows) else Subset(rows, np.flatnonzero(mask))
 
 
@@ -192,20 +259,47 @@ def agreeing(rows: RowSource, comm: Comm) -> AbstractContextManager[None]:
     return together(comm) if is_on_disk(rows) else nullcontext()
 
 
+def block_of(rows: RowSource, index: Index) -> Block:
+    return rows.block(index) if isinstance(rows, Rows) else rows[index]
+
+
+def stacked(parts: Sequence[Block]) -> Block:
+    """A CSR array, if any part is one."""
+    if len(parts) == 1:
+        return parts[0]
+    if not any(map(is_sparse, parts)):
+        return np.vstack(parts)
+    from scipy import sparse
+
+    return sparse.vstack(list(map(sparse.csr_array, parts)), "csr")
+
+
 def blocks(rows: RowSource, comm: Comm = ALONE, step: int = 0) -> Iterator[tuple[slice, Any]]:
-    """All the rows, `step` or a few at a time. CSR stays so.
+    """All the rows, `step` or a few at a time. Sparse ones come as CSR arrays.
 
     With `comm`, every rank must run the loop to its end, and its body must hold no collective.
     """
-    n, width = rows.shape
-    width = rows.nnz // max(1, n) if is_sparse(rows) else width
+    (n, width), count = rows.shape, n_stored(rows)
+    width = width if count is None else count // max(1, n)
     source = as_rows(rows) if is_on_disk(rows) else rows
     with agreeing(rows, comm):
         for part in spans(n, 1, step) if step else spans(n, width, BLOCK_VALUES):
-            yield part, source[part]
+            yield part, block_of(source, part)
+
+
+def dense_blocks(rows: RowSource) -> Iterator[tuple[slice, np.ndarray]]:
+    """Like `blocks`, for work that needs arrays."""
+    for part, block in blocks(rows, step=max(1, BLOCK_VALUES // rows.shape[1])):
+        yield part, dense(block)
 
 
 def value_blocks(rows: RowSource, comm: Comm = ALONE) -> Iterator[np.ndarray]:
     """Like `blocks`, for work to which neither zeros nor places matter."""
-    for _, block in blocks(rows.values if isinstance(rows, Compressed) else rows, comm):
+    for _, block in blocks(rows, comm):
         yield block.data if is_sparse(block) else block
+
+
+def changed(rows: Compressed, change: Callable[[CSR, slice], CSR]) -> Compressed:
+    """Sparse rows that are made of `change(block, part)` for each of their blocks."""
+    parts = blocks(rows) if rows.shape[0] else [(slice(0), block_of(rows, slice(0)))]
+    return Compressed(change(block, part) for part, block in parts)

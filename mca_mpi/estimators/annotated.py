@@ -9,23 +9,42 @@ from scipy import sparse
 
 from mca_mpi.data.files import some
 from mca_mpi.data.names import places_by_name
-from mca_mpi.data.rows import BLOCK_VALUES
+from mca_mpi.data.rows import BLOCK_VALUES, Compressed, canonical
 from mca_mpi.errors import InputError
 from mca_mpi.parallel import spans
+
+_PIECE_ROWS = 2048
 
 
 @dataclass(frozen=True)
 class Layer:
-    """One matrix of an AnnData, in memory."""
+    """One matrix of an AnnData: in memory, or still in its file if it is CSR there."""
 
-    values: Any
+    stored: Any
     features: tuple[str, ...]
 
-    def columns(self, wanted: Sequence[str]) -> Any:
-        """By name, so an AnnData may have further genes, and another order."""
-        if tuple(wanted) == self.features:
-            return self.values
-        return self.values[:, places_by_name(self.features, wanted, "var_names", "the fit")]
+    def values(self, wanted: Sequence[str] | None, compact: bool) -> Any:
+        """The `wanted` columns by name, so an AnnData may have further genes, and another order.
+
+        With `compact`, those of a file become `Compressed` rows, piece by piece.
+        """
+        is_whole = wanted is None or tuple(wanted) == self.features
+        places = (
+            None
+            if is_whole
+            else places_by_name(self.features, wanted or (), "var_names", "the fit")
+        )
+
+        def columns(values: Any) -> Any:
+            return values if places is None else values[:, places]
+
+        if not hasattr(self.stored, "to_memory"):
+            return columns(self.stored)
+        if not (compact and self.stored.shape[0]):
+            return columns(self.stored.to_memory())
+        parts = spans(self.stored.shape[0], 1, _PIECE_ROWS)
+        with np.errstate(over="ignore"):  # whoever checks the rows reports infinities
+            return Compressed(canonical(columns(self.stored[it]), np.float32) for it in parts)
 
 
 def is_annotated(X: object) -> bool:
@@ -35,7 +54,7 @@ def is_annotated(X: object) -> bool:
 def _in_memory(stored: Any) -> Any:
     """A backed matrix takes room in proportion to its non-zeros, even if its file is dense."""
     if hasattr(stored, "to_memory"):
-        return stored.to_memory()
+        return stored if getattr(stored, "format", None) == "csr" else stored.to_memory()
     if isinstance(stored, np.ndarray) or sparse.issparse(stored):
         return stored
     parts = list(spans(stored.shape[0], stored.shape[1], BLOCK_VALUES))

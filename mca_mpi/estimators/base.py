@@ -20,7 +20,7 @@ from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import validate_data
 
 from mca_mpi.data.dataset import Dataset, Description
-from mca_mpi.data.rows import RowSource, canonical
+from mca_mpi.data.rows import Rows, RowSource, canonical
 from mca_mpi.errors import InputError, reworded, rewording
 from mca_mpi.estimators.annotated import Layer, is_annotated, layer_of, row_names
 from mca_mpi.options import Option, Options, flag
@@ -133,17 +133,23 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         chosen, self._layer = layer_of(X, layer), layer
         return chosen
 
-    def _validated(self, X: Any, reset: bool = True, **how: Any) -> Any:
-        """scikit-learn's `validate_data`, which also takes an AnnData and its names."""
+    def _validated(self, X: Any, reset: bool = True, compact: bool = False, **how: Any) -> Any:
+        """scikit-learn's `validate_data`, which also takes an AnnData and its names.
+
+        With `compact`, a backed one may give `Rows`, whose values are for the caller to check.
+        """
         if not isinstance(X := self._chosen(X), Layer):
             return validate_data(self, X, reset=reset, **how)
         if reset:
             self.feature_names_in_ = np.array(X.features, object)
             self.n_features_in_ = len(X.features)
         if (names := getattr(self, "feature_names_in_", None)) is None:
-            return validate_data(self, unmasked(X.values, None), reset=False, **how)
-        values = unmasked(X.columns(names.tolist()), None)
-        return check_array(values, input_name="X", estimator=self, **how)
+            values = X.values(None, compact)
+            how["skip_check_array"] = isinstance(values, Rows)
+            return validate_data(self, unmasked(values, None), reset=False, **how)
+        if isinstance(values := X.values(names.tolist(), compact), Rows):
+            return values
+        return check_array(unmasked(values, None), input_name="X", estimator=self, **how)
 
     def _dataset(self, X: Any, rows: RowSource, comm: Comm) -> Dataset:
         """Collective. The checked `rows` of X, with the names that it gave them."""

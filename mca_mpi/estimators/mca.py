@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mca_mpi.data.annotations.labels import read_labels
 from mca_mpi.data.annotations.references import read_references
-from mca_mpi.data.fingerprint import fingerprint
+from mca_mpi.data.facts.gather import Facts
 from mca_mpi.data.options import Normalisation
 from mca_mpi.data.preprocess.counts import normalise
 from mca_mpi.data.rows import InMemory, Rows, RowSource, canonical, is_sparse, value_blocks
@@ -66,6 +66,8 @@ from mca_mpi.workflows.train.config import (
 from mca_mpi.workflows.train.data import new_model
 from mca_mpi.workflows.train.job import Prepared, Task
 from mca_mpi.workflows.train.pinned import pin, with_their_parts
+
+_IF_MISSING = "pass missing=True to treat them as unobserved"
 
 
 class MCA(OfImages, Reducible):
@@ -259,7 +261,7 @@ class MCA(OfImages, Reducible):
             start = self._start(given)
             defaults = {"units": start.n_units, **parts_of_start(start)} if start else {}
             settings = Settings.chosen(given, defaults, of_matrix=True)
-            rows = self._rows(self._take_layer(X, layer), settings, reset=True)
+            rows = self._unchecked_rows(self._take_layer(X, layer), settings, reset=True)
             other_rows = (
                 None if validation is None else self._rows(validation, settings, "validation")
             )
@@ -278,11 +280,17 @@ class MCA(OfImages, Reducible):
             raise InputError(
                 "the ranks differ in X's number of columns, or in having `validation` or `groups`"
             )
-        shard, of_pins = pin(Shard.of(rows, comm, settings.missing), known, labels, settings, comm)
-        held_out = None if other_rows is None else Shard.of(other_rows, comm, settings.missing)
         data = self._dataset(X, rows, comm)
-        faults = data_faults(data, settings, comm)
-        about = data.description, fingerprint(rows, shard.start, comm)
+        data = replace(data, facts=data.known(comm, settings.outliers, np.float32))
+        with together(comm), self._in_own_words():
+            _check_values(rows, settings, "X", data.facts)
+        shard = Shard.of(rows, comm, settings.missing, data.facts)
+        faults, about = (
+            data_faults(data, shard, settings, comm),
+            (data.description, shard.facts.fingerprint),
+        )
+        shard, of_pins = pin(shard, known, labels, settings, comm)
+        held_out = None if other_rows is None else Shard.of(other_rows, comm, settings.missing)
 
         def task_of(call: Call, stored: Mapping[str, Any]) -> Task:
             chosen = Settings.chosen(given, left_unset(stored), True) if stored else settings
@@ -536,23 +544,16 @@ class MCA(OfImages, Reducible):
         arrays = (unmasked(it, "init cannot have missing values") for it in self.init)
         return checked_params(dict(zip(names, arrays, strict=True)), parts, "init")
 
-    def _rows(
-        self, X: Matrix, settings: Settings, name: str = "X", reset: bool = False
-    ) -> RowSource:
-        """An array, a CSR array, or `Rows` that convert a memory map as they read it."""
-        remedy = "pass missing=True to treat them as unobserved"
-        X = unmasked(X, None if settings.missing else remedy)
+    def _unchecked_rows(self, X: Matrix, settings: Settings, reset: bool = False) -> RowSource:
+        """An array, a CSR array, or `Rows`: of a backed AnnData, or that convert a memory map."""
+        X = unmasked(X, None if settings.missing else _IF_MISSING)
         how: dict[str, Any] = {"dtype": None} if is_mapped(X) else {"dtype": "f4", "order": "C"}
         how |= {"accept_sparse": "csr", "ensure_min_samples": self._least_rows}
-        rows = self._validated(X, reset=reset, ensure_all_finite="allow-nan", **how)
-        rows = canonical(rows) if is_sparse(rows) else InMemory(rows) if is_mapped(X) else rows
-        for values in value_blocks(rows):
-            if not np.isfinite(values).all():
-                if np.isinf(values).any():
-                    raise InputError(f"Input {name} contains a value too large for float32")
-                if not settings.missing:
-                    raise InputError(f"Input {name} contains NaN values: {remedy}")
-        refuse_unsuited(rows, settings, name)
+        rows = self._validated(X, reset=reset, compact=True, ensure_all_finite=False, **how)
+        return canonical(rows) if is_sparse(rows) else InMemory(rows) if is_mapped(X) else rows
+
+    def _rows(self, X: Matrix, settings: Settings, name: str = "X") -> RowSource:
+        _check_values(rows := self._unchecked_rows(X, settings), settings, name)
         return rows
 
     def _new_rows(self, X: Matrix, settings: Settings) -> RowSource:
@@ -582,6 +583,20 @@ class MCA(OfImages, Reducible):
         tags.input_tags.allow_nan = bool(self.missing)
         tags.input_tags.positive_only = self.noise_model in ("poisson", "negative-binomial")
         return tags
+
+
+def _check_values(
+    rows: RowSource, settings: Settings, name: str, facts: Facts | None = None
+) -> None:
+    """Local. The rows are read only if their `facts` are unknown, or show a fault."""
+    is_fine = facts and not len(facts.not_finite(settings.missing))
+    for values in () if is_fine else value_blocks(rows):
+        if not np.isfinite(values).all():
+            if np.isinf(values).any():
+                raise InputError(f"Input {name} contains infinity or a value too large for float32")
+            if not settings.missing:
+                raise InputError(f"Input {name} contains NaN values: {_IF_MISSING}")
+    refuse_unsuited(rows, settings, name, facts=facts)
 
 
 def _check_shape(start: Params, *shape: int) -> None:

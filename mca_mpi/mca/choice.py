@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import log_ndtr
 
-from mca_mpi.data.rows import value_blocks
+from mca_mpi.data.rows import dense
 from mca_mpi.errors import InputError
 from mca_mpi.mca import em
 from mca_mpi.mca.inference import infer, warm_up
@@ -40,8 +40,8 @@ _SPARSE = 0.25
 variance. Otherwise it must add this share:"""
 _NOTABLE = 0.1
 _FEW_LEVELS, _CROWDED = 15, 0.1
-_BANDS = 8
-"""A sample is read in parts, since its rows may be very wide."""
+_WHOLE_ROWS = 250
+"""So many are read with all their columns, of which there may be very many."""
 
 
 class Family(NamedTuple):
@@ -184,12 +184,12 @@ def _own_fields(params: Params) -> np.ndarray:
     return params.alone().astype(float) - params.resting
 
 
-def _are_counts(shard: Shard, few: np.ndarray, comm: Comm) -> bool:
-    """Collective. Whole numbers from 0 up. Those that crowd at a ceiling are levels of grey."""
-    faults = [((it < 0) | (it > np.floor(it))).any() for it in value_blocks(shard.rows, comm)]
+def _are_counts(shard: Shard, few: np.ndarray) -> bool:
+    """Whole numbers from 0 up. Those that crowd at a ceiling are levels of grey."""
+    has_others = shard.facts.least < 0 or shard.facts.n_fractions
     n_highest, n_filled = (few > 0.95 * shard.largest).sum(), (few > 0).sum()
     is_crowded = shard.largest > _FEW_LEVELS and n_highest > _CROWDED * n_filled > 0
-    return not comm.any(any(faults)) and not (is_crowded and (few == 0).any())
+    return not has_others and not (is_crowded and (few == 0).any())
 
 
 def _sample(shard: Shard, few: np.ndarray, are_counts: bool, comm: Comm) -> np.ndarray:
@@ -199,9 +199,7 @@ def _sample(shard: Shard, few: np.ndarray, are_counts: bool, comm: Comm) -> np.n
         totals = np.nansum(few[:, columns], axis=0, dtype=float)
         columns = np.sort(columns[np.argsort(-totals, kind="stable")[:_MOST_COLUMNS]])
     columns = columns[:: max(1, len(columns) // _MOST_COLUMNS)]
-    count = min(_MOST_ROWS, shard.n_total)
-    bands = np.array_split(np.arange(count) * shard.n_total // count, _BANDS)
-    return np.ascontiguousarray(np.vstack([shard.pick(band, comm)[:, columns] for band in bands]))
+    return np.ascontiguousarray(dense(shard.sample(_MOST_ROWS, comm, columns)))
 
 
 def _needs_dispersion(params: Params, few: np.ndarray) -> bool:
@@ -218,8 +216,8 @@ def choose(
     comm: Comm,
 ) -> Choice:
     """Collective. `settings_for` has the `unset` parts as it is told, or raises an InputError."""
-    few = shard.spaced(_MOST_ROWS // _BANDS, comm)
-    are_counts = _are_counts(shard, few, comm)
+    few = shard.spaced(_WHOLE_ROWS, comm)
+    are_counts = _are_counts(shard, few)
     rows = _sample(shard, few, are_counts, comm)
     allowed, usual = dict[Family, Settings](), settings_for({})
     for family in FAMILIES:

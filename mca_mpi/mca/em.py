@@ -91,7 +91,7 @@ def fit(
         if _stop_wanted(callback, state, comm):
             break
     if warn and (len(state.history) >= until or state.has_converged):
-        for text in (*data_warnings(shard, settings, comm), *learner.warnings(state)):
+        for text in (*data_warnings(shard, settings), *learner.warnings(state)):
             warn(text)
     return state
 

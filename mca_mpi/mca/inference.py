@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mca_mpi.data.rows import Derived, RowSource, as_rows, blocks
+from mca_mpi.data.rows import Derived, RowSource, as_rows, dense_blocks
 from mca_mpi.errors import InputError
 from mca_mpi.mca.engines import local_e_step
 from mca_mpi.mca.method import EVIDENCE, Posterior, Wanted
@@ -53,7 +53,7 @@ def _by_published(
 ) -> Posterior:
     plain = replace(settings, column_noise=False, freeze=())
     found = infer(*_as_in_the_paper(rows, params), plain, wanted, threads)
-    for part, block in blocks(as_rows(rows)) if settings.missing else ():
+    for part, block in dense_blocks(as_rows(rows)) if settings.missing else ():
         found.evidence[part] -= ((block == block) * np.log(params.widths)).sum(axis=1)
     if wanted.means:
         found.means[:] = found.means * params.widths + params.offsets

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from mca_mpi.data.rows import Compressed, RowSource, blocks, is_sparse, subset
+from mca_mpi.data.rows import blocks, subset
 from mca_mpi.errors import InputError
 from mca_mpi.mca import em
 from mca_mpi.mca.inference import infer, warm_up
@@ -15,7 +15,7 @@ from mca_mpi.mca.params import DEAD_USAGE, Params
 from mca_mpi.mca.search.graded.sample import products
 from mca_mpi.mca.settings import Hardware, Settings
 from mca_mpi.mca.shard import Shard
-from mca_mpi.parallel import Comm, on_root, together
+from mca_mpi.parallel import Comm, on_root
 from mca_mpi.parallel.sums import column_sums
 from mca_mpi.parallel.workers import Workers
 
@@ -126,7 +126,7 @@ def _usage(
     """Collective. (H,): Σ_n q(s_h = 1) over all rows."""
     on_root(comm, lambda: warm_up(params, settings, shard.missing))
     usage, wanted = np.zeros(params.n_units), Wanted(marginals=True)
-    for _, block in blocks(_held(shard), comm):
+    for _, block in blocks(shard.rows, comm):
         found = infer(block, params, settings, wanted, hardware.threads, shard.missing)
         usage += column_sums(found.marginals, shard.n_total, 1.0)
     return comm.allreduce(usage)
@@ -162,28 +162,14 @@ def _refits(
     return Workers(comm).map(lambda it: _refit(whole, settings, it, Comm(), hardware), count)
 
 
-def _held(shard: Shard) -> RowSource:
-    """The rows, as a CSR array if they are sparse."""
-    return shard.rows.values if isinstance(shard.rows, Compressed) else shard.rows
-
-
 def _copied(shard: Shard, comm: Comm) -> Shard | None:
     """Collective. All rows on each of several ranks, if they are in memory and few enough."""
-    from scipy import sparse
-
     if comm.size == 1 or shard.rows.on_disk:
         return None
-    rows = _held(shard)
-    n_values = rows.nnz if is_sparse(rows) else shard.n_rows * shard.n_features
+    n_values = shard.rows.n_stored or shard.n_rows * shard.n_features
     if sum(comm.allgather(n_values)) > MOST_COPIED_VALUES:
         return None
-    parts = comm.allgather(rows if is_sparse(rows) else shard.rows[:])
-    with together(comm):
-        if any(map(is_sparse, parts)):
-            rows = sparse.vstack(list(map(sparse.csr_array, parts)), "csr")
-        else:
-            rows = np.vstack(parts)
-    return Shard.of(rows, Comm(), shard.missing)
+    return Shard.of(shard.sample(shard.n_total, comm), Comm(), shard.missing)
 
 
 def _refit(
@@ -193,7 +179,7 @@ def _refit(
     split, side = divmod(number, 2)
     sides = np.random.default_rng([settings.seed, _HALVES, split]).permutation(shard.n_total) % 2
     mine = sides[shard.start : shard.start + shard.n_rows] == side
-    half = Shard.of(subset(_held(shard), mine), comm, shard.missing)
+    half = Shard.of(subset(shard.rows, mine), comm, shard.missing)
     if not half.largest:
         return None
     seed = int(np.random.default_rng([settings.seed, _STARTS, number]).integers(1 << 31))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from mca_mpi.data.rows import agreeing
+from mca_mpi.data.rows import BLOCK_VALUES, agreeing
 from mca_mpi.mca.inference import infer, warm_up
 from mca_mpi.mca.method import EVIDENCE
 from mca_mpi.mca.outliers import suspects
@@ -15,6 +15,7 @@ from mca_mpi.mca.search.engine import Engine
 from mca_mpi.mca.search.schedule import stride_for
 from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel import Comm, on_root, spans
+from mca_mpi.parallel.threads import share_out
 
 _SAMPLE_VALUES, _FEWEST_ROWS = 1 << 16, 512
 _PRIOR_VALUES = 8
@@ -49,15 +50,20 @@ def reviewed(state: FitState, engine: Engine, raw: Shard, is_lenient: bool, comm
     limits, every = params.outlier_limits, range(raw.n_rows)
     assert limits is not None
     doubtful, found = [own_marks(raw, state.outliers)[:, 0]], [np.zeros((0, 2), int)]
+
+    def scan(_: int, part: slice) -> None:
+        some = every[part]
+        for it in deviances(rows, some, *engine.remembered(params, some), params, limits):
+            doubtful.append(some.start + it.part.start + it.rows[it.nats > 0])
+
     with agreeing(rows, comm):
-        for it in deviances(rows, every, *engine.remembered(params, every), params, limits):
-            doubtful.append(it.part.start + it.rows[it.nats > 0])
+        share_out(engine.threads, len(every), 1 + len(every) // len(engine.threads), scan)
     index = np.unique(np.concatenate(doubtful))
     if comm.size > 1 and comm.any(len(index) > 0):
         on_root(comm, lambda: warm_up(params, settings))
     with agreeing(rows, comm):
-        for part in spans(len(index), params.n_features):
-            some = raw.rows[index[part]]
+        for part in spans(len(index), params.n_features, BLOCK_VALUES):
+            some = raw.rows.block(index[part])
             marks = infer(some, params, settings, EVIDENCE, len(engine.threads)).outliers
             found.append(np.column_stack([index[part][marks[:, 0]], marks[:, 1]]))
     finish = suspects.unrepeated if is_lenient else suspects.gathered

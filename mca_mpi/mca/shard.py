@@ -4,17 +4,21 @@ import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from mca_mpi.data.facts.far import Far
+from mca_mpi.data.facts.gather import Facts, count_missing, gather
+from mca_mpi.data.facts.sample import own_indices, spaced_indices, spaced_rows
 from mca_mpi.data.rows import (
-    Compressed,
+    Block,
     Rows,
     RowSource,
     agreeing,
     as_rows,
     blocks,
+    dense,
     is_sparse,
     value_blocks,
 )
@@ -54,19 +58,26 @@ class Shard:
     missing: bool = False
     """Whether NaN marks values that were not observed."""
     pinned: Pinned = field(default_factory=Pinned)
+    gathered: Facts | None = None
+    """Rows that are only inferred have none."""
+    _found: dict[str, Any] = field(default_factory=dict, compare=False)
+    """What took a further pass. Copies with the same rows share it."""
 
     @classmethod
-    def of(cls, rows: RowSource, comm: Comm, missing: bool = False) -> Self:
-        """Collective. The ranks' arrays, CSR arrays or `Rows` form one matrix, in rank order."""
+    def of(
+        cls, rows: RowSource, comm: Comm, missing: bool = False, facts: Facts | None = None
+    ) -> Self:
+        """Collective. The ranks' arrays, CSR arrays or `Rows` form one matrix, in rank order.
+
+        Unless their `facts` are given, it takes a pass over them.
+        """
         rows = as_rows(rows)
-        mine = max(map(largest_magnitude, value_blocks(rows, comm)), default=0.0)
-        counts, largest = zip(*comm.allgather((rows.shape[0], mine)), strict=True)
-        if not sum(counts):
+        counts = comm.allgather(len(rows))
+        if not (n_total := sum(counts)):
             raise InputError("the data has no rows")
-        shard = cls(rows, sum(counts[: comm.rank]), sum(counts), max(largest), missing)
-        with agreeing(rows, comm):
-            _ = shard.n_observed  # counted here, where the ranks can agree on a failure
-        return shard
+        start = sum(counts[: comm.rank])
+        facts = facts or gather(rows, start, n_total, comm)
+        return cls(rows, start, n_total, largest_magnitude(facts.extremes), missing, gathered=facts)
 
     @classmethod
     def alone(cls, rows: RowSource, params: Params, missing: bool = False) -> Self:
@@ -74,6 +85,11 @@ class Shard:
         rows = as_rows(rows)
         largest = max(map(largest_magnitude, chain([params.weights], value_blocks(rows))))
         return cls(rows, 0, len(rows), float(np.fmax(largest, params.noise.level)), missing)
+
+    @property
+    def facts(self) -> Facts:
+        assert self.gathered
+        return self.gathered
 
     @property
     def n_rows(self) -> int:
@@ -98,34 +114,35 @@ class Shard:
         """How many values each row holds, (n,)."""
         if not (self.missing and self.n_rows):
             return np.broadcast_to(self.n_features, self.n_rows)
-        if isinstance(self.rows, Compressed):
-            gaps = np.append(0, np.isnan(self.rows.values.data).cumsum())
-            return self.n_features - np.diff(gaps[self.rows.values.indptr])
-        return np.concatenate([(~np.isnan(block)).sum(axis=1) for _, block in blocks(self.rows)])
+        if self.gathered:
+            return self.n_features - self.gathered.missing_by_row.astype(int)
+        gaps = [count_missing(block, 1) for _, block in blocks(self.rows)]
+        return self.n_features - np.concatenate(gaps)
+
+    def far(self, comm: Comm) -> Far:
+        """Collective. It takes a pass, unless the facts were gathered with outliers in mind."""
+        if not (self.facts.far or "far" in self._found):
+            self._found["far"] = gather(self.rows, self.start, self.n_total, comm, True).far
+        return self.facts.far or self._found["far"]
 
     def moments(self, comm: Comm) -> Moments:
-        """Collective. Of all rows."""
-        counts, sums, squares = np.zeros((3, self.n_features))
-        rows = (
-            self.rows.values
-            if isinstance(self.rows, Compressed) and not self.missing
-            else self.rows
-        )
-        add_up = sparse_column_sums if is_sparse(rows) else column_sums
-        for _, block in blocks(rows, comm):
-            counts += (~np.isnan(block)).sum(axis=0) if self.missing else block.shape[0]
-            sums += add_up(block, self.n_total, self.largest)
-        mean = comm.allreduce(sums) / np.maximum(comm.allreduce(counts), 1)
-        for _, block in blocks(rows, comm):
-            squares += add_up(block, self.n_total, 4 * self.largest**2, about=mean)
-        return Moments(counts, sums, comm.allreduce(squares))
+        """Collective. Of all rows, with the same bits on any ranks.
 
-    def extremes(self, comm: Comm) -> np.ndarray:
-        """Collective. (2, D): each column's least and largest value; NaN if it has none."""
-        found = np.full((2, self.n_features), np.inf)
+        That takes two passes: the sums need `largest` for their grid, and the squares the means.
+        """
+        if "moments" not in self._found:
+            counts = (self.n_total - self.facts.missing_by_column).astype(float)
+            sums = self._column_sums(comm, self.largest)
+            squares = self._column_sums(comm, 4 * self.largest**2, sums / np.maximum(counts, 1))
+            self._found["moments"] = Moments(counts, sums, squares)
+        return self._found["moments"]
+
+    def _column_sums(self, comm: Comm, bound: float, about: np.ndarray | None = None) -> np.ndarray:
+        sums = np.zeros(self.n_features)
         for _, block in blocks(self.rows, comm):
-            np.fmin(found, [np.fmin.reduce(block), -np.fmax.reduce(block)], out=found)
-        return np.where(np.isinf(comm.allreduce(found, "min")), np.nan, found) * [[1], [-1]]
+            add_up = sparse_column_sums if is_sparse(block) else column_sums
+            sums += add_up(block, self.n_total, bound, about)
+        return comm.allreduce(sums)
 
     def pick(self, indices: np.ndarray, comm: Comm) -> np.ndarray:
         """Collective. The rows at a few global `indices`, on every rank."""
@@ -138,18 +155,16 @@ class Shard:
 
     def thinned(self, count: int, comm: Comm) -> "Shard":
         """Collective. Up to `count` evenly spaced rows, in memory. Each stays on its rank."""
-        count = min(count, self.n_total)
-        indices, groups = np.arange(count) * self.n_total // count, self.pinned.groups
-        local = indices - self.start
-        local = local[(local >= 0) & (local < self.n_rows)]
+        indices, groups = spaced_indices(count, self.n_total), self.pinned.groups
         with agreeing(self.rows, comm):
-            rows = (
-                self.rows.values[local] if isinstance(self.rows, Compressed) else self.rows[local]
-            )
+            rows = self.rows.block(own_indices(indices, self.start, self.n_rows))
         pinned = self.pinned._replace(groups=groups[indices] if len(groups) else groups)
         return replace(Shard.of(rows, comm, self.missing), pinned=pinned)
 
+    def sample(self, count: int, comm: Comm, columns: np.ndarray | None = None) -> Block:
+        """Collective. Up to `count` evenly spaced rows, on every rank. Sparse ones stay so."""
+        return spaced_rows(self.rows, self.start, self.n_total, count, comm, columns)
+
     def spaced(self, count: int, comm: Comm) -> np.ndarray:
-        """Collective. Up to `count` evenly spaced rows, on every rank."""
-        count = min(count, self.n_total)
-        return self.pick(np.arange(count) * self.n_total // count, comm)
+        """Collective. The same as an array."""
+        return dense(self.sample(count, comm)) + np.float32(0)  # as in `pick`

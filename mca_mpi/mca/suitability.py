@@ -3,6 +3,7 @@
 import numpy as np
 
 from mca_mpi.data.dataset import Dataset
+from mca_mpi.data.facts.gather import Facts
 from mca_mpi.data.matrices import diagnostics
 from mca_mpi.data.preprocess.signs import signed_data_warning
 from mca_mpi.data.rows import RowSource, blocks
@@ -16,10 +17,14 @@ _LARGE_OFFSET = 20  # times the spread. On bars, the published method's σ goes 
 _ALWAYS = 0.9
 
 
-def refuse_unsuited(rows: RowSource, settings: Settings, name: str, start: int = 0) -> None:
-    """Local. `start` is the global index of the first row."""
+def refuse_unsuited(
+    rows: RowSource, settings: Settings, name: str, start: int = 0, facts: Facts | None = None
+) -> None:
+    """Local. `start` is the global index of the first row. Its `facts` may spare a pass."""
     low, high = settings.noise.limits
-    for part, block in blocks(rows) if settings.noise.is_positive() else ():
+    if not settings.noise.is_positive() or (facts and low <= facts.least and facts.most <= high):
+        return
+    for part, block in blocks(rows):
         for row, column in np.transpose(((block < low) + (block > high)).nonzero())[:1].tolist():
             value, takes = block[row, column], f"takes values from {low:g} to {high:g}"
             raise InputError(
@@ -30,19 +35,13 @@ def refuse_unsuited(rows: RowSource, settings: Settings, name: str, start: int =
             )
 
 
-def data_warnings(shard: Shard, settings: Settings, comm: Comm) -> list[str]:
-    """Collective. Warnings."""
-    if not (settings.noise.discrete or shard.missing):
-        return []
-    observed, fractional = tallies = np.zeros((2, shard.n_features), np.int64)
-    for _, block in blocks(shard.rows, comm):
-        observed += (block == block).sum(axis=0)
-        fractional += (block > np.floor(block)).sum(axis=0) if settings.noise.discrete else 0
-    comm.allreduce(tallies)
-    found = []
-    if fractional.any():
+def data_warnings(shard: Shard, settings: Settings) -> list[str]:
+    """Of values that the noise does not suit, and of columns that have none."""
+    facts, found = shard.facts, []
+    observed = shard.n_total - facts.missing_by_column
+    if settings.noise.discrete and facts.n_fractions:
         found.append(
-            f"{fractional.sum() / observed.sum():.1%} of the values are not whole numbers. "
+            f"{facts.n_fractions / observed.sum():.1%} of the values are not whole numbers. "
             f"--noise-model {settings.noise_model} takes the noise from the scale of the counts, "
             "and its evidence is a probability only for whole ones: give it raw counts"
         )
@@ -54,8 +53,11 @@ def data_warnings(shard: Shard, settings: Settings, comm: Comm) -> list[str]:
     return found
 
 
-def data_faults(data: Dataset, settings: Settings, comm: Comm) -> list[str]:
-    """Collective. Warnings, before a fit, of what the paper's plain model cannot stand."""
+def data_faults(data: Dataset, shard: Shard, settings: Settings, comm: Comm) -> list[str]:
+    """Collective. Warnings, before a fit, of what the paper's plain model cannot stand.
+
+    The shard has all of the data's rows.
+    """
     if not settings.outliers and (found := diagnostics.outlier(data, comm)):
         return [found]  # it would distort every other measure
     if settings.column_noise or settings.noise.is_positive():
@@ -63,7 +65,7 @@ def data_faults(data: Dataset, settings: Settings, comm: Comm) -> list[str]:
     faults = [signed_data_warning(data, comm)] if settings.rule.non_negative else []
     if (data.description.preprocessing or {}).get("dog"):  # the filter leaves neither of the rest
         return list(filter(None, faults))
-    moments = Shard.of(data.rows, comm, settings.missing).moments(comm)
+    moments = shard.moments(comm)
     mean, variances = moments.means, moments.squares / np.maximum(moments.counts, 1)
     names, spread = data.description.feature_names, np.sqrt(variances.mean())
     remedy = "divide each column by its standard deviation"

@@ -51,12 +51,12 @@ def column_sums(
 def sparse_column_sums(
     rows: "csr_array", n_total: int, bound: float, about: np.ndarray | None = None
 ) -> np.ndarray:
-    """The bits of `column_sums`, for a CSR array without NaN."""
+    """The bits of `column_sums`, for a CSR array."""
     offset, (n, width) = grid_offset(n_total, bound), rows.shape
     terms, each_zero = rows.data.astype(np.float64), np.zeros(width)
     if about is not None:
         terms, each_zero = (terms - about[rows.indices]) ** 2, (about * about + offset) - offset
-    stored = np.bincount(rows.indices, (terms + offset) - offset, width)
+    stored = np.bincount(rows.indices, np.nan_to_num((terms + offset) - offset), width)
     return stored + each_zero * (n - np.bincount(rows.indices, minlength=width))
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from mca_mpi.data.dataset import Dataset
 from mca_mpi.data.fingerprint import Fingerprint
 from mca_mpi.data.matrices.patch_file import PATCHES, ROWS
-from mca_mpi.data.rows import BLOCK_VALUES, as_rows
+from mca_mpi.data.rows import BLOCK_VALUES, Block, as_rows
 from mca_mpi.data.stored import Format, read_texts, write_texts
 from mca_mpi.errors import InputError
 from mca_mpi.mca.settings import Settings
@@ -181,14 +181,14 @@ def write_inference(
     data: Dataset,
     model: Model,
     config: dict[str, Any],
-    infer: Callable[[np.ndarray], Arrays],
+    infer: Callable[[Block], Arrays],
     step: int,
 ) -> float:
     """Collective. `infer` gives what to store of `step` rows. Returns the free energy."""
     rows, evidence = as_rows(data.rows), np.zeros(N_DIGITS)
 
     def block(part: slice) -> Arrays:
-        arrays = infer(rows[part])
+        arrays = infer(rows.block(part))
         evidence[:] += digits(arrays["evidence"])
         return arrays
 

@@ -8,6 +8,7 @@ import numpy as np
 from mca_mpi.data.dataset import Demand
 from mca_mpi.data.load import rows_as_learnt
 from mca_mpi.data.options import Preprocessing, sides
+from mca_mpi.data.rows import Block
 from mca_mpi.errors import InputError
 from mca_mpi.mca.inference import check_mass_held, infer, mass_held, warm_up
 from mca_mpi.mca.method import Wanted
@@ -21,7 +22,14 @@ from mca_mpi.store.sharded import Arrays
 from mca_mpi.workflows.call import Call, Name, Names
 from mca_mpi.workflows.options import INFER
 from mca_mpi.workflows.output import claim_file, exclusive
-from mca_mpi.workflows.posterior import row_fits, rows_a_step, stored_arrays, values_a_row
+from mca_mpi.workflows.posterior import (
+    filled_share,
+    for_fits,
+    row_fits,
+    rows_a_step,
+    stored_arrays,
+    values_a_row,
+)
 from mca_mpi.workflows.resources import fit_bytes, has_room
 from mca_mpi.workflows.train.data import load_dataset
 
@@ -53,8 +61,9 @@ def infer_causes(model: Name, inputs: Names, **options: Any) -> Path:
     )
     width, wanted = (
         params.n_features,
-        Wanted(True, call["means"] or call["fit"], n_states=call["states"], amplitudes=True),
+        Wanted(True, call["means"], n_states=call["states"], amplitudes=True),
     )
+    wanted = for_fits(params, wanted) if call["fit"] else wanted
     if steps := stored.description.preprocessing:
         for key, learnt, _ in Preprocessing.differences(steps, steps | given):
             raise InputError(f"{flag(key)} cannot change: the model was learnt with {learnt}")
@@ -77,26 +86,28 @@ def infer_causes(model: Name, inputs: Names, **options: Any) -> Path:
                 f"{call.inputs[0]} gives {demand.n_features} values a point, but {name} has {width}"
             )
         n_rows = len(comm.share(demand.n_total))
-        others = fit_bytes(n_rows, width, settings, threads) + 8 * a_row * min(step, n_rows)
+        others = fit_bytes(n_rows, width, settings, threads, demand.n_stored)
+        others += 8 * a_row * min(step, n_rows)
         return has_room(demand, others, comm, call["max_memory"])
 
     config = {"model": name, "inputs": call.inputs, **settings.to_options()}
     config |= {"stride": stride} if stride else {}
     how = {"threads": threads, "stored": stored.description, "reserve": reserve}
     how |= {"compact": True, "few_passes": True, "stride": stride and sides(stride)}
+    how["by_values"] = settings.noise.poolable and settings.rule.additive and not wanted.means
     dataset = load_dataset(given | config | {"seed": call["seed"]}, call.inputs, comm, **how)
     call.say(dataset.summary)
     call.warn(*dataset.warnings)
     on_root(comm, lambda: warm_up(params, settings))
     totals, against, n_outliers = np.zeros((3, N_DIGITS)), "", np.zeros(2, int)
 
-    def work(rows: np.ndarray) -> Arrays:
+    def work(rows: Block) -> Arrays:
         nonlocal against
         found = infer(rows, params, settings, wanted, threads)
         arrays = stored_arrays(found, params, call["means"])
         n_outliers[:] += counted(found.outliers)
         if call["fit"]:
-            arrays |= row_fits(rows, found.means, params)
+            arrays |= row_fits(rows, found, params, threads)
         totals[0] += digits(found.marginals.sum(axis=1, dtype=float))
         if call["truncation"]:
             held, against = mass_held(rows, params, settings, threads)
@@ -105,6 +116,7 @@ def infer_causes(model: Name, inputs: Names, **options: Any) -> Path:
         return arrays
 
     config |= dataset.description.normalisation or {}
+    step = rows_a_step(params, settings, wanted, filled_share(dataset.rows, comm))
     free_energy = write_inference(target, dataset, stored, config, work, step)
     active, share, loss = (from_digits(it) / dataset.n_total for it in comm.allreduce(totals))
     call.say(f"free energy {free_energy:.3f}, with {active:.3f} causes a point")

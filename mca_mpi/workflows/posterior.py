@@ -2,30 +2,44 @@
 
 import numpy as np
 
-from mca_mpi.data.rows import RowSource, as_rows
+from mca_mpi.data.rows import Block, RowSource, as_rows, dense, n_stored
 from mca_mpi.mca.inference import infer
 from mca_mpi.mca.method import CODES, Posterior, Wanted
+from mca_mpi.mca.outliers.fits import has_pooled_fits, pooled_fits
 from mca_mpi.mca.outliers.marks import WHOLE, as_mask
 from mca_mpi.mca.params import Params
 from mca_mpi.mca.settings import Settings
-from mca_mpi.parallel import spans
+from mca_mpi.parallel import Comm, spans
 from mca_mpi.store.points import FIT, Points
 
-WITH_MEANS = CODES._replace(means=True)
 _STEP_VALUES = 1 << 23
 """Rows and results at a time; more for a large model, which is packed anew for each step."""
 _FIT_VALUES = 1 << 17
 
 
-def values_a_row(params: Params, settings: Settings, wanted: Wanted) -> int:
+def for_fits(params: Params, wanted: Wanted = CODES) -> Wanted:
+    """With all that `row_fits` needs."""
+    return wanted._replace(means=wanted.means or not has_pooled_fits(params))
+
+
+def values_a_row(params: Params, settings: Settings, wanted: Wanted, filled: float = 1) -> int:
+    """`filled` is the share of the values that are stored."""
     states = wanted.n_states * (settings.max_active + 3)
-    return 3 * params.n_units + params.n_features * (2 + wanted.means) + states
-
-
-def rows_a_step(params: Params, settings: Settings, wanted: Wanted) -> int:
-    return max(
-        1, max(_STEP_VALUES, 4 * params.weights.size) // values_a_row(params, settings, wanted)
+    return (
+        3 * params.n_units + int(params.n_features * (3 if wanted.means else 2 * filled)) + states
     )
+
+
+def rows_a_step(params: Params, settings: Settings, wanted: Wanted, filled: float = 1) -> int:
+    most = max(_STEP_VALUES, 4 * params.weights.size)
+    return max(1, most // values_a_row(params, settings, wanted, filled))
+
+
+def filled_share(rows: RowSource, comm: Comm) -> float:
+    """Collective. Of all ranks' values, those that are stored."""
+    size, count = rows.shape[0] * rows.shape[1], n_stored(rows)
+    counts, sizes = zip(*comm.allgather((size if count is None else count, size)), strict=True)
+    return sum(counts) / max(sum(sizes), 1)
 
 
 def _fit(rows: np.ndarray, means: np.ndarray, params: Params) -> tuple[np.ndarray, ...]:
@@ -42,12 +56,15 @@ def _fit(rows: np.ndarray, means: np.ndarray, params: Params) -> tuple[np.ndarra
     return own.sum(axis=1) if noise.is_positive() else length, deviance, cosine
 
 
-def row_fits(rows: np.ndarray, means: np.ndarray, params: Params) -> dict[str, np.ndarray]:
+def row_fits(rows: Block, found: Posterior, params: Params, threads: int) -> dict[str, np.ndarray]:
     """The arrays of `FIT`, as `Points` describes them."""
-    found = np.empty((len(FIT), len(rows)))
-    for part in spans(len(rows), rows.shape[1], _FIT_VALUES):
-        found[:, part] = _fit(rows[part], means[part], params)
-    return dict(zip(FIT, found, strict=True))
+    fits = np.empty((len(FIT), rows.shape[0]))
+    if has_pooled_fits(params):
+        fits[:] = pooled_fits(as_rows(rows), found.codes, params, threads)
+    else:
+        for part in spans(rows.shape[0], params.n_features, _FIT_VALUES):
+            fits[:, part] = _fit(dense(rows[part]), found.means[part], params)
+    return dict(zip(FIT, fits, strict=True))
 
 
 def stored_arrays(found: Posterior, params: Params, with_means: bool) -> dict[str, np.ndarray]:
@@ -73,9 +90,11 @@ def points_of(
     rows: RowSource, names: tuple[str, ...] | None, params: Params, settings: Settings, threads: int
 ) -> Points:
     """Local."""
-    rows = as_rows(rows)
+    rows, wanted = as_rows(rows), for_fits(params)
     codes, fits = np.empty((len(rows), params.n_units), np.float32), np.empty((len(FIT), len(rows)))
-    for part in spans(len(rows), 1, rows_a_step(params, settings, WITH_MEANS)):
-        found = infer(block := rows[part], params, settings, WITH_MEANS, threads)
-        codes[part], fits[:, part] = found.codes, [*row_fits(block, found.means, params).values()]
+    step = rows_a_step(params, settings, wanted, filled_share(rows, Comm()))
+    for part in spans(len(rows), 1, step):
+        found = infer(block := rows.block(part), params, settings, wanted, threads)
+        codes[part] = found.codes
+        fits[:, part] = [*row_fits(block, found, params, threads).values()]
     return Points(codes, fits[0], fits[1], fits[2], names)

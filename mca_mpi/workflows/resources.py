@@ -29,8 +29,13 @@ def thread_bytes(threads: int) -> int:
     return ulimit.thread_bytes(threads - 1) if ulimit.tightest() else 0
 
 
-def fit_bytes(n_rows: int, n_features: int, settings: Settings, threads: int) -> int:
-    """About what one rank needs for a fit, beyond its rows and what its process holds already."""
+def fit_bytes(
+    n_rows: int, n_features: int, settings: Settings, threads: int, n_stored: int | None = None
+) -> int:
+    """About what one rank needs for a fit, beyond its rows and what its process holds already.
+
+    `n_stored` counts the values of sparse rows.
+    """
     weights = (
         settings.n_units
         * n_features
@@ -42,7 +47,8 @@ def fit_bytes(n_rows: int, n_features: int, settings: Settings, threads: int) ->
         is_graded = settings.amplitudes != "binary"  # its states are copied for each overhaul
         a_row = (12 if is_graded else 6) * settings.max_active + _BYTES_A_POINT
         reserved += _SAMPLE_COPIES * min(8 * n_rows * n_features, 16 << 20) * is_graded
-        reserved += 8 * min(n_rows, 2048) * n_features  # the sample that it starts from
+        a_sampled_row = 8 * n_features if n_stored is None else 24 * n_stored // max(n_rows, 1)
+        reserved += min(n_rows, 2048) * a_sampled_row
         return n_rows * a_row + 56 * weights + threads * (8 * weights + (4 << 20)) + reserved
     a_thread = 16 * weights + (32 << 20) + 8 * settings.n_multi_states
     return n_rows * _BYTES_A_POINT + 48 * weights + threads * a_thread + reserved

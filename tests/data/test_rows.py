@@ -15,7 +15,16 @@ from mca_mpi.data.load import load
 from mca_mpi.data.matrices import on_disk
 from mca_mpi.data.options import DataOptions
 from mca_mpi.data.preprocess.signs import Split, split_signs
-from mca_mpi.data.rows import Ahead, InMemory, as_rows, blocks, dense, is_on_disk, subset
+from mca_mpi.data.rows import (
+    Ahead,
+    Compressed,
+    InMemory,
+    as_rows,
+    blocks,
+    dense,
+    is_on_disk,
+    subset,
+)
 from mca_mpi.errors import InputError
 from mca_mpi.mca.shard import Shard
 from mca_mpi.options import SIZE, Option
@@ -27,9 +36,12 @@ X = np.random.default_rng(0).integers(-9, 30, (101, 36)).astype(np.float32)
 X[np.random.default_rng(1).random(X.shape) < 0.6] = 0
 HALVES = np.maximum(np.hstack([X, -X]), 0)
 KEPT = np.arange(101) % 3 > 0
+PIECES = Compressed(map(sparse.csr_array, np.split(X, [0, 30, 30, 31])))
 FORMS = {
     "column-major float64": (InMemory(np.asfortranarray(X, float)), X),
     "sparse": (sparse.csr_array(X), X),
+    "sparse pieces": (PIECES, X),
+    "some of sparse pieces": (subset(PIECES, KEPT), X[KEPT]),
     "split": (split_signs(X), HALVES),
     "sparse and split": (split_signs(sparse.csr_array(X)), HALVES),
     "some": (subset(X, KEPT), X[KEPT]),
@@ -163,12 +175,21 @@ def test_steps_are_the_same_on_disk(options, dtype, tmp_path):
     assert (data.description, data.warnings) == (plain.description, plain.warnings)
 
 
-def test_a_missing_value_far_into_a_file_is_found_before_the_work(tmp_path):
+@pytest.mark.parametrize("name", ["plain.npy", "gzip.h5"])
+@pytest.mark.parametrize("on_off", [False, True])
+@pytest.mark.parametrize(("value", "words"), [(np.nan, "missing"), (-1e300, "infinite")])
+def test_a_bad_value_on_disk_is_named_with_its_place(name, on_off, value, words, tmp_path):
+    values, path = X.astype(float), tmp_path / name
+    values[[90, 95], 4] = value
+    np.save(path, values) if name == "plain.npy" else save_hdf5(path, values, compression="gzip")
+    with pytest.raises(InputError, match=f"row 91, column 5 .* is {words}"):
+        on_file(path, on_off=on_off)
+
+
+def test_a_missing_value_stays_one_on_disk(tmp_path):
     values = X.copy()
     values[90, 4] = np.nan
     np.save(path := tmp_path / "X.npy", values)
-    with pytest.raises(InputError, match="row 91, column 5"):
-        on_file(path)
     assert np.array_equal(dense(on_file(path, missing=True).rows), values, equal_nan=True)
 
 

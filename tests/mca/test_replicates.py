@@ -83,7 +83,7 @@ def test_sparse_rows_stay_sparse_and_a_half_may_be_empty(monkeypatch):
     monkeypatch.setattr(em, "fit", lambda *it, **more: seen.append(it[0]) or fit(*it, **more))
     model = *model[:2], replace(model[2], prior=model[2].prior.with_probabilities(np.ones(1), True))
     assert judged(*model) == 0
-    assert [sparse.issparse(half.rows.values) for half in seen] == [True]
+    assert [sparse.issparse(half.rows.block(slice(5))) for half in seen] == [True]
 
 
 def test_bad_requests_are_refused():

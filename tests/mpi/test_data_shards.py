@@ -12,9 +12,12 @@ from scipy.io import savemat
 
 from mca_mpi import MCA, workflows
 from mca_mpi.data.fingerprint import fingerprint
+from mca_mpi.data.load import load
 from mca_mpi.data.matrices import matrix
+from mca_mpi.data.options import DataOptions
 from mca_mpi.errors import InputError
 from mca_mpi.mca.settings import Settings
+from mca_mpi.mca.shard import Shard
 from mca_mpi.mca.suitability import data_faults
 from mca_mpi.parallel.comm import Comm
 from mca_mpi.parallel.failure import on_root
@@ -22,9 +25,14 @@ from mca_mpi.store import points, sharded
 from tests.data.helpers import noise, read, save_cell_ranger, save_h5ad, save_hdf5, save_mat73
 
 pytestmark = [pytest.mark.mpi, pytest.mark.timeout(120)]
+UNEVEN = np.random.default_rng(0).poisson(np.geomspace(3, 0.01, 120)[:, None], (120, 200))
+UNEVEN[100, 7] = 900
 
 
 def write_inputs(folder):
+    sparse.save_npz(folder / "csr.npz", sparse.csr_array(UNEVEN))
+    sparse.save_npz(folder / "csc.npz", sparse.csc_array(UNEVEN))
+    savemat(folder / "uneven.mat", {"X": sparse.csc_array(UNEVEN, dtype=float)})
     values = np.random.default_rng(0).normal(size=(23, 9))
     np.save(folder / "a.npy", values)
     np.save(folder / "one.npy", values[:1])
@@ -50,6 +58,10 @@ def write_inputs(folder):
             Image.fromarray(image).save(folder / name / f"{index}.png")
     (folder / "broken/2.png").write_bytes((folder / "images/2.png").read_bytes()[:999])
     return folder
+
+
+def faults_of(data, comm):
+    return data_faults(data, Shard.of(data.rows, comm), Settings(), comm)
 
 
 @pytest.fixture(scope="module")
@@ -83,7 +95,7 @@ def folder(comm, tmp_path_factory) -> Path:
 def test_shards_are_those_of_one_process(comm, folder, name, options, monkeypatch):
     monkeypatch.setattr(matrix, "TILE_VALUES", 40)
     whole, mine = read(folder / name, **options), read(folder / name, comm=comm, **options)
-    digest, faults = fingerprint(mine.rows, mine.start, comm), data_faults(mine, Settings(), comm)
+    digest, faults = fingerprint(mine.rows, mine.start, comm), faults_of(mine, comm)
     span = comm.share(whole.n_total)
     assert (mine.start, mine.n_total) == (span.start, whole.n_total)
     assert mine.rows.tobytes() == whole.rows[span.start : span.stop].tobytes()
@@ -91,7 +103,7 @@ def test_shards_are_those_of_one_process(comm, folder, name, options, monkeypatc
     for field in ("description", "summary", "warnings"):
         assert getattr(mine, field) == getattr(whole, field)
     assert digest == fingerprint(whole.rows, 0, Comm())
-    assert faults == data_faults(whole, Settings(), Comm())
+    assert faults == faults_of(whole, Comm())
 
 
 @pytest.mark.parametrize("transpose", [False, True])
@@ -100,6 +112,26 @@ def test_sparse_shards(comm, folder, name, transpose):
     mine = read(folder / name, comm=comm, sparse=True, transpose=transpose, library_size=1)
     whole = read(folder / name, transpose=transpose, library_size=1).rows
     assert fingerprint(mine.rows, mine.start, comm) == fingerprint(whole, 0, Comm())
+
+
+@pytest.mark.parametrize("name", ["csr.npz", "csc.npz", "uneven.mat"])
+def test_the_ranks_share_the_non_zeros(comm, folder, name):
+    mine = load([folder / name], DataOptions(), comm, compact=True, by_values=True)
+    n_rows, n_stored = len(mine.rows), mine.rows.n_stored
+    assert (mine.start, sum(comm.allgather(n_rows))) == (comm.sum_before(n_rows), len(UNEVEN))
+    np.testing.assert_array_equal(mine.rows[:], UNEVEN[mine.start : mine.start + n_rows])
+    costs = comm.allgather(n_stored + matrix._ROW_COST * n_rows)
+    assert max(costs) - min(costs) <= 2 * (UNEVEN.shape[1] + matrix._ROW_COST)
+
+
+def test_uneven_shares_give_the_same_run(comm, folder):
+    how = {"amplitudes": "graded", "combine": "sum", "noise_model": "poisson", "threads": 1}
+    how |= {"units": 3, "iterations": 4, "refine": False}
+    path, outs = folder / "csr.npz", [folder / "alone", folder / "shared"]
+    on_root(comm, lambda: workflows.train_model(path, out=outs[0], **how))
+    workflows.train_model(path, out=outs[1], comm=comm, **how)
+    for name in ("fields.csv", "amplitudes.csv"):
+        assert (outs[0] / name).read_bytes() == (outs[1] / name).read_bytes()
 
 
 @pytest.mark.parametrize(

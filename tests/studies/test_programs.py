@@ -75,7 +75,7 @@ def test_a_dense_file_of_mostly_zeros_is_held_sparse(tmp_path, monkeypatch):
         file["X"] = values = np.eye(1500, dtype="f4")
         backed, found = SimpleNamespace(X=file["X"], var_names=range(1500), obsm={}), []
         assert peak_bytes(lambda: found.append(layer_of(backed, None))) < values.nbytes / 8
-    np.testing.assert_array_equal(found[0].values.toarray(), values)
+    np.testing.assert_array_equal(found[0].stored.toarray(), values)
 
 
 def test_markers_lead_and_not_the_housekeeping_gene(model):

@@ -6,7 +6,7 @@ from statistics import median
 
 from mca_mpi.bench.mca.workload import Row, Timer, Workload, product_seconds
 from mca_mpi.data.options import sides, size_of
-from mca_mpi.data.rows import Rows, RowSource, is_sparse
+from mca_mpi.data.rows import Compressed, Rows, RowSource
 from mca_mpi.mca.settings import Settings
 from mca_mpi.parallel import Comm, memory
 
@@ -49,9 +49,10 @@ def growth(work: Workload, comm: Comm) -> dict[str, list[Row]]:
 
 def _held_bytes(rows: RowSource) -> int:
     while isinstance(rows, Rows):
+        if isinstance(rows, Compressed):
+            return rows.nbytes
         rows = getattr(rows, "values", rows.source)
-    arrays = (rows.data, rows.indices, rows.indptr) if is_sparse(rows) else (rows,)
-    return sum(array.nbytes for array in arrays if array is not None)
+    return 0 if rows is None else rows.nbytes
 
 
 def size(work: Workload, counts: list[int], comm: Comm) -> dict[str, list[Row]]:

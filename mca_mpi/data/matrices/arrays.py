@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from io import BufferedReader
-from itertools import product
+from itertools import pairwise, product
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -154,33 +155,84 @@ class Sparse:
         notes = self.notes.swapped()
         return replace(self, shape=self.shape[::-1], by_column=not self.by_column, notes=notes)
 
+    @property
+    def seeks_rows(self) -> bool:
+        """Whether a row's values lie together. If not, any reading goes through all values."""
+        return self.compressed and not self.by_column
+
+    @cached_property
+    def _pointers(self) -> np.ndarray:
+        pointers = self.major[(slice(0, self.major.shape[0]),)].astype(np.int64)
+        if (
+            len(pointers) != self.shape[self.by_column] + 1
+            or (np.diff(pointers, prepend=0) < 0).any()
+            or pointers[-1] > min(self.values.shape[0], self.minor.shape[0])
+        ):
+            raise ValueError("its sparse index is not valid")
+        return pointers
+
+    def _indices(self, part: slice, of_minor: bool) -> np.ndarray:
+        """Of a run of values, along one axis."""
+        if self.compressed and not of_minor:
+            return np.searchsorted(self._pointers, np.arange(part.start, part.stop), "right") - 1
+        index = (self.minor if of_minor else self.major)[(part,)]
+        numbers = self.renumbered if of_minor else None
+        size = self.shape[of_minor != self.by_column] if numbers is None else len(numbers)
+        if index.min() < 0 or index.max() >= size:
+            raise ValueError("a sparse index lies outside the matrix")
+        return index if numbers is None else numbers[index]
+
+    def _tiles(self) -> Iterator[slice]:
+        first, last = self._pointers[[0, -1]] if self.compressed else (0, self.values.shape[0])
+        return (slice(at, min(at + TILE_VALUES, last)) for at in range(first, last, TILE_VALUES))
+
+    def row_lengths(self) -> np.ndarray:
+        """How many values each row stores."""
+        if self.seeks_rows:
+            return np.diff(self._pointers)
+        lengths = np.zeros(self.shape[0], np.int64)
+        for part in self._tiles():
+            rows = self._indices(part, self.by_column)
+            np.add.at(lengths, rows[rows >= 0], 1)
+        return lengths
+
+    def pieces(self, span: range) -> list[range]:
+        """At least one part of `span`. Each is quick to read, and small if the format allows."""
+        if not (self.seeks_rows and span):
+            return [span]
+        tiles = self._pointers[span.start : span.stop] // TILE_VALUES
+        firsts = span.start + np.flatnonzero(np.diff(tiles, prepend=-1))
+        return [range(*ends) for ends in pairwise([*firsts.tolist(), span.stop])]
+
     def read(self, span: range, dtype: DTypeLike) -> CSR:
-        """Rows `span` as a CSR array."""
+        """Rows `span` as a CSR array, in which repeated entries are summed."""
+        with np.errstate(over="ignore"):  # the caller reports infinities
+            return (self._run_of_rows if self.seeks_rows else self._sifted_rows)(span, dtype)
+
+    def _run_of_rows(self, span: range, dtype: DTypeLike) -> CSR:
         from scipy import sparse
 
-        first, last = 0, self.values.shape[0]
-        if self.compressed:
-            pointers = self.major[(slice(0, self.major.shape[0]),)].astype(np.int64)
-            if len(pointers) != self.shape[self.by_column] + 1 or (np.diff(pointers) < 0).any():
-                raise ValueError("its sparse index is not valid")
-            first, last = pointers[[0, -1] if self.by_column else [span.start, span.stop]].tolist()
+        pointers, shape = self._pointers[span.start : span.stop + 1], (len(span), self.shape[1])
+        part, starts = slice(*pointers[[0, -1]].tolist()), pointers - pointers[0]
+        if not starts[-1]:
+            return sparse.csr_array(shape, dtype=dtype)
+        values, columns = self.values[(part,)].astype(dtype), self._indices(part, True)
+        if self.renumbered is not None:
+            kept = np.flatnonzero(columns >= 0)
+            values, columns, starts = values[kept], columns[kept], np.searchsorted(kept, starts)
+        kind = np.int32 if starts[-1] < 2**31 else np.int64
+        rows = sparse.csr_array((values, columns.astype(kind), starts.astype(kind)), shape)
+        rows.sum_duplicates()
+        return rows
+
+    def _sifted_rows(self, span: range, dtype: DTypeLike) -> CSR:
+        from scipy import sparse
+
         found = [(np.zeros(0, dtype), np.zeros(0, np.int32), np.zeros(0, np.int32))]
-        for start in range(first, last, TILE_VALUES):
-            part = slice(start, min(start + TILE_VALUES, last))
-            if self.compressed:
-                major = np.searchsorted(pointers, np.arange(part.start, part.stop), "right") - 1
-            else:
-                major = self.major[(part,)]
-            minor, sizes = self.minor[(part,)], list(self.shape[:: -1 if self.by_column else 1])
-            sizes[1] = sizes[1] if self.renumbered is None else len(self.renumbered)
-            for index, size in zip((major, minor), sizes, strict=True):
-                if index.min() < 0 or index.max() >= size:
-                    raise ValueError("a sparse index lies outside the matrix")
-            minor = minor if self.renumbered is None else self.renumbered[minor]
-            row, column = (major, minor)[:: -1 if self.by_column else 1]
-            mine = (row >= span.start) & (row < span.stop) & (minor >= 0)
-            with np.errstate(over="ignore"):
-                kept = self.values[(part,)][mine].astype(dtype)
+        for part in self._tiles():
+            row, column = (self._indices(part, it) for it in (self.by_column, not self.by_column))
+            mine = (row >= span.start) & (row < span.stop) & (column >= 0)
+            kept = self.values[(part,)][mine].astype(dtype)
             found.append((kept, row[mine].astype(np.int32), column[mine].astype(np.int32)))
         values, row, column = map(np.concatenate, zip(*found, strict=True))
         found.clear()

@@ -10,7 +10,7 @@ import numpy as np
 
 from mca_mpi.data.dataset import Dataset
 from mca_mpi.data.files import printable, some
-from mca_mpi.data.rows import Block, RowSource, agreeing, blocks, dense, is_sparse
+from mca_mpi.data.rows import agreeing, dense
 from mca_mpi.parallel import Comm
 
 _NEARLY_ALL = 0.95
@@ -43,23 +43,9 @@ def dominant_columns(variances: np.ndarray, names: Sequence[str] | None, remedy:
     return None
 
 
-def _peaks(rows: RowSource, comm: Comm) -> np.ndarray:
-    """Collective. Each row's largest magnitude."""
-    return np.concatenate([np.zeros(0), *(_block_peaks(it) for _, it in blocks(rows, comm))])
-
-
-def _block_peaks(rows: Block) -> np.ndarray:
-    if is_sparse(rows):
-        peaks, filled = np.zeros(rows.shape[0]), np.diff(rows.indptr) > 0
-        peaks[filled] = np.fmax.reduceat(np.abs(rows.data), rows.indptr[:-1][filled])
-        return np.fmax(peaks, 0)
-    highest, lowest = np.fmax.reduce(rows, 1, initial=0), np.fmin.reduce(rows, 1, initial=0)
-    return np.fmax(highest, -lowest.astype(float))
-
-
 def outlier(data: Dataset, comm: Comm) -> str | None:
     """Collective. Up to a tenth of the rows, whose peaks a wide gap parts from all the others'."""
-    peaks = _peaks(data.rows, comm)
+    peaks = data.known(comm).peaks.astype(float)
     octaves = np.frexp(peaks[peaks > 0])[1] + 1074
     counts = comm.allreduce(np.bincount(octaves, minlength=2100))
     used, above = np.flatnonzero(counts), counts.sum() - np.cumsum(counts)
@@ -88,10 +74,9 @@ def outlier(data: Dataset, comm: Comm) -> str | None:
 
 def unfilled_end(data: Dataset, name: str, comm: Comm) -> str | None:
     """Collective. An array that was made at its full size, and filled only in part."""
-    filled = np.flatnonzero(_peaks(data.rows, comm))
-    counts, ends = zip(
-        *comm.allgather((len(filled), (filled + data.start + 1).max(initial=0))), strict=True
-    )
+    is_filled = data.known(comm).peaks > 0
+    last = data.start + len(is_filled) - is_filled[::-1].argmax() if is_filled.any() else 0
+    counts, ends = zip(*comm.allgather((int(is_filled.sum()), last)), strict=True)
     end, n_zero = int(max(ends)), data.n_total - int(max(ends))
     if not end or n_zero < 2 or ((end - sum(counts) + 1) / (end + 1)) ** n_zero > 1e-6:
         return None

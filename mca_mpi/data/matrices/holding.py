@@ -10,31 +10,41 @@ from mca_mpi.data.matrices.matrix import Matrix
 from mca_mpi.data.matrices.on_disk import OnDisk
 from mca_mpi.data.preprocess.signs import Split, fold_signs, split_signs
 from mca_mpi.data.request import Request
-from mca_mpi.data.rows import BLOCK_VALUES, RowSource
+from mca_mpi.data.rows import BLOCK_VALUES, Compressed, RowSource, column_type, stacked
 from mca_mpi.parallel import spans, together
 
-_BYTES_A_STORED_VALUE = 32  # at the peak of reading it
+_BYTES_A_SIFTED_VALUE = 32
+"""At the peak of reading a matrix that is not stored row by row."""
 
 
 def left_on_disk(matrix: Matrix, request: Request, dtype: DTypeLike) -> OnDisk:
     """Collective."""
     with together(request.comm):
-        rows = OnDisk(matrix, request.comm.share(matrix.shape[0]), dtype)
-        rows.check_values(request.missing)
+        rows = OnDisk(matrix, matrix.span, dtype)
     return rows
+
+
+def _bytes_a_value(array: Sparse, request: Request) -> int:
+    """At most: whole numbers that are stored as floats will take fewer."""
+    if not array.seeks_rows or request.dtype != np.float32:
+        return _BYTES_A_SIFTED_VALUE
+    index = column_type(array.shape[1]).itemsize
+    is_copied = request.options.normalisation or request.stored
+    return min(array.dtype.itemsize, 4) + index + (4 + index) * bool(is_copied)
 
 
 def _sparse(matrix: Matrix, array: Sparse, request: Request, split: bool) -> RowSource:
     comm, n_stored = request.comm, array.values.shape[0]
     check_matrix_size(matrix.name, matrix.shape, n_stored)
-    span = comm.share(matrix.shape[0])
-    mine = n_stored * len(span) // max(1, array.shape[0])  # a guess, unless it was dealt out
+    is_dealt_out = array.shape[0] < matrix.shape[0]
+    mine = n_stored if is_dealt_out else n_stored // comm.size  # a guess, if shared by rows
     if request.reserve:
         shape = matrix.shape[0], matrix.n_columns * (1 + split)
-        request.reserve(Demand(*shape, _BYTES_A_STORED_VALUE * mine, n_stored=mine))
+        request.reserve(Demand(*shape, _bytes_a_value(array, request) * mine, n_stored=mine))
     with together(comm):
-        rows = matrix.read_sparse(span, request.dtype, request.missing)
-        return split_signs(rows) if split else rows
+        pieces = matrix.read_sparse(request.dtype, request.missing)
+        pieces = map(split_signs, pieces) if split else pieces
+        return Compressed(pieces) if request.dtype == np.float32 else stacked(list(pieces))
 
 
 def held_rows(matrix: Matrix, request: Request, split: bool) -> RowSource:
@@ -49,7 +59,7 @@ def held_rows(matrix: Matrix, request: Request, split: bool) -> RowSource:
         rows = left_on_disk(matrix, request, dtype)
     else:
         with together(request.comm):
-            matrix.fill(request.comm.share(matrix.shape[0]), rows, request.missing)
+            matrix.fill(matrix.span, rows, request.missing)
     return split_signs(rows) if split else rows
 
 
@@ -61,7 +71,7 @@ def held_halves(matrix: Matrix, request: Request) -> RowSource:
     comm, shape = request.comm, (matrix.shape[0], matrix.n_columns // 2)
     if (signed := request.allocate(matrix.name, shape, True, True)) is None:
         return left_on_disk(matrix, request, np.float32)
-    span, lossless = comm.share(shape[0]), True
+    span, lossless = matrix.span, True
     with together(comm):
         for part in spans(len(span), matrix.n_columns, BLOCK_VALUES):
             block = np.empty((len(span[part]), matrix.n_columns), np.float32)

@@ -12,6 +12,7 @@ import numpy as np
 from mca_mpi.data import preprocess
 from mca_mpi.data.copies import refuse_differing_copies
 from mca_mpi.data.dataset import Dataset, Description, Layout, guessed_square, precision_of
+from mca_mpi.data.facts.gather import Facts, gather
 from mca_mpi.data.files import split_name
 from mca_mpi.data.fingerprint import fingerprint
 from mca_mpi.data.limits import check_matrix_size, shape_text
@@ -27,12 +28,13 @@ from mca_mpi.data.preprocess.signs import split_description, split_signs
 from mca_mpi.data.request import Request
 from mca_mpi.data.rows import (
     BLOCK_VALUES,
+    Compressed,
     Derived,
     Rows,
     RowSource,
     canonical,
+    changed,
     is_sparse,
-    value_blocks,
 )
 from mca_mpi.errors import InputError
 from mca_mpi.options import flag
@@ -120,7 +122,7 @@ def _preprocessed(matrix: Matrix, request: Request) -> _Loaded:
         windows = np.pad(raw.reshape(-1, *shape), [(0, 0), *[(pad, pad)] * 2], "symmetric")
         return preprocess.rows_of_windows(windows, steps, matrix.name)
 
-    span = comm.share(matrix.shape[0])
+    span = matrix.span
     peaks = np.empty(len(span), np.float32)
     with together(comm):
         for part in spans(len(span), math.prod(steps.window), BLOCK_VALUES):
@@ -144,10 +146,13 @@ def _in_models_order(data: Dataset, name: str, stored: Description) -> Dataset:
         return data
     if is_sparse(data.rows):
         rows: RowSource = canonical(data.rows[:, order])
+    elif isinstance(data.rows, Compressed):
+        rows = changed(data.rows, lambda block, _: canonical(block[:, order]))
     else:
         rows = Derived(data.rows, lambda block, _: block[:, order], len(order), data.rows.dtype)
     about = replace(data.description, feature_names=names)
-    return replace(data, rows=rows, description=about, summary=f"{data.summary}; matched by name")
+    summary = f"{data.summary}; matched by name"
+    return replace(data, rows=rows, facts=None, description=about, summary=summary)
 
 
 def _check_against_model(name: str, found: Description, stored: Description) -> list[str]:
@@ -226,6 +231,7 @@ def _normalised(data: Dataset, matrix: Matrix, request: Request) -> Dataset:
     return replace(
         data,
         rows=rows,
+        facts=None,
         description=replace(data.description, normalisation=steps.to_options()),
         summary=f"{data.summary}; normalised by {_flags(steps.to_options())}",
         warnings=(*data.warnings, *warnings),
@@ -257,6 +263,18 @@ def _data_warnings(matrix: Matrix, data: Dataset, request: Request) -> list[str]
     return found
 
 
+def _checked_facts(matrix: Matrix, rows: RowSource, request: Request) -> Facts:
+    """Collective. For rows that stay on disk, this is the first look at their values."""
+    comm, span = request.comm, matrix.span
+    facts = gather(rows, span.start, matrix.shape[0], comm, request.outliers, request.dtype)
+    with together(comm):
+        for row in facts.not_finite(bool(request.missing))[:1].tolist():
+            matrix.fill(
+                span[row : row + 1], np.empty((1, matrix.n_columns), rows.dtype), request.missing
+            )
+    return facts
+
+
 def _locate(text: str) -> tuple[Path, str | None]:
     path, wanted = split_name(text)
     return market.matrix_in(path) or path, wanted
@@ -272,9 +290,10 @@ def load_rows(text: str, request: Request, reader: type[Reader] = Reader) -> Dat
         header = on_root(comm, lambda: patch_file.read_header(path))
     if made := header.description:
         wanted = patch_file.ROWS
-    with open_matrix(path, wanted, options, comm, request.missing, reader) as matrix:
+    by_values = request.by_values and request.compact and not options.preprocess
+    with open_matrix(path, wanted, options, comm, request.missing, reader, by_values) as matrix:
         precision = precision_of(matrix.array.dtype)
-        start, warnings = comm.share(matrix.shape[0]).start, list(matrix.warnings)
+        start, warnings = matrix.span.start, list(matrix.warnings)
         if not options.rows:
             warnings += last_axis_warnings(matrix.name, matrix.shape, options.transpose)
         if options.preprocess and not (made and made.preprocessing):
@@ -282,17 +301,22 @@ def load_rows(text: str, request: Request, reader: type[Reader] = Reader) -> Dat
         else:
             rows, description, note = _plain(matrix, request, made)
             warnings += _unused_steps(request, description.preprocessing)
-    comparable = description == made and rows.dtype == np.float32
-    if comparable and fingerprint(rows, start, comm) != header.fingerprint:
+        is_needed = isinstance(matrix.array, Dense) or request.missing
+        facts = _checked_facts(matrix, rows, request) if is_needed else None
+    digest = header.fingerprint
+    if facts and description == made and rows.dtype == np.float32:
+        digest = (
+            facts.fingerprint if request.dtype == np.float32 else fingerprint(rows, start, comm)
+        )
+    if digest != header.fingerprint:
         raise InputError(
             f"{path} is damaged or was edited: its patches do not match its fingerprint. "
             f"To use them as a plain matrix, name {path}:{patch_file.ROWS}"
         )
     if request.stored is not None:
         warnings += _check_against_model(matrix.name, description, request.stored)
-    if request.missing:
-        n_missing = sum(np.isnan(values).sum() for values in value_blocks(rows, comm))
-        share = sum(comm.allgather(n_missing)) / matrix.shape[0] / rows.shape[1]
+    if facts and request.missing:
+        share = facts.missing_by_column.sum() / matrix.shape[0] / rows.shape[1]
         note += f"; {share:.1%} of the values are missing"
     with together(comm):
         mine = slice(start, start + rows.shape[0])
@@ -314,6 +338,7 @@ def load_rows(text: str, request: Request, reader: type[Reader] = Reader) -> Dat
         summary=f"{path if made else matrix.name}: {matrix.summary}{note}",
         origins=origins,
         precision=precision,
+        facts=facts,
     )
     warnings += [] if made else _data_warnings(matrix, data, request)
     data = _in_models_order(data, matrix.name, request.stored) if request.stored else data

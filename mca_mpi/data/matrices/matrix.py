@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from mca_mpi.data.dataset import Notes
 from mca_mpi.data.files import counted, reading, stamp
-from mca_mpi.data.limits import shape_text
+from mca_mpi.data.limits import check_matrix_size, shape_text
 from mca_mpi.data.matrices.arrays import TILE_VALUES, Array, Dense, Sparse
 from mca_mpi.data.matrices.containers import container_format, open_array
 from mca_mpi.data.names import are_mutation_types
@@ -25,6 +26,8 @@ from mca_mpi.errors import InputError
 from mca_mpi.parallel import Comm, on_root, spans, together
 
 _READ_WHOLE = (None, "matlab", "mtx", "xlsx")  # they have no index to seek by
+_ROW_COST = 16
+"""What a row costs beside its stored values, counted in those."""
 
 
 class Reader:
@@ -53,6 +56,8 @@ class Matrix(Notes):
     shape: tuple[int, ...]
     array: Array
     transposed: bool
+    span: range = range(0)
+    """This rank's rows."""
     first: int = 0
     """The row at which `array` starts: one that was dealt out holds only this rank's rows."""
     origin: Origin | None = None
@@ -72,14 +77,20 @@ class Matrix(Notes):
                 row, column = divmod(int(fine.argmin()), self.n_columns)
                 raise self._not_finite(span[part][row], column, out[part][row, column], missing)
 
-    def read_sparse(self, span: range, dtype: DTypeLike, missing: bool | None) -> CSR:
+    def read_sparse(self, dtype: DTypeLike, missing: bool | None) -> Iterator[CSR]:
+        """This rank's rows, in at least one piece. They are checked as in `fill`."""
         assert isinstance(self.array, Sparse)
         with reading(self.name):
-            rows = self.array.read(range(span.start - self.first, span.stop - self.first), dtype)
-        for at in np.flatnonzero(np.isinf(rows.data) if missing else ~np.isfinite(rows.data))[:1]:
-            row = int(np.searchsorted(rows.indptr, at, "right")) - 1
-            raise self._not_finite(span[row], int(rows.indices[at]), rows.data[at], missing)
-        return rows
+            own = range(self.span.start - self.first, self.span.stop - self.first)
+            pieces = self.array.pieces(own)
+        for piece in pieces:
+            with reading(self.name):
+                rows = self.array.read(piece, dtype)
+            values = rows.data
+            for at in np.flatnonzero(np.isinf(values) if missing else ~np.isfinite(values))[:1]:
+                row = self.first + piece[int(np.searchsorted(rows.indptr, at, "right")) - 1]
+                raise self._not_finite(row, int(rows.indices[at]), values[at], missing)
+            yield rows
 
     def _not_finite(
         self, row: int, column: int, value: np.floating, missing: bool | None
@@ -127,31 +138,41 @@ def _of_array(name: str, array: Array, transposed: bool) -> Matrix:
     return Matrix(name, shape, replace(array, notes=Notes()), transposed, **vars(notes))
 
 
-def _with_own_names(matrix: Matrix, comm: Comm) -> Matrix:
-    span = comm.share(matrix.shape[0])
-    return replace(matrix, row_names=matrix.row_names and matrix.row_names[span.start : span.stop])
+def _shares(matrix: Matrix, n_ranks: int, by_values: bool) -> list[range]:
+    """Each rank's rows: as many as the others', or with as many stored values."""
+    edges = [rank * matrix.shape[0] // n_ranks for rank in range(n_ranks + 1)]
+    if by_values and n_ranks > 1 and isinstance(matrix.array, Sparse):
+        check_matrix_size(matrix.name, matrix.shape, matrix.array.values.shape[0])
+        with reading(matrix.name):
+            before = np.append(0, np.cumsum(matrix.array.row_lengths() + _ROW_COST))
+        edges = np.searchsorted(before, np.arange(n_ranks + 1) * before[-1] // n_ranks).tolist()
+    return [range(*ends) for ends in pairwise(edges)]
 
 
-def _dealt_out(read: Callable[[], Matrix], comm: Comm) -> Matrix:
+def _with_span(matrix: Matrix, span: range) -> Matrix:
+    names = matrix.row_names and matrix.row_names[span.start : span.stop]
+    return replace(matrix, span=span, row_names=names)
+
+
+def _dealt_out(read: Callable[[], Matrix], comm: Comm, by_values: bool) -> Matrix:
     """Rank 0 reads the matrix, and each rank gets its own rows."""
     if comm.size == 1:
-        return read()
+        return _with_span(matrix := read(), range(matrix.shape[0]))
     whole: list[Any] = []
 
-    def outline() -> Matrix:
-        matrix = read()
+    def outline() -> tuple[Matrix, list[range]]:
+        shares = _shares(matrix := read(), comm.size, by_values)
         if isinstance(array := matrix.array, Dense):
             whole.append(array)
-            return replace(matrix, array=Dense.of(np.empty(0, array.dtype.type)))
+            return replace(matrix, array=Dense.of(np.empty(0, array.dtype.type))), shares
         with reading(matrix.name):
             whole.append(array.read(range(matrix.shape[0]), array.dtype.type))
-        return replace(matrix, array=Sparse.of(whole[0][:0]))
+        return replace(matrix, array=Sparse.of(whole[0][:0])), shares
 
-    matrix = on_root(comm, outline)
-    (n, *row), span = matrix.shape, comm.share(matrix.shape[0])
-    shares = comm.gather(span)
+    matrix, shares = on_root(comm, outline)
+    (n, *row), matrix = matrix.shape, _with_span(matrix, span := shares[comm.rank])
     if isinstance(matrix.array, Sparse):
-        rows = comm.scatter([whole[0][theirs.start : theirs.stop] for theirs in shares])
+        rows = comm.scatter([it[theirs.start : theirs.stop] for it in whole for theirs in shares])
         return replace(matrix, array=Sparse.of(rows), first=span.start)
     dtype = matrix.array.dtype
     mine = np.empty((len(span), *row), dtype)
@@ -173,12 +194,12 @@ def open_matrix(
     comm: Comm,
     missing: bool | None = None,
     reader_type: type[Reader] = Reader,
+    by_values: bool = False,
 ) -> Iterator[Matrix]:
-    """Collective."""
+    """Collective. With `by_values`, the ranks get equal shares of a sparse matrix's values."""
     reader = reader_type(options)
     if (kind := on_root(comm, lambda: reader.format_of(path))) in _READ_WHOLE:
-        matrix = _dealt_out(lambda: _read_whole(path, wanted, reader, missing), comm)
-        yield _with_own_names(matrix, comm)
+        yield _dealt_out(lambda: _read_whole(path, wanted, reader, missing), comm, by_values)
         return
     with ExitStack() as files:
         with together(comm):
@@ -187,7 +208,9 @@ def open_matrix(
             name, array = files.enter_context(reader.open(path, wanted))
         if len(set(comm.allgather(array.shape))) > 1:
             raise InputError(f"the ranks see different files under the name {path}")
-        matrix = _with_own_names(_of_array(name, array, options.transpose), comm)
+        matrix = _of_array(name, array, options.transpose)
+        shares = on_root(comm, lambda: _shares(matrix, comm.size, by_values))
+        matrix = _with_span(matrix, shares[comm.rank])
         # Going back in a zip archive means unpacking it from its start.
         can_stay = isinstance(array, Dense) and kind != "npz"
         yield replace(matrix, origin=origin) if can_stay else matrix

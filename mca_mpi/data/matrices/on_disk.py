@@ -56,7 +56,7 @@ def _bands(array: Dense) -> _Bands | None:
 
 
 class OnDisk(Rows):
-    """`check_values` looks at each value once. Every reading checks that the file is the same."""
+    """Every reading checks that the file is the same. The values are for the caller to check."""
 
     on_disk = True
 
@@ -76,6 +76,8 @@ class OnDisk(Rows):
             self._file = files.enter_context(holders[0].open("rb"))
             self._stored, self._bands = array.dtype, _bands(array)
             self._height = self._window_height(array.chunk_height)
+        if self._bands and span and not self._reads_plainly():
+            self._bands = None  # as for a type with unusual bits, which HDF5 converts
 
     @property
     def seeks_rows(self) -> bool:
@@ -86,16 +88,15 @@ class OnDisk(Rows):
         few, most = (max(1, it // self.shape[1]) for it in (BLOCK_VALUES, WINDOW_VALUES))
         return min(-(-few // chunk) * chunk, most)
 
-    def check_values(self, missing: bool | None) -> None:
-        """Through the format's library, which also shows whether plain reads give the same."""
-        windows = range(self._span.start // self._height, -(-self._span.stop // self._height))
-        for window in windows if self._span else ():
+    def _reads_plainly(self) -> bool:
+        """Whether that gives what the format's library does, at both ends of the rows."""
+        for window in {self._span[0] // self._height, self._span[-1] // self._height}:
             with self._unchanged():
-                rows = self._window(window, missing)
-            if self._bands and window in (windows[0], windows[-1]):
-                first = self._top(window) - self._span.start
-                if not np.array_equal(self[first : first + len(rows)], rows, equal_nan=True):
-                    self._bands = None  # as for a type with unusual bits, which HDF5 converts
+                rows = self._window(window)
+            first = self._top(window) - self._span.start
+            if not np.array_equal(self[first : first + len(rows)], rows, equal_nan=True):
+                return False
+        return True
 
     def read(self, index: Index, out: np.ndarray) -> np.ndarray:
         wanted = self._span.start + self.numbers(index)
@@ -104,18 +105,18 @@ class OnDisk(Rows):
                 return self._read_plainly(wanted, out)
             for window in np.unique(wanted // self._height).tolist():
                 inside = wanted // self._height == window
-                out[inside] = self._window(window, True)[wanted[inside] - self._top(window)]
+                out[inside] = self._window(window)[wanted[inside] - self._top(window)]
             return out
 
     def _top(self, window: int) -> int:
         return max(window * self._height, self._span.start)
 
-    def _window(self, number: int, missing: bool | None) -> np.ndarray:
+    def _window(self, number: int) -> np.ndarray:
         with self._lock:
             if self._held[0] != number:
                 span = range(self._top(number), min(self._top(number + 1), self._span.stop))
                 rows = np.empty((len(span), self.shape[1]), self.dtype)
-                self._matrix.fill(span, rows, missing)
+                self._matrix.array.fill(span, rows.reshape(len(span), *self._matrix.shape[1:]))
                 self._held = number, rows
             return self._held[1]
 
@@ -139,7 +140,8 @@ class OnDisk(Rows):
                     raise EOFError("it ends before its last value")
                 begin, place = begin + count, place + count
         if not is_final:
-            out[:] = raw
+            with np.errstate(over="ignore"):
+                out[:] = raw
         return out
 
     @contextmanager

@@ -8,7 +8,18 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from mca_mpi.data.options import Normalisation
-from mca_mpi.data.rows import CSR, Block, Derived, Rows, RowSource, blocks, canonical, is_sparse
+from mca_mpi.data.rows import (
+    CSR,
+    Block,
+    Compressed,
+    Derived,
+    Rows,
+    RowSource,
+    blocks,
+    canonical,
+    changed,
+    is_sparse,
+)
 from mca_mpi.errors import InputError
 from mca_mpi.parallel import Comm, together
 
@@ -37,6 +48,8 @@ def _apply(steps: Normalisation, values: np.ndarray, totals: np.ndarray) -> np.n
 def _applied(
     rows: RowSource, steps: Normalisation, totals: np.ndarray, dtype: DTypeLike
 ) -> RowSource:
+    if isinstance(rows, Compressed):
+        return changed(rows, lambda block, part: _applied(block, steps, totals[part], dtype))
     if is_sparse(rows):
         for part, block in blocks(rows):
             values, row = _stored(block)
@@ -62,7 +75,8 @@ def normalise(
 ) -> Normalised:
     """Collective. The rows come back as `dtype`.
 
-    A CSR array, or an array of that type, is changed in place. Others are changed as they are read.
+    A CSR array, or an array of that type, is changed in place. Other dense rows are changed as
+    they are read.
     """
     totals, fractional = np.zeros(rows.shape[0]), False
     with together(comm):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from mca_mpi.data.dataset import Dataset, Description, Layout
-from mca_mpi.data.rows import Index, Rows, RowSource, is_on_disk, is_sparse, value_blocks
+from mca_mpi.data.rows import Index, Rows, RowSource, is_on_disk, is_sparse
 from mca_mpi.parallel import Comm
 
 # Data that is symmetric about zero has half. Bars of height 10 have 3% at noise 2, 22% at noise 8.
@@ -59,12 +59,7 @@ def signed_data_warning(dataset: Dataset, comm: Comm) -> str | None:
     """A warning if the negative values are more than noise about non-negative data. Collective."""
     if dataset.description.layout.on_off:
         return None
-    squares = np.zeros(2)
-    for values in value_blocks(dataset.rows, comm):
-        for side, clip in enumerate((np.fmin, np.fmax)):
-            half = clip(values, 0).ravel("K")
-            squares[side] += np.einsum("i,i", half, half, dtype=np.float64)
-    negative, positive = comm.allreduce(squares)  # fmin and fmax make a missing value 0
+    negative, positive = dataset.known(comm).energies
     total = negative + positive
     if not negative > _NEGATIVE_SHARE * total:
         return None

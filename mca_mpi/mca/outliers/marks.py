@@ -6,9 +6,10 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
 
-from mca_mpi.data.rows import Ahead, Compressed, Derived, Index
+from mca_mpi.data.facts.far import blanked
+from mca_mpi.data.facts.gather import of_all_ranks
+from mca_mpi.data.rows import Ahead, Block, Index, Rows
 from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel import Comm
 
@@ -33,31 +34,51 @@ def own_marks(shard: Shard, marks: np.ndarray) -> np.ndarray:
     return marks[first:stop] - [shard.start, 0]
 
 
+class _Blanked(Rows):
+    """Rows that get NaN at their local marks as they are read."""
+
+    def __init__(self, source: Rows, marks: np.ndarray) -> None:
+        self.source, self.shape = source, source.shape
+        self.on_disk, self.n_stored = source.on_disk, source.n_stored
+        self._rows, self._columns = np.ascontiguousarray(marks.T)
+
+    def _places(self, index: Index) -> tuple[np.ndarray, np.ndarray]:
+        numbers, width = self.numbers(index), self.shape[1]
+        firsts = np.searchsorted(self._rows, numbers)
+        counts = np.searchsorted(self._rows, numbers, "right") - firsts
+        rows = np.arange(len(numbers)).repeat(counts)
+        columns = self._columns[np.arange(len(rows)) + (firsts - counts.cumsum() + counts)[rows]]
+        whole, is_single = rows[columns == WHOLE], columns != WHOLE
+        return (
+            np.append(rows[is_single], whole.repeat(width)),
+            np.append(columns[is_single], np.tile(np.arange(width), len(whole))),
+        )
+
+    def read(self, index: Index, out: np.ndarray) -> np.ndarray:
+        return blanked(self.source.read(index, out), *self._places(index))
+
+    def block(self, index: Index) -> Block:
+        return blanked(self.source.block(index), *self._places(index))
+
+
 def without(shard: Shard, marks: np.ndarray, comm: Comm) -> Shard:
-    """Collective. The same rows with NaN at the marks. Dense rows are not copied."""
+    """Collective. The same rows with NaN at the marks. They are neither copied nor read.
+
+    So of their facts only two are new: each row's missing values, and the extremes. Those are mere
+    bounds, since a marked value that is not far still counts.
+    """
     if not len(marks):
         return shard
-    rows, columns = own_marks(shard, marks).T
+    own, far, width = own_marks(shard, marks), shard.far(comm), shard.n_features
+    rows, columns = own.T
+    whole, is_single = rows[columns == WHOLE], columns != WHOLE
+    is_gone = np.isin(far.rows * width + far.columns, (rows * width + columns)[is_single])
+    by_row = shard.facts.missing_by_row + np.bincount(rows, minlength=shard.n_rows)
+    by_row[whole] = width
+    facts = replace(
+        shard.facts,
+        extremes=of_all_ranks(far.extremes(~(is_gone | np.isin(far.rows, whole))), comm),
+        missing_by_row=by_row,
+    )
     source = shard.rows.source if isinstance(shard.rows, Ahead) else shard.rows
-    if isinstance(source, Compressed):
-        whole, is_single = rows[columns == WHOLE], columns != WHOLE
-        places = (
-            np.append(rows[is_single], whole.repeat(shard.n_features)),
-            np.append(columns[is_single], np.tile(np.arange(shard.n_features), len(whole))),
-        )
-        gone = sparse.csr_array((np.full(len(places[0]), np.nan, "f4"), places), source.shape)
-        return replace(Shard.of(source.values + gone, comm, True), pinned=shard.pinned)
-
-    def blank(block: np.ndarray, index: Index) -> np.ndarray:
-        numbers = source.numbers(index)
-        firsts = np.searchsorted(rows, numbers)
-        counts = np.searchsorted(rows, numbers, "right") - firsts
-        if not counts.any():
-            return block
-        block, places = block.copy(), np.arange(len(block)).repeat(counts)
-        hit = columns[np.arange(len(places)) + (firsts - counts.cumsum() + counts)[places]]
-        block[places, hit] = block[places[hit == WHOLE]] = np.nan
-        return block
-
-    blanked = Derived(source, blank, shard.n_features, np.float32)
-    return replace(Shard.of(blanked, comm, True), pinned=shard.pinned)
+    return replace(Shard.of(_Blanked(source, own), comm, True, facts), pinned=shard.pinned)

@@ -3,22 +3,15 @@
 A cause, however rare and strong, shows in several values at once and in several rows.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 from scipy import sparse
 
-from mca_mpi.data.rows import Compressed, agreeing, blocks
+from mca_mpi.data.facts.far import Bulk
+from mca_mpi.data.rows import agreeing
 from mca_mpi.mca.outliers.marks import WHOLE
 from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel import Comm, spans
 
-_SAMPLE = 512
-_TAIL = 0.03
-"""The share of a column, at either end, that may be outliers without moving its fences."""
-_WIDTHS = 3
-"""From the bulk to a fence. For Gaussian noise alone a fence is then 13 σ from the mean."""
-_LEAST_WHOLE_WIDTH = 4
 _FEWEST_ROWS = 4
 """In which a pattern must recur."""
 _OVER_CHANCE = 10
@@ -27,51 +20,13 @@ _MOST_PAIRS, _MOST_PATTERNS = 20_000_000, 512
 _LENGTH = 4096  # of a pattern that is rounded to integers, whose products are exact
 
 
-class Bulk(NamedTuple):
-    """Where nearly all values of each column lie."""
-
-    low: np.ndarray
-    high: np.ndarray
-    width: np.ndarray
-
-    @classmethod
-    def of(cls, shard: Shard, comm: Comm) -> "Bulk":
-        """Collective."""
-        sample = np.sort(shard.spaced(_SAMPLE, comm), axis=0)  # NaN comes last
-        last = np.maximum((sample == sample).sum(axis=0) - 1, 0)
-        skipped = (_TAIL * last).astype(int)
-        low, high = np.nan_to_num(
-            np.take_along_axis(sample, np.array([skipped, last - skipped]), 0)
-        )
-        widths = high.astype(float) - low
-        widths[widths == 0] = np.median(widths[widths > 0]) if widths.any() else np.inf
-        is_whole = ~(sample > np.floor(sample)).any(axis=0)
-        return cls(low, high, np.maximum(widths, _LEAST_WHOLE_WIDTH * is_whole))
-
-
 def first_marks(shard: Shard, comm: Comm) -> np.ndarray:
     """Collective."""
-    bulk, found = Bulk.of(shard, comm), [np.zeros((2, 0), int)]
-    with np.errstate(over="ignore"):
-        low, high = np.array(
-            [bulk.low - _WIDTHS * bulk.width, bulk.high + _WIDTHS * bulk.width], "f4"
-        )
-    source = shard.rows.values if isinstance(shard.rows, Compressed) else shard.rows
-    for part, block in blocks(source, comm):
-        if isinstance(block, np.ndarray):
-            beyond = np.flatnonzero((block < low) | (block > high))
-            places = np.array(np.divmod(beyond, shard.n_features))
-        else:
-            values, places = (block := block.tocoo()).data, np.array(block.coords)
-            places = places[:, (values < low[block.col]) | (values > high[block.col])]
-        found.append(places + np.array([[part.start], [0]]))
-    rows, columns = np.hstack(found)
-    return unrepeated(shard, rows, columns, comm, bulk)
+    far = shard.far(comm)
+    return unrepeated(shard, far.rows, far.columns, comm)
 
 
-def unrepeated(
-    shard: Shard, rows: np.ndarray, columns: np.ndarray, comm: Comm, bulk: Bulk | None = None
-) -> np.ndarray:
+def unrepeated(shard: Shard, rows: np.ndarray, columns: np.ndarray, comm: Comm) -> np.ndarray:
     """Collective. Marks for those of this rank's suspect values that belong to no pattern.
 
     A row that is full of them, or whose column is WHOLE, is judged as a whole.
@@ -82,7 +37,7 @@ def unrepeated(
     is_full[rows[columns == WHOLE]] = True
     rows, columns, full = rows[~is_full[rows]], columns[~is_full[rows]], np.flatnonzero(is_full)
     is_alone = ~_has_partner(shard, rows, columns, comm)
-    wild = full[~_has_likes(shard, full, bulk or Bulk.of(shard, comm), comm)]
+    wild = full[~_has_likes(shard, full, shard.far(comm).bulk, comm)]
     places = np.append(rows[is_alone], wild), np.append(columns[is_alone], [WHOLE] * len(wild))
     return gathered(shard, *places, comm)
 

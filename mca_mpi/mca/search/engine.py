@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mca_mpi.data.rows import Compressed, Rows, agreeing
+from mca_mpi.data.rows import Rows, agreeing, is_sparse
 from mca_mpi.errors import InputError
 from mca_mpi.mca.method import EVIDENCE, Posterior, Wanted
 from mca_mpi.mca.params import VACANT, Memory, Params
@@ -417,13 +417,12 @@ class Engine:
 
 def read_chunk(rows: Rows, part: slice, buffer: np.ndarray, pools_zeros: bool) -> row.Chunk:
     n = len(range(len(rows))[part])
-    if pools_zeros and isinstance(rows, Compressed):
-        sparse = rows.values[part]
+    if pools_zeros and rows.n_stored is not None and is_sparse(sparse := rows.block(part)):
         values, columns, starts = sparse.data, sparse.indices, sparse.indptr
     else:
         values, columns = rows.read(part, buffer[:n]).ravel(), np.zeros(0)
         starts = np.arange(n + 1) * rows.shape[1]
-    return row.Chunk(readable(values), columns.astype(np.int32), starts.astype(int))
+    return row.Chunk(readable(values), columns.astype(np.int32, copy=False), starts.astype(int))
 
 
 def readable(values: np.ndarray) -> np.ndarray:

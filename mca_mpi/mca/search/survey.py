@@ -6,6 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mca_mpi.compiled.portable import logs
+from mca_mpi.data.facts.gather import row_peaks
+from mca_mpi.data.facts.sample import column_bands
+from mca_mpi.data.rows import Block, is_sparse
 from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel import Comm
@@ -34,34 +37,61 @@ class Survey(NamedTuple):
     """(2, D) or (2, 1): the range that a fast path must hold."""
 
 
+def _entries(band: Block) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The column, the row and the value of all that is not 0, column by column."""
+    if is_sparse(band):
+        columns = np.arange(band.shape[1]).repeat(np.diff(band.indptr))
+        kept = band.data != 0
+        return columns[kept], band.indices[kept], band.data[kept]
+    columns, rows = np.nonzero(band.T)
+    return columns, rows, band[rows, columns]
+
+
+def _of_band(band: Block, largest: float) -> tuple[np.ndarray, np.ndarray, int]:
+    """The figures of some columns, each row's total in them, and how many values are not 0.
+
+    All zeros of a column count at once, so sparse and dense rows cost and give the same.
+    """
+    (n, width), (columns, rows, raw) = band.shape, _entries(band)
+
+    def summed(terms: np.ndarray | None) -> np.ndarray:
+        return np.bincount(columns, terms, width)
+
+    seen, n_zeros = raw == raw, n - summed(None)
+    values = np.where(seen, raw.astype(float).clip(-largest, largest), 0)
+    counts, totals, tops = n_zeros + summed(seen), summed(values), np.zeros(width)
+    np.maximum.at(tops, columns, np.abs(values))
+    means = totals / np.maximum(counts, 1)
+    squares, of_zero = np.square(values - means[columns]) * seen, means * means
+    sums = summed(squares) + n_zeros * of_zero
+    fourths = summed(squares * squares) + n_zeros * of_zero * of_zero
+    follows = (np.diff(columns, prepend=-1) == 0) & (np.diff(rows, prepend=0) == 1)
+    is_repeat = follows & seen & np.roll(seen, 1) & (values == np.roll(values, 1))
+    # Of the n − 1 pairs of neighbours, those that no entry is in are two zeros.
+    repeats = n - 1 + summed(1.0 * is_repeat + follows - (rows > 0) - (rows < n - 1))
+    deviations = np.sqrt(fourths / np.maximum(sums, 1e-300))
+    figures = counts, totals, sums, tops, deviations, repeats / np.maximum(counts - 1, 1)
+    return np.array(figures), np.bincount(rows, np.where(seen, raw, 0), n), len(raw)
+
+
 def survey(shard: Shard, comm: Comm, settings: Settings) -> Survey:
-    """Collective."""
-    sample = shard.spaced(SAMPLE, comm)
-    peaks = np.sort(np.fmax.reduce(np.abs(sample), axis=1, initial=0))
+    """Collective. It reads only the sample."""
+    sample = shard.sample(SAMPLE, comm)
+    peaks = np.sort(row_peaks(sample))
     peaks = peaks[peaks > 0]
     usual = float(peaks[(len(peaks) - 1) * 99 // 100]) if len(peaks) else math.inf
     largest = min(shard.largest, _HEADROOM * usual)
-
-    def of_columns(band: np.ndarray) -> tuple[np.ndarray, ...]:
-        values, seen = np.clip(band.astype(float), -largest, largest), ~np.isnan(band)
-        counts, totals = seen.sum(axis=0), np.nansum(values, axis=0)
-        squares = np.where(seen, values - totals / np.maximum(counts, 1), 0) ** 2
-        tops, sums = np.fmax.reduce(np.abs(values), initial=0), squares.sum(axis=0)
-        deviations = np.sqrt((squares * squares).sum(axis=0) / np.maximum(sums, 1e-300))
-        repeats = (values[1:] == values[:-1]).sum(axis=0) / np.maximum(counts - 1, 1)
-        return counts, totals, sums, tops, deviations, repeats
-
-    n_bands = max(1, min(sample.size >> 20, shard.n_features // 2))
-    columns = np.hstack(list(map(of_columns, np.array_split(sample, n_bands, axis=1))))
-    *moments, tops, deviations, repeats = columns
-    reach, totals = _HEADROOM * np.where(tops > 0, tops, largest), np.nansum(sample, 1, float)
+    bands = (_of_band(band, largest) for band in column_bands(sample))
+    figures, totals, n_filled = zip(*bands, strict=True)
+    *moments, tops, deviations, repeats = np.hstack(figures)
+    reach = _HEADROOM * np.where(tops > 0, tops, largest)
     of_rows = (
-        float(logs(np.abs(totals) + 1).var()),
-        int(np.count_nonzero(sample) or 1) / sample.size,
+        float(logs(np.abs(sum(totals)) + 1).var()),
+        (sum(n_filled) or 1) / math.prod(sample.shape),
     )
     # Without outliers, a few rows must not set the grid of a fast path.
     extremes = np.array([[-1], [1]]) * (shard.largest if settings.outliers else largest)
-    extremes = shard.extremes(comm) if settings.column_noise else extremes
+    extremes = shard.facts.extremes if settings.column_noise else extremes
     of_columns_alone = reach, deviations, repeats > 0.25
     return Survey(largest, Moments(*moments), *of_columns_alone, *of_rows, extremes)
 

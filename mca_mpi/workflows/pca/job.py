@@ -1,5 +1,6 @@
 """Sparse and non-negative principal components of a matrix or of image patches."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -141,7 +142,8 @@ def find_components(inputs: Names, **options: object) -> Path:
     call.say(data.summary)
     call.warn(*data.warnings)
     weights = _read_weights(call["weights"], data, comm) if call["weights"] else None
-    digest = fingerprint(data.rows, data.start, comm, np.float64)
+    facts = data.known(comm, dtype=np.float64)
+    data, digest = replace(data, facts=facts), facts.fingerprint
     weighted = (
         call["weights"] if weights is None else fingerprint(weights[:, None], data.start, comm)
     )

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from mca_mpi.data.dataset import Dataset, Description, Reserve
-from mca_mpi.data.fingerprint import fingerprint
 from mca_mpi.data.load import load
 from mca_mpi.data.options import DataOptions
-from mca_mpi.data.rows import RowSource, dense, subset
+from mca_mpi.data.rows import dense, n_stored, subset
 from mca_mpi.data.synthetic import generate
 from mca_mpi.errors import InputError
 from mca_mpi.mca.params import FitState, Params
@@ -31,7 +30,7 @@ _VALIDATION_SEED = 0x76616C6964
 
 
 def load_dataset(config: dict[str, Any], inputs: Sequence[str], comm: Comm, **how: Any) -> Dataset:
-    """`how` is as for `load`."""
+    """`how` is as for `load`. It has its facts, unless it is to be read only a few times."""
     settings, kind = Settings.from_options(config), config.get("generated")
     if kind and not inputs:
         dataset = generate(kind, config, comm, how.get("reserve"))
@@ -39,10 +38,11 @@ def load_dataset(config: dict[str, Any], inputs: Sequence[str], comm: Comm, **ho
         dataset = load(
             inputs, DataOptions.from_options(config), comm, missing=settings.missing, **how
         )
+    if not how.get("few_passes"):
+        dataset = replace(dataset, facts=dataset.known(comm, how.get("outliers", False)))
+    name = ", ".join(inputs[:3]) or "the preset's data"
     with together(comm):
-        refuse_unsuited(
-            dataset.rows, settings, ", ".join(inputs[:3]) or "the preset's data", dataset.start
-        )
+        refuse_unsuited(dataset.rows, settings, name, dataset.start, dataset.facts)
     return dataset
 
 
@@ -56,37 +56,38 @@ def reload_dataset(model: Model, comm: Comm, n_rows: int) -> Dataset:
         raise InputError("this model was fitted in Python, so it does not know where its data is")
     how = {"compact": True, "reserve": _beside_the_rest(comm, None)}
     dataset = load_dataset(model.config, model.config["inputs"], comm, **how)
-    if fingerprint(dataset.rows, dataset.start, comm) != model.fingerprint:
+    if dataset.known(comm).fingerprint != model.fingerprint:
         source = ", ".join(model.config["inputs"][:3]) or "the preset's data"
         raise InputError(f"{source} no longer gives the data that the run learnt from")
     n_rows = min(n_rows, dataset.n_total)
     with together(comm):
         rows = dense(dataset.rows[holdout.spaced_mask(dataset, n_rows)])
-    return replace(dataset, rows=rows, start=comm.sum_before(len(rows)), n_total=n_rows)
+    return replace(dataset, rows=rows, facts=None, start=comm.sum_before(len(rows)), n_total=n_rows)
 
 
 def split_validation(
-    dataset: Dataset, config: dict[str, Any], call: Call
-) -> tuple[RowSource, RowSource | None, np.ndarray | slice]:
-    """This rank's training rows, its held-out rows or None, and which of its rows the first are."""
+    dataset: Dataset, whole: Shard, config: dict[str, Any], call: Call
+) -> tuple[Shard, Shard | None, np.ndarray | slice]:
+    """The training rows, the held-out ones or None, and which of this rank's rows the first are."""
     rows, source, about = dataset.rows, config["validation"], dataset.description
-    comm, threads = call.comm, call.hardware.threads
+    comm, threads, settings = call.comm, call.hardware.threads, Settings.from_options(config)
     if source is None:
-        return rows, None, slice(None)
+        return whole, None, slice(None)
     if holdout.validation_fraction(source):
         held, kept = holdout.choose(dataset, config, call)
-        return subset(rows, kept), subset(rows, held), kept
+        learnt, others = (Shard.of(subset(rows, it), comm, whole.missing) for it in (kept, held))
+        return learnt, others, kept
     options = config | {"patches": VALIDATION_PATCHES, "seed": _VALIDATION_SEED, "exclude": []}
     n_rows, width = rows.shape
-    others = 2 * fit_bytes(n_rows, width, Settings.from_options(config), threads)  # two E-steps
-    how = {"compact": True, "reserve": _beside_the_rest(comm, call["max_memory"], others)}
-    held_out = load_dataset(options, [source], comm, threads=threads, stored=about, **how).rows
-    if held_out.shape[1] != rows.shape[1]:
+    needed = 2 * fit_bytes(n_rows, width, settings, threads, n_stored(rows))  # two E-steps
+    how = {"compact": True, "reserve": _beside_the_rest(comm, call["max_memory"], needed)}
+    other = load_dataset(options, [source], comm, threads=threads, stored=about, **how)
+    if other.rows.shape[1] != width:
         raise InputError(
-            f"--validation {source} has {held_out.shape[1]} values a row, "
-            f"but the data has {rows.shape[1]}"
+            f"--validation {source} has {other.rows.shape[1]} values a row, "
+            f"but the data has {width}"
         )
-    return rows, held_out, slice(None)
+    return whole, Shard.of(other.rows, comm, whole.missing, other.facts), slice(None)
 
 
 def new_model(
@@ -105,7 +106,7 @@ def new_model(
         settings.noise.start(Moments(ones, ones, ones)),
     )
     nothing = Params(np.zeros((0, shard.n_features), np.float32), *parts)
-    other = held_out and fingerprint(held_out.rows, held_out.start, comm)
+    other = held_out and held_out.facts.fingerprint
     state, config = FitState(nothing, (), np.zeros(0)), config | {"validation_fingerprint": other}
     rows, kept = (
         shard.spaced(_STORED_ROWS, comm),

@@ -13,7 +13,6 @@ from mca_mpi.analysis.comparison.recovery import describe_recovery
 from mca_mpi.data.annotations.labels import read_labels
 from mca_mpi.data.annotations.references import read_references
 from mca_mpi.data.dataset import Dataset, Demand
-from mca_mpi.data.fingerprint import fingerprint
 from mca_mpi.errors import InputError
 from mca_mpi.mca import em, replicates
 from mca_mpi.mca.choice import choose
@@ -104,7 +103,7 @@ def loading_task(
 
     def prepare() -> Prepared:
         call.warn(resources.oversubscription(call.hardware.threads, call.comm))
-        return _prepare(call, config, start, arrays)
+        return _prepare(call, config, start, arrays, undecided.names if undecided else ())
 
     return Task(config, start, prepare, undecided)
 
@@ -239,9 +238,16 @@ def _refuse_another_run(
 
 
 def _prepare(
-    call: Call, config: dict[str, Any], start: Params | None, arrays: Sequence[np.ndarray]
+    call: Call,
+    config: dict[str, Any],
+    start: Params | None,
+    arrays: Sequence[np.ndarray],
+    unset: Sequence[str],
 ) -> Prepared:
-    """Load the data, and describe the model that will be learnt from it."""
+    """Load the data, and describe the model that will be learnt from it.
+
+    The data has yet to choose the `unset` parts.
+    """
     settings, comm, threads = Settings.from_options(config), call.comm, call.hardware.threads
 
     def reserve(demand: Demand) -> bool:
@@ -251,7 +257,7 @@ def _prepare(
                 f"--init {config['init']} has {start.n_features} values a unit, "
                 f"but the data has {n_features}"
             )
-        others = resources.fit_bytes(n_rows, n_features, settings, threads)
+        others = resources.fit_bytes(n_rows, n_features, settings, threads, demand.n_stored)
         return resources.has_room(demand, others, comm, call["max_memory"])
 
     if start is not None and start.is_non_negative and start.weights.min() < 0:
@@ -259,15 +265,16 @@ def _prepare(
             "the negative weights of --init are raised to 0; --signed or --combine sum keeps them"
         )
     how = {"threads": threads, "compact": True, "strided": settings.method == "search"}
+    may_pool = settings.noise.poolable or "noise_model" in unset
+    may_pool &= (settings.rule.additive or "combine" in unset) and not settings.missing
+    how |= {"outliers": settings.outliers, "by_values": may_pool and settings.method == "search"}
     dataset = load_dataset(config, call.inputs, comm, reserve=reserve, arrays=arrays, **how)
     call.say(dataset.summary)
     call.warn(*dataset.warnings)
+    whole = Shard.of(dataset.rows, comm, settings.missing, dataset.facts)
     if not config["generated"]:
-        call.warn(*data_faults(dataset, settings, comm))
-    identity = fingerprint(dataset.rows, dataset.start, comm)
-    rows, other_rows, kept = split_validation(dataset, config, call)
-    shard = Shard.of(rows, comm, settings.missing)
-    held_out = None if other_rows is None else Shard.of(other_rows, comm, settings.missing)
+        call.warn(*data_faults(dataset, whole, settings, comm))
+    shard, held_out, kept = split_validation(dataset, whole, config, call)
     known, labels, about = None, None, dataset.description
     if source := config.get("known"):
         how_many = about.feature_names, shard.n_features
@@ -278,7 +285,7 @@ def _prepare(
         labels = on_root(comm, partial(read_labels, source, *of_rows))[dataset.start :]
         labels = labels[: dataset.rows.shape[0]][kept]
     shard, of_pins = pin(shard, known, labels, settings, comm)
-    model = new_model(config | of_pins, shard, held_out, dataset.description, identity, comm)
+    model = new_model(config | of_pins, shard, held_out, about, whole.facts.fingerprint, comm)
     return Prepared(replace(model, truth=dataset.truth), shard, held_out, dataset)
 
 

@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from mca_mpi.data.dataset import Dataset
+from mca_mpi.data.rows import Block
 from mca_mpi.mca.inference import infer, warm_up
 from mca_mpi.parallel import on_root
 from mca_mpi.store.causes import cause_names, own_fields, write_field_table
@@ -15,7 +14,7 @@ from mca_mpi.store.sharded import Arrays, Target
 from mca_mpi.store.tables import write_csv
 from mca_mpi.workflows.call import Call
 from mca_mpi.workflows.cubes import CUBE_FILES, write_cube_files
-from mca_mpi.workflows.posterior import WITH_MEANS, row_fits, rows_a_step, stored_arrays
+from mca_mpi.workflows.posterior import filled_share, for_fits, row_fits, rows_a_step, stored_arrays
 
 _FIELDS, _AMPLITUDES = "fields.csv", "amplitudes.csv"
 TABLES = (POINTS_NAME, _FIELDS, _AMPLITUDES, *CUBE_FILES)
@@ -32,15 +31,15 @@ def remove_tables(folder: Path) -> None:
 
 def _write_points(path: Path, model: Model, data: Dataset, call: Call) -> None:
     params, threads = model.params, call.hardware.threads
-    settings = model.settings.for_units(params.n_units)
+    settings, wanted = model.settings.for_units(params.n_units), for_fits(params)
     on_root(call.comm, lambda: warm_up(params, settings))
 
-    def work(rows: np.ndarray) -> Arrays:
-        found = infer(rows, params, settings, WITH_MEANS, threads)
-        return stored_arrays(found, params, False) | row_fits(rows, found.means, params)
+    def work(rows: Block) -> Arrays:
+        found = infer(rows, params, settings, wanted, threads)
+        return stored_arrays(found, params, False) | row_fits(rows, found, params, threads)
 
     config = {"inputs": model.config.get("inputs", []), **settings.to_options()}
-    step = rows_a_step(params, settings, WITH_MEANS)
+    step = rows_a_step(params, settings, wanted, filled_share(data.rows, call.comm))
     write_inference(Target(path, True, call.comm), data, model, config, work, step)
 
 

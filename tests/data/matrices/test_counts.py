@@ -12,13 +12,14 @@ from scipy import io, sparse
 
 from mca_mpi.data.dataset import Description
 from mca_mpi.data.preprocess.counts import normalise_counts
+from mca_mpi.data.rows import dense
 from mca_mpi.errors import InputError
 from tests.data.helpers import CELLS, COUNTS, GENES, read, save_cell_ranger, save_h5ad
 
 
 def assert_counts(path, columns=slice(None), values=COUNTS):
     data = read(path, sparse=True)
-    np.testing.assert_array_equal(data.rows.toarray(), values[:, columns])
+    np.testing.assert_array_equal(dense(data.rows), values[:, columns])
     assert (data.row_names, data.description.feature_names) == (CELLS, GENES[columns])
     turned = read(path, transpose=True)
     np.testing.assert_array_equal(turned.rows.T, values[:, columns])
@@ -174,7 +175,7 @@ def test_sparse_columns_are_matched_by_name(tmp_path):
     save_cell_ranger(tmp_path, 3)
     order = [2, 0, 1, 5, 3, 4]
     stored = Description(feature_names=tuple(GENES[at] for at in order))
-    rows = read(tmp_path, sparse=True, stored=stored).rows
+    rows = read(tmp_path, sparse=True, stored=stored).rows.block(slice(None))
     assert rows.has_canonical_format and np.array_equal(rows.toarray(), COUNTS[:, order])
 
 

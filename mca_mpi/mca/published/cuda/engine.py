@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mca_mpi.data.rows import blocks
+from mca_mpi.data.rows import dense_blocks
 from mca_mpi.errors import InputError
 from mca_mpi.mca.method import EVIDENCE, Posterior, Wanted
 from mca_mpi.mca.params import Params
@@ -66,7 +66,7 @@ class CudaEngine(Engine):
         with self._on_device():
             self._kernels = self._compile(len(states))
             self._rows = cp.empty(shard.rows.shape, np.float32)
-            for part, block in blocks(shard.rows):
+            for part, block in dense_blocks(shard.rows):
                 self._rows[part].set(block)
             self._rows *= np.float32(self.shard.scale)
             # Members ascend, so a running maximum repeats the last one over the padding.
