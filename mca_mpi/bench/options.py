@@ -45,9 +45,16 @@ _CAUSES = [
     *shown(Settings.declared("amplitudes"), {"amplitudes": "as for `MCA()`"}),
 ]
 CAUSES_ONLY = tuple(option.name for option in _CAUSES)
+COUNTS_SIZE = {"cells": 500_000, "genes": 20_000, "units": 30}
+_COUNTS = [
+    Option("cells", COUNTS_SIZE["cells"], whole(100), "the rows"),
+    Option("genes", COUNTS_SIZE["genes"], whole(100, 1_000_000), "the columns"),
+]
+OWN_OPTIONS = {"causes": CAUSES_ONLY, "counts": tuple(option.name for option in _COUNTS)}
+"""Of the suites that run alone, on data of their own."""
 STUDY: Groups = {
     "": [
-        Option("suite", ("stages",), some_of("all", *SUITES, "causes"), "what to measure"),
+        Option("suite", ("stages",), some_of("all", *SUITES, *OWN_OPTIONS), "what to measure"),
         Option("out", None, FOLDER, "write bench.json and plots; a stopped study goes on there"),
         *(OVERWRITE, _REPEATS, replace(PRESET, default="paper"), *Hardware.declared("device")),
         Option("model", None, FILE, "time this trained run, with its sizes"),
@@ -57,6 +64,7 @@ STUDY: Groups = {
     ],
     "the model that is trained before the timing": shown(_SIZES, FROM_PRESET | WORKLOAD),
     "--suite causes, which fits data with known causes and is not among `all`": _CAUSES,
+    "--suite counts, which times a run on a generated .h5ad and is not among `all`": _COUNTS,
 }
 EXPERIMENT: Groups = {
     "": [

@@ -4,6 +4,8 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +13,7 @@ from mca_mpi.analysis.summary import plain
 from mca_mpi.bench import blas
 from mca_mpi.bench.mca import growth, output, projection, race, scaling, stages
 from mca_mpi.bench.mca.workload import Row, Workload
-from mca_mpi.bench.options import CAUSES_ONLY, STUDY, SUITES, WORKLOAD
+from mca_mpi.bench.options import OWN_OPTIONS, STUDY, SUITES, WORKLOAD
 from mca_mpi.data.dataset import Demand
 from mca_mpi.errors import InputError
 from mca_mpi.mca import em
@@ -55,10 +57,12 @@ def run_study(inputs: Names = (), *, stop: StopRequest | None = None, **options:
         The `suites`, as in `bench.json`, and whether all are `finished`.
     """
     call = Call(STUDY, options, inputs)
-    if "causes" in call["suite"]:
-        return Measured({"causes": {"causes": on_root(call.comm, lambda: _causes(call))}}, True)
-    if misplaced := [name for name in CAUSES_ONLY if name in call.given]:
-        raise InputError(f"{flag(misplaced[0])} is only for --suite causes")
+    for name in OWN_OPTIONS:
+        if name in call["suite"]:
+            return Measured({name: {name: on_root(call.comm, partial(_alone, name, call))}}, True)
+    for name, own in OWN_OPTIONS.items():
+        if misplaced := [option for option in own if option in call.given]:
+            raise InputError(f"{flag(misplaced[0])} is only for --suite {name}")
     comm, work = call.comm, _workload(call)
     with together(comm):
         platform = em.platform(work.settings, Hardware(device=work.device))
@@ -90,10 +94,9 @@ def run_study(inputs: Names = (), *, stop: StopRequest | None = None, **options:
     return Measured(study["suites"], True)
 
 
-def _causes(call: Call) -> list[Row]:
-    from mca_mpi.bench.causes import suite  # with scikit-learn, which only rank 0 imports
-
-    return suite.run(call)
+def _alone(name: str, call: Call) -> list[Row]:
+    """Imported here, since only rank 0 imports scikit-learn."""
+    return import_module(f"mca_mpi.bench.{name}.suite").run(call)
 
 
 def _workload(call: Call) -> Workload:
