@@ -45,6 +45,14 @@ def test_the_facts(form, outliers):
         assert far == [(200, 1, 0), (250, 8, 70_000), (299, 2, -50)]
 
 
+def test_the_values_of_seldom_filled_columns_are_not_all_far():
+    rows = sparse.random_array((600, 2000), density=0.015, dtype="f4", rng=0).toarray()
+    rows[77, 5] = 40
+    for form in (rows, sparse.csr_array(rows)):
+        far = gather(form, 0, 600, Comm(), True).far
+        assert (far.rows.tolist(), far.columns.tolist()) == ([77], [5])
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_the_survey(form):
     found = survey(Shard.of(FORMS[form], Comm(), True), Comm(), Settings())

@@ -1,5 +1,6 @@
 """Values that lie far beyond nearly all others of their column."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,17 @@ _TAIL = 0.03
 _WIDTHS = 3
 """From the bulk to a fence. For Gaussian noise alone a fence is then 13 σ from the mean."""
 _LEAST_WHOLE_WIDTH = 4
+_SPARSE, _USUAL = 0.1, 0.9
+"""With fewer non-zeros than the first share, a bulk is as wide as the second share of those."""
+
+
+def _usual_non_zero(sample: Block) -> float:
+    """0, unless it is sparse. A column is then too seldom filled to show its own range."""
+    values = sample.data if is_sparse(sample) else sample
+    if np.count_nonzero(values) >= _SPARSE * math.prod(sample.shape):
+        return 0.0
+    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+    return float(np.quantile(sizes, _USUAL, method="lower")) if len(sizes) else 0.0
 
 
 class Bulk(NamedTuple):
@@ -34,7 +46,8 @@ class Bulk(NamedTuple):
         low, high, is_whole = np.hstack(list(map(of_columns, column_bands(sample))))
         widths = high.astype(float) - low
         widths[widths == 0] = np.median(widths[widths > 0]) if widths.any() else np.inf
-        return cls(low, high, np.maximum(widths, _LEAST_WHOLE_WIDTH * is_whole))
+        least = np.maximum(_LEAST_WHOLE_WIDTH * is_whole, _usual_non_zero(sample))
+        return cls(low, high, np.maximum(widths, least))
 
     def fences(self) -> np.ndarray:
         """(2, D): a value below the first or above the second is far."""
@@ -84,7 +97,7 @@ def blanked(block: Block, rows: np.ndarray, columns: np.ndarray) -> Block:
     """With NaN at these places. The block itself is not changed."""
     if not len(rows):
         return block
-    if is_sparse(block):
+    if is_sparse(block) and not block[rows, columns].all():  # some are not stored
         places = rows.astype(np.int32), columns.astype(np.int32)
         return block + type(block)((np.full(len(rows), np.nan, block.dtype), places), block.shape)
     block = block.copy()
