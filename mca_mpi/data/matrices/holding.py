@@ -29,7 +29,7 @@ def _bytes_a_value(array: Sparse, request: Request) -> int:
     if not array.seeks_rows or request.dtype != np.float32:
         return _BYTES_A_SIFTED_VALUE
     index = column_type(array.shape[1]).itemsize
-    is_copied = request.options.normalisation or request.stored
+    is_copied = (request.stored or request.options).normalisation
     return min(array.dtype.itemsize, 4) + index + (4 + index) * bool(is_copied)
 
 
