@@ -12,7 +12,7 @@ from mca_mpi.compiled.columns import TILE, multiply
 from mca_mpi.compiled.jit import inlined, unwrapped
 from mca_mpi.mca.search.kernels.moves import refresh
 from mca_mpi.mca.search.kernels.row import Chunk, Row
-from mca_mpi.mca.search.kernels.sums import LARGE, SMALL, Scales, Sums, add_statistics, on_grid
+from mca_mpi.mca.search.kernels.sums import SMALL, Scales, Sums, add_statistics, on_grid
 
 _AT_ONCE = 8 * TILE  # rows, which stay in the cache while the fields pass
 
@@ -94,7 +94,7 @@ def restore(row: Row, it: Projection) -> float:
 
 
 @unwrapped
-def add_row(row: Row, covariance: np.ndarray, scales: Scales, sums: Sums) -> None:
+def add_row(row: Row, covariance: np.ndarray, weight: float, scales: Scales, sums: Sums) -> None:
     """The sums for the fields and the noise. The engine brings in the covariances, all at once.
 
     A field's count is the same for all columns, and stands after the last.
@@ -106,10 +106,10 @@ def add_row(row: Row, covariance: np.ndarray, scales: Scales, sums: Sums) -> Non
         residuals[d] = (y[d] - mean[d]) * factors[d]
     units[now.count], amplitudes[now.count] = len(row.model.log_odds), 1.0  # the baseline
     for i in range(now.count + 1):
-        amplitude, out = amplitudes[i], sums.fields[units[i], 0]
+        amplitude, out = weight * amplitudes[i], sums.fields[units[i], 0]
         for d in range(row.length):
             out[d] += on_grid(amplitude * residuals[d], SMALL, offset)
-        sums.fields[units[i], 1, row.length] += on_grid(amplitude * amplitude, SMALL, offset)
+        sums.fields[units[i], 1, row.length] += on_grid(amplitude * amplitudes[i], SMALL, offset)
         for j in range(now.count if i < now.count else 0):
             shared = amplitude * amplitudes[j] * covariance[i, j]
-            sums.covariances[units[i], units[j]] += on_grid(shared, LARGE, scales.large_offset)
+            sums.covariances[units[i], units[j]] += on_grid(shared, SMALL, offset)

@@ -183,7 +183,10 @@ def _linearise(row: Row, slabs: Slabs, fit: Fit) -> float:
         least[i] = 1e-13 * matrix[i, i]
         of_priors += log(precision)
     of_priors += log(slabs.size_precision / of_size)
-    return (of_priors - _invert(matrix, now.count, least)) / 2
+    log_determinant, now.is_singular = _invert(matrix, now.count, least), False
+    for i in range(now.count):
+        now.is_singular |= not 0 < matrix[i, i] * least[i] < 1e-4
+    return (of_priors - log_determinant) / 2
 
 
 @unwrapped

@@ -75,11 +75,11 @@ def visit_rows(
         _add_amplitudes(row, slabs, fit, scales, sums)
         _move_to_mean(row, fit)
         stored.results[n] = evidence + projected.restore(row, slabs.projection) - constant(row)
+        weight = _add_pairs(row, fit, scales, sums) if len(sums.pairs) else 1.0
         if state.now.is_projected:
-            projected.add_row(row, fit.covariance, scales, sums)
+            projected.add_row(row, fit.covariance, weight, scales, sums)
         else:
-            _add_fields(row, slabs, fit, scales, work, sums, stored.indices[n])
-        _add_pairs(row, fit, scales, sums)
+            _add_fields(row, slabs, fit, weight, scales, work, sums, stored.indices[n])
 
 
 @unwrapped
@@ -116,7 +116,14 @@ def _add_amplitudes(row: Row, slabs: Slabs, fit: Fit, scales: Scales, sums: Sums
 
 @unwrapped
 def _add_fields(
-    row: Row, slabs: Slabs, fit: Fit, scales: Scales, work: Work, sums: Sums, index: int
+    row: Row,
+    slabs: Slabs,
+    fit: Fit,
+    weight: float,
+    scales: Scales,
+    work: Work,
+    sums: Sums,
+    index: int,
 ) -> None:
     """The sums for the fields and the noise, with the amplitudes' uncertainty.
 
@@ -134,6 +141,8 @@ def _add_fields(
         add_statistics(row, shifted, scales, sums)
     prepare(row, mean, scales, work)
     residuals = work.residuals
+    for d in range(width if weight < 1 else 0):
+        work.weights[d] *= weight
     if not is_positive:
         credit(row, mean, n_units, 1.0, scales, work)
         add(row, scales, work, sums.fields[n_units])
@@ -154,13 +163,23 @@ def _add_fields(
 
 
 @unwrapped
-def _add_pairs(row: Row, fit: Fit, scales: Scales, sums: Sums) -> None:
-    (units, amplitudes, _, now), n_units = row.state, len(row.model.log_odds)
-    if len(sums.pairs):
-        sums.pairs[n_units, n_units] += 1
-        for i in range(now.count):
-            sums.pairs[n_units, units[i]] += on_grid(amplitudes[i], SMALL, scales.small_offset)
-            for j in range(i + 1):
-                product = amplitudes[i] * amplitudes[j] * (1 + fit.covariance[i, j])
-                places = max(units[i], units[j]), min(units[i], units[j])
-                sums.pairs[places] += on_grid(product, np.float64(LARGE), scales.large_offset)
+def _add_pairs(row: Row, fit: Fit, scales: Scales, sums: Sums) -> float:
+    """Returns the row's weight in the least squares.
+
+    It keeps every term within its grid: were only some clipped, the fields could diverge. So
+    could they by a covariance that rounding has spoilt.
+    """
+    (units, amplitudes, _, now), n_units, weight = row.state, len(row.model.log_odds), 1.0
+    for i in range(now.count):
+        square = amplitudes[i] * amplitudes[i] * (1 + fit.covariance[i, i])
+        weight = min(weight, SMALL / square)
+    weight *= not now.is_singular
+    sums.pairs[n_units, n_units] += on_grid(weight, SMALL, scales.small_offset)
+    for i in range(now.count):
+        own = weight * amplitudes[i]
+        sums.pairs[n_units, units[i]] += on_grid(own, SMALL, scales.small_offset)
+        for j in range(i + 1):
+            product = own * amplitudes[j] * (1 + fit.covariance[i, j])
+            places = max(units[i], units[j]), min(units[i], units[j])
+            sums.pairs[places] += on_grid(product, SMALL, scales.small_offset)
+    return weight

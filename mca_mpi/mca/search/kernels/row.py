@@ -30,6 +30,8 @@ class Now(Protocol):
     """The sum of the row's values, if it has a size."""
     holds_size: bool
     """Whether a `loss` is at the row's present size, not at the best one."""
+    is_singular: bool
+    """Whether graded amplitudes are so large and alike that their covariance is mere rounding."""
     is_projected: bool
     """Whether `graded.projected` stands in for the row's values."""
 
