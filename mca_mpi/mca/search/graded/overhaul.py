@@ -75,7 +75,7 @@ class Overhaul:
         to_beat = self._score(self._costs(trial))
         born = self._sample(trial).births(trial.params, n_spare, self.rng)
         trial = self._stirred(self.learner.resized(trial, np.arange(n_units), born), 4)
-        shears = trial.params.noise.is_positive()
+        shears = True
         for left in (n_spare // 2, n_spare // 4, 0):
             trial, shears = self._purified(trial, shears)
             trial = self._pruned(trial, n_units + left)
@@ -101,7 +101,7 @@ class Overhaul:
         n_spare = min(max(n_units // 2, 3), _MOST_GROWN + self._pinned.n_units - n_units)
         born = self._sample(trial).births(trial.params, n_spare, self.rng)
         trial = self._stirred(self.learner.resized(trial, np.arange(n_units), born), 4)
-        shears = trial.params.noise.is_positive()
+        shears = True
         for left in (n_spare // 2, n_spare // 4, -n_units):
             trial, shears = self._purified(trial, shears)
             trial = self._weeded(trial, SLIGHT / 2, n_units + left)
@@ -217,20 +217,21 @@ class Overhaul:
     def _purified(self, update: Update, shears: bool) -> tuple[Update, bool]:
         """A true shear costs the rows little. It is undone if they lose half of what it saves.
 
-        Also says whether one was kept, so that another may be worth its trial.
+        Also says whether another may be worth its trial.
         """
+        params, weights, n_known = update.params, update.params.weights, len(self._pinned.known)
         if shears:
-            params = update.params
-            before, to_beat = self.learner.snapshot(update), self._score(self._costs(update) / 2)
-            sample = self._sample(update, int(self.rng.integers(1 << 30)))
-            weights, n_known = purify.purified(params.weights, sample), len(self._pinned.known)
+            shear = purify.purified if params.noise.is_positive() else purify.completed
+            weights = shear(weights, self._sample(update, int(self.rng.integers(1 << 30))))
             weights[:n_known] = params.weights[:n_known]
-            params = replace(params, weights=weights)
-            trial = self._stirred(replace(update, params=params), 2)
+        if not np.array_equal(weights, params.weights):
+            before, to_beat = self.learner.snapshot(update), self._score(self._costs(update) / 2)
+            trial = self._stirred(replace(update, params=replace(params, weights=weights)), 2)
             if self._score(self._costs(trial) / 2) > to_beat:
                 return trial, True
             self.learner.resume(before)
-        return self._stirred(update, 2), False
+            shears = False
+        return self._stirred(update, 2), shears
 
     def _unlike(self, update: Update, units: np.ndarray) -> list[int]:
         """Of two units that are alike each seems worth little, so only the first is taken."""
