@@ -5,12 +5,13 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core import event
 from numba.core.ccallback import CFunc
 from numba.core.dispatcher import Dispatcher
 from numba.extending import overload
@@ -105,6 +106,24 @@ def keep_on_disk(compiled: Dispatcher | CFunc, function: Function) -> None:
                 _tolerate_damage(compiled)
         finally:
             config.CACHE_DIR = users_folder
+
+
+class _FirstCompilation(event.Listener):
+    def __init__(self, tell: Callable[[], object]) -> None:
+        self._waiting = [tell]
+
+    def on_start(self, _: event.Event) -> None:
+        if self._waiting:
+            self._waiting.pop()()
+
+    def on_end(self, _: event.Event) -> None:
+        pass
+
+
+def announcing(say: Callable[[str], object]) -> AbstractContextManager[object]:
+    """Within it, `say` hears once of kernels that are not in the cache."""
+    text = "compiling for this processor, which takes up to a minute; later runs start at once"
+    return event.install_listener("numba:compile", _FirstCompilation(lambda: say(text)))
 
 
 @contextmanager

@@ -36,6 +36,9 @@ def _limits(engine: Engine, params: Params, comm: Comm) -> np.ndarray:
     steps, counts = comm.allreduce(sums)
     usual = np.median(steps[counts > 0] / counts[counts > 0]) if counts.any() else 0
     means = _STEP * (steps + _PRIOR_VALUES * usual) / (counts + _PRIOR_VALUES)
+    if engine.settings.column_noise:  # In a column of zeros, a usual non-zero is no outlier.
+        spreads = engine.survey.deviations * engine.survey.is_mostly_constant / 2
+        means = np.maximum(means, np.square(spreads / params.noise.levels(width)) / 2)
     return LEAST_LIMIT * np.maximum(2 * means, 1)
 
 

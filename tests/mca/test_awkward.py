@@ -1,6 +1,7 @@
 """Flawed data gives the causes of clean data."""
 
 import csv
+from dataclasses import replace
 
 import h5py
 import numpy as np
@@ -10,14 +11,17 @@ from scipy import sparse, stats
 from mca_mpi import MCA
 from mca_mpi.cli.main import main
 from mca_mpi.data.rows import InMemory, as_rows
+from mca_mpi.mca.inference import infer
+from mca_mpi.mca.method import CODES
 from mca_mpi.mca.outliers.deviances import deviances
 from mca_mpi.mca.outliers.marks import as_mask, without
 from mca_mpi.mca.outliers.suspects import first_marks
-from mca_mpi.mca.params import VACANT, Params
+from mca_mpi.mca.params import LEAST_LIMIT, VACANT, Params
 from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel import Comm
 from tests.mca.awkward import PAPERS, bars, likeness, noisy, partners, spoilt
+from tests.mca.graded_problems import MODELS, graded, truth_of
 
 PRESENT, BARS, INK = bars()
 CLEAN = noisy(INK)
@@ -93,6 +97,25 @@ def test_a_mild_outlier_is_found_by_the_model():
         np.array([CLEAN[0] + it * (np.arange(36) == 0) for it in (0, 50, 1e4)])
     )
     assert scores[0] > scores[1] + 15 > scores[2] + 20
+
+
+def test_the_non_zeros_of_sparse_measurements_are_no_outliers():
+    rows = sparse.random_array((1000, 60), density=0.02, rng=0).toarray()
+    rows[5, 5] = 1000
+    assert np.argwhere(fitted(rows, 3).outlier_mask(rows)).tolist() == [[5, 5]]
+
+
+def test_huge_amplitudes_do_not_hide_a_hot_value():
+    """As many signed causes as columns can make any row."""
+    model = MODELS["sum, signed"]
+    params = replace(truth_of(model, 8, 8), outlier_limits=np.full(8, LEAST_LIMIT))
+    rows = params.sample(range(40), 0)[0]
+    settings = graded(model, units=8, outliers=True)
+    before = infer(rows, params, settings, CODES).amplitudes
+    rows[:, 3] += 1e4 * params.noise.level
+    found = infer(rows, params, settings, CODES)
+    assert as_mask(found.outliers, rows.shape)[:, 3].mean() > 0.9
+    assert np.median(np.abs(found.amplitudes).max(axis=1)) < 2 * np.abs(before).max()
 
 
 @pytest.mark.parametrize(("row_sizes", "limit"), [(False, 1000), (True, 80_000)])

@@ -15,6 +15,7 @@ from mca_mpi.cli.main import main
 from mca_mpi.mca.settings import Settings
 from mca_mpi.parallel import Comm
 from mca_mpi.store.pca import read_pca
+from tests.mca.awkward import PLAIN
 from tests.mca.problems import params_of
 from tests.runs import result
 
@@ -73,8 +74,8 @@ def test_a_listener_or_else_logging_and_warnings_hear_of_it(caplog):
 
     steps = []
     np.save("signed.npy", np.random.default_rng(0).normal(size=(50, 6)))
-    with pytest.warns(UserWarning, match="no causes"), caplog.at_level(logging.INFO):
-        workflows.train_model("signed.npy", units=3, iterations=4, listener=Counting())
+    with pytest.warns(UserWarning, match="negative"), caplog.at_level(logging.INFO):
+        workflows.train_model("signed.npy", units=3, iterations=4, listener=Counting(), **PLAIN)
     assert steps == [(it, 4) for it in range(1, 5)] and "50 rows, 6 columns" in caplog.text
 
 

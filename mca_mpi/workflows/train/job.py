@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mca_mpi.analysis.comparison.recovery import describe_recovery
+from mca_mpi.compiled.jit import announcing
 from mca_mpi.data.annotations.labels import read_labels
 from mca_mpi.data.annotations.references import read_references
 from mca_mpi.data.dataset import Dataset, Demand
@@ -121,7 +122,7 @@ def learn(
     `observe` gets the model after each iteration, on every rank, and a true result stops the fit.
     """
     comm, hardware, out = call.comm, call.hardware, Path(call["out"])
-    with folder or nullcontext():
+    with folder or nullcontext(), announcing(call.say):
         stored = folder.load() if folder and not call["overwrite"] else None
         config = (task := task_of(stored.config if stored else {})).config
         with together(comm):

@@ -11,6 +11,8 @@ from mca_mpi.analysis.comparison.recovery import cosines
 from mca_mpi.compiled.matrices import leading_directions, orthogonalised, products
 from mca_mpi.mca.inference import infer
 from mca_mpi.mca.method import CODES
+from mca_mpi.mca.search.graded.purify import completed
+from mca_mpi.mca.search.graded.sample import Sample
 from mca_mpi.mca.settings import Settings
 from tests.mca.graded_problems import EVERY, MODELS, exact_posterior, graded, truth_of
 from tests.mca.problems import with_holes
@@ -42,6 +44,25 @@ def test_inference_against_numerical_integration(model, missing):
     assert np.abs(found.marginals - exact.presence).mean() < 0.03
     assert np.abs(found.amplitudes - exact.amplitudes).mean() < 0.15 * exact.errors.mean()
     assert np.abs(found.standard_errors - exact.errors).mean() < 0.25 * exact.errors.mean()
+
+
+@pytest.mark.parametrize("model", ["sum, gaussian", "sum, signed"])
+@pytest.mark.parametrize("n_units", [3, 40])
+def test_projected_rows_give_what_the_general_way_gives(model, n_units):
+    """Some rows have a hole, and so are not projected."""
+    params = truth_of(MODELS[model], n_units, 70, pi=2 / (n_units + 1))
+    rows = with_holes(params.sample(range(130), 1)[0], 0.002)
+    fast, plain = (
+        graded(MODELS[model], units=n_units, missing=True, refine=False, fast_paths=it)
+        for it in (True, False)
+    )
+    ours, theirs = (infer(rows, params, it, CODES) for it in (fast, plain))
+    assert np.quantile(np.abs(ours.evidence - theirs.evidence), 0.95) < 1e-2
+    assert np.quantile(np.abs(ours.amplitudes - theirs.amplitudes).max(axis=1), 0.95) < 1e-3
+    ours, theirs = (fit(rows, it, start=params, until=1).params for it in (fast, plain))
+    step = np.abs(theirs.weights - params.weights).mean()
+    assert np.abs(ours.weights - theirs.weights).mean() < step / 50
+    assert ours.noise.level == pytest.approx(theirs.noise.level, rel=0.01)
 
 
 @EVERY
@@ -85,6 +106,17 @@ def test_the_causes_the_prior_and_the_noise_are_found(model):
 def test_threads_stops_and_sparse_rows_change_no_bit(model):
     rows = truth_of(model, 4, 20).sample(range(600), 0)[0]
     assert_no_bit_changes(rows, graded(model, units=5, iterations=8))
+
+
+def test_fields_that_are_halves_of_causes_become_whole():
+    rng = np.random.default_rng(0)
+    wholes, halving = rng.normal(size=(4, 9)), np.eye(4)
+    halving[:3, :3] = [[1, 1, 0], [0, 1, 1], [1, 0, 1]]
+    causes = np.eye(12, 4)[rng.integers(12, size=400)] * rng.lognormal(0, 0.5, (400, 1)) @ halving
+    found = completed(np.linalg.solve(halving, wholes), Sample(None, causes, None, None))
+    assert cosines(wholes, found).max(axis=1) == pytest.approx(1)
+    apart = (rng.random((400, 4)) < 0.3) * rng.lognormal(0, 0.5, (400, 4))
+    assert np.array_equal(completed(wholes, Sample(None, apart, None, None)), wholes)
 
 
 def test_the_evidence_prefers_the_parts_that_made_the_data():

@@ -1,7 +1,7 @@
 """The fast path of a graded sum under Gaussian noise: a visit that never reads the row.
 
 With b = W·y and G = W·Wᵀ, both weighted by the noise's precision, amplitudes z lose ½·zᵀGz − zᵀb
-beside no cause. A row with a missing value has no such b, and takes the general way.
+beside no cause. A row with a missing value, or with next to no noise, takes the general way.
 """
 
 from typing import NamedTuple
@@ -14,6 +14,8 @@ from mca_mpi.mca.search.kernels.moves import refresh
 from mca_mpi.mca.search.kernels.row import Chunk, Row
 from mca_mpi.mca.search.kernels.sums import SMALL, Scales, Sums, add_statistics, on_grid
 
+_CLEAREST = 1e6
+"""The squared signal over the noise, up to which float32 keeps a loss within a tenth of a nat."""
 _AT_ONCE = 8 * TILE  # rows, which stay in the cache while the fields pass
 
 
@@ -49,10 +51,11 @@ def project(row: Row, chunk: Chunk, n: int, it: Projection) -> None:
             for d in range(len(centred)):
                 centred[d] = values[d] - offsets[d]
         multiply(it.rows, count, it.panels, it.products)
-    own, products = it.own, it.products[n % _AT_ONCE]
+    own, norms, products, is_fine = it.own, it.norms, it.products[n % _AT_ONCE], True
     for h in range(len(own)):
         own[h] = products[h]
-    row.state.now.is_projected = abs(own[0]) < np.inf
+        is_fine &= own[h] * own[h] <= _CLEAREST * norms[h]
+    row.state.now.is_projected = is_fine
 
 
 @inlined
