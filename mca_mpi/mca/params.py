@@ -116,9 +116,11 @@ class Params:
     @cached_property
     def log_prior(self) -> LogPrior:
         """By the C library, since NumPy's logarithm differs between processors."""
-        each = self.probabilities.tolist()
-        off = [math.log1p(-it) for it in each]
-        return LogPrior(np.subtract(list(map(math.log, each)), off), math.fsum(off))
+        every = self.probabilities
+        each = (every if every.strides[0] else every[:1]).tolist()  # one may stand for all
+        off, times = [math.log1p(-it) for it in each], len(every) // max(len(each), 1)
+        odds = np.subtract(list(map(math.log, each)), off)
+        return LogPrior(odds.repeat(times), math.fsum(off) * times)
 
     @property
     def resting(self) -> np.ndarray:
@@ -130,7 +132,7 @@ class Params:
         """The part of that which is added to what the rule gives, and not joined by it."""
         return self.resting * (not self.noise.is_positive())
 
-    @property
+    @cached_property
     def widths(self) -> np.ndarray:
         """(D,): each column's level of noise over the typical one."""
         return np.nan_to_num(self.noise.levels(self.n_features) / self.noise.level, nan=1)
@@ -236,15 +238,22 @@ class Memory:
     """float32 (n, k): theirs. None if all are 1."""
     first: int = 0
     """The global index of the first of these rows."""
+    scattered: tuple[tuple[str, slice], ...] = ()
+    """The `shared` arrays of which this rank keeps only some rows up to date, and those rows."""
 
     def gathered(self, comm: Comm) -> "Memory":
         """Collective. With the states of all rows on rank 0."""
         used = max(comm.allgather((self.states != VACANT).any(axis=0).sum()))
         states = comm.gather(self.states[:, :used])
         amplitudes = [] if self.amplitudes is None else comm.gather(self.amplitudes[:, :used])
+        shared = dict(self.shared)
+        for name, mine in self.scattered:
+            shared[name] = np.zeros_like(shared[name])
+            shared[name][mine] = self.shared[name][mine]
+            comm.allreduce(shared[name])
         if not comm.is_root:
             return self
-        return Memory(self.shared, np.vstack(states), np.vstack(amplitudes) if amplitudes else None)
+        return Memory(shared, np.vstack(states), np.vstack(amplitudes) if amplitudes else None)
 
 
 class Level(NamedTuple):

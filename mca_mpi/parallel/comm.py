@@ -6,8 +6,10 @@ import pickle
 import socket
 import time
 from array import array as plain_array
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar
 
 from mca_mpi.parallel import segments
@@ -80,6 +82,30 @@ class Comm:
 
             self.mpi.Allgatherv(MPI.IN_PLACE, (array, sizes))
 
+    def exchange(self, array: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """Send each rank so many of the next values. Returns what came, in rank order."""
+        if self.size == 1:
+            return array[: sizes[0]]
+        import numpy as np
+
+        theirs = np.empty_like(sizes)
+        self.mpi.Alltoall(sizes, theirs)
+        received = np.empty(theirs.sum(), array.dtype)
+        self.mpi.Alltoallv((array, sizes.tolist()), (received, theirs.tolist()))
+        return received
+
+    def concatenated(self, array: np.ndarray) -> np.ndarray:
+        """Every rank's flat array, of any length, in rank order."""
+        if self.size == 1:
+            return array
+        import numpy as np
+
+        sizes = np.empty(self.size, np.int64)
+        self.mpi.Allgather(np.array([len(array)], np.int64), sizes)
+        received = np.empty(sizes.sum(), array.dtype)
+        self.mpi.Allgatherv(array, (received, sizes.tolist()))
+        return received
+
     def broadcast(self, value: T, root: int = 0) -> T:
         """The Python object that `root` passed."""
         return value if self.size == 1 else self._objects().bcast(value, root=root)
@@ -123,6 +149,22 @@ class Comm:
         """Collective. The ranks that run on this rank's host."""
         hosts = self.allgather(socket.gethostname())
         return [rank for rank, host in enumerate(hosts) if host == hosts[self.rank]]
+
+    def by_host(self) -> list[Comm]:
+        """Collective. The ranks of this host, and then those at this place on every host.
+
+        A group of one is left out. If the hosts have unequal numbers of ranks, there are none.
+        """
+        hosts = self.allgather(socket.gethostname())
+        counts = Counter(hosts)
+        if len(counts) in (1, self.size):
+            return [self]
+        if len({*counts.values()}) > 1:
+            return []
+        if self.mpi.Get_attr(_key()) is None:
+            host = self.mpi.Split(hosts.index(hosts[self.rank]), self.rank)
+            self.mpi.Set_attr(_key(), (host, self.mpi.Split(host.Get_rank(), self.rank)))
+        return list(map(Comm, self.mpi.Get_attr(_key())))
 
     def wait(self, timeout: float = float("inf")) -> bool:
         """A barrier that sleeps, leaving the cores to ranks at work. False if it timed out."""
@@ -171,6 +213,18 @@ class Comm:
         from mpi4py.util import pkl5  # carries pickles above 2 GiB
 
         return pkl5.Intracomm(self.mpi)
+
+
+@cache
+def _key() -> int:
+    """Communicators that are kept under it are freed with their parent."""
+    from mpi4py import MPI
+
+    def free(_: MPI.Comm, key: int, parts: tuple[MPI.Comm, ...]) -> None:
+        for part in parts:
+            part.Free()
+
+    return MPI.Comm.Create_keyval(delete_fn=free)
 
 
 def _pieces(array: np.ndarray) -> list[np.ndarray]:

@@ -10,6 +10,7 @@ from PIL import Image
 
 import mca_mpi
 from mca_mpi.cli.main import main
+from tests.mca.problems import problem
 from tests.runs import BARS, assert_one_error, in_one_launch, result
 
 pytestmark = pytest.mark.launcher
@@ -135,11 +136,34 @@ assert not re.search(r"(?m)/dev/shm/mpich\\S*$", open("/proc/self/maps").read())
 @pytest.mark.long
 @pytest.mark.any_mpi
 @pytest.mark.timeout(3 * 3600)
-@pytest.mark.parametrize(("ranks", "starts"), [(2, 300), (64, 1)])
-def test_many_starts_and_many_ranks(cli, tmp_path, ranks, starts):
+def test_many_starts(cli, tmp_path):
     options = (*BARS, "--iterations", "3", "--overwrite", "--out")
     assert main(["run", *options, str(tmp_path / "alone")]) == 0
-    for start in range(starts):
-        done = cli("run", *options, tmp_path / "shared", ranks=ranks, timeout=50 * ranks)
+    for start in range(300):
+        done = cli("run", *options, tmp_path / "shared", ranks=2, timeout=100)
         assert done.returncode == 0, f"start {start}: {done.stderr}"
         assert result(tmp_path / "shared") == result(tmp_path / "alone")
+
+
+@pytest.mark.long
+@pytest.mark.any_mpi
+@pytest.mark.timeout(3 * 3600)
+def test_same_bits_on_64_ranks(tmp_path, monkeypatch):
+    """The first two models are large enough for the ranks to share out their units."""
+    monkeypatch.chdir(tmp_path)
+    np.save("wide.npy", problem(400, 12, 256)[0])
+    np.save("narrow.npy", np.abs(problem(200, 3, 16)[0]))
+    plain = "--amplitudes binary --combine max --noise-model gaussian"
+    lines = {
+        "published": "wide.npy --method published --units 70 --candidates 5 --iterations 3",
+        "search": f"wide.npy --units 70 --iterations 5 {plain}",
+        "graded": "narrow.npy --units 3 --iterations 4 --amplitudes graded --combine sum",
+        "auto": f"narrow.npy --units auto --iterations 8 {plain}",
+    }
+    commands = {name: ("run", *it.split(), "--threads", "1") for name, it in lines.items()}
+    for name, words in commands.items():
+        assert main([*words, "--out", f"{name} alone"]) == 0
+    shared = {name: (*words, "--out", name) for name, words in commands.items()}
+    for name, done in in_one_launch(shared, ranks=64, timeout=3600).items():
+        assert done.returncode == 0, done.stderr
+        assert result(tmp_path / name) == result(tmp_path / f"{name} alone")

@@ -16,6 +16,7 @@ from mca_mpi.mca.published.states import multi_unit_states
 from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel.comm import Comm
+from mca_mpi.parallel.shares import Shares
 from tests.mca import reference
 from tests.mca.problems import assert_iteration_matches, params_of, problem
 
@@ -73,7 +74,9 @@ def test_the_start_and_the_weight_noise():
         start.noise.sigma == pytest.approx(np.sqrt(rows.var(0).mean())) and start.prior.pi == 0.02
     )
     settings = Settings(n_iterations=6, weight_noise=0.01)
-    noisy = [schedule.with_noise(start, t, settings, learner.shard).weights for t in range(4)]
+    noisy = np.stack([start.weights] * 4)
+    for iteration, weights in enumerate(noisy):
+        schedule.add_noise(weights, iteration, settings, 0.0, Shares())
     levels = [(weights - start.weights).std() / start.weights.mean() for weights in noisy]
     assert levels == pytest.approx([0.01, 0.01, 0.005, 0], rel=0.05)
     assert not np.array_equal(noisy[0], noisy[1])

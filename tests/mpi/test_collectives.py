@@ -51,9 +51,18 @@ def test_objects_of_any_size_are_gathered(comm, monkeypatch, most):
     np.testing.assert_equal(comm.scatter(found if comm.is_root else []), found[comm.rank])
 
 
+def test_parts_of_any_length_are_exchanged(comm):
+    def part(source, target):
+        return np.full((source + 2 * target) % 4, 100 * source + target, np.int32)
+
+    sent = [part(comm.rank, rank) for rank in range(comm.size)]
+    received = comm.exchange(np.concatenate([*sent, sent[0]]), np.array(list(map(len, sent))))
+    assert received.tolist() == [it for rank in range(comm.size) for it in part(rank, comm.rank)]
+
+
 @pytest.mark.parametrize("a_host", [1, 2, 3, 99])
 @pytest.mark.parametrize("n_units", [1, 11])
-def test_each_host_shares_out_the_units(comm, monkeypatch, a_host, n_units):
+def test_the_ranks_share_out_the_units(comm, monkeypatch, a_host, n_units):
     monkeypatch.setattr(socket, "gethostname", lambda: f"n{comm.rank // a_host}")
     monkeypatch.setattr(shares, "LEAST_VALUES", 0)
     own, ramp = comm.duplicate(), np.arange(n_units * 6).reshape(n_units, 2, 3)
@@ -61,11 +70,12 @@ def test_each_host_shares_out_the_units(comm, monkeypatch, a_host, n_units):
         team = shares.Shares(own, n_units, 3)
         whole = np.full_like(ramp, -1)
         whole[team.mine] = team.summed(ramp * (comm.rank + 1))
+        expected, units = ramp * sum(range(comm.size + 1)), [n_units - 1, 0][:n_units]
+        assert np.array_equal(team.picked(whole, units), expected[units])
+        assert team.picked(whole, []).shape == (0, 2, 3)
         team.join(whole)
-        assert np.array_equal(whole, ramp * sum(range(comm.size + 1)))
-    is_even = a_host >= comm.size or comm.size % a_host == 0
-    n_teams = -(-comm.size // a_host) if is_even else comm.size
-    assert sum(comm.allgather(team.mine.stop - team.mine.start)) == n_units * n_teams
+        assert np.array_equal(whole, expected)
+    assert sorted(team.concatenated(np.arange(n_units)[team.mine])) == list(range(n_units))
     if comm.size > 1:
         own.mpi.Free()
 

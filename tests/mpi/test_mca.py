@@ -102,14 +102,19 @@ def test_an_error_on_one_rank_is_raised_on_all(comm):
     assert len(stopped.history) == 1
 
 
-@pytest.mark.parametrize("settings", [SETTINGS, by_search(units=9, iterations=8)])
-def test_a_shared_update_gives_the_same_bits(comm, monkeypatch, settings):
-    rows, _ = problem(400)
+@pytest.mark.parametrize("options", [None, {}, {"freeze": ("W",)}, SUM, POISSON], ids=str)
+def test_a_shared_update_gives_the_same_bits_after_a_change_of_ranks(comm, monkeypatch, options):
+    rows = np.rint(np.abs(problem(400)[0]))
+    settings = SETTINGS if options is None else by_search(units=14, iterations=8, **options)
     alone = em.fit(Shard.of(rows, Comm()), settings, Comm())
     monkeypatch.setattr(shares, "LEAST_VALUES", 0)
-    shared = em.fit(Shard.of(uneven(rows, comm), comm), settings, comm)
-    assert bits(shared) == bits(alone)
-    np.testing.assert_equal(*(it.memory and it.memory.shared for it in (shared, alone)))
+    state = None
+    for seed, until in enumerate((3, None)):
+        shard = Shard.of(uneven(rows, comm, seed), comm)
+        state = em.fit(shard, settings, comm, start=state, until=until, hardware=em.Hardware(2))
+        state = comm.broadcast(replace(state, memory=state.memory and state.memory.gathered(comm)))
+    assert bits(state) == bits(alone)
+    np.testing.assert_equal(*(it.memory and it.memory.shared for it in (state, alone)))
 
 
 def test_states_ruled_out_in_bytes_give_the_same_bits(comm):

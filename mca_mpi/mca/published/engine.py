@@ -73,7 +73,6 @@ class Engine(ABC):
                 self._visit(changed, np.where(kept[changed], 1.0, -1.0))
         self._added, stats = kept, self._statistics
         self.clock.restart()
-        stats.buffer[:] = 0
         self._drain(stats)
         n_observed = int(self.shard.n_observed.sum(where=kept))
         stats.set_totals(posterior.evidence, posterior.errors[kept], n_observed)
@@ -100,4 +99,4 @@ class Engine(ABC):
 
     @abstractmethod
     def _drain(self, statistics: Statistics) -> None:
-        """Move the sums into the zeroed `statistics`, and start them anew."""
+        """Move the sums into `statistics`, in the place of its own, and start them anew."""

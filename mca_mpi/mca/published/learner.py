@@ -44,7 +44,10 @@ class Learner:
     def resume(self, state: FitState) -> None:
         """This method remembers nothing that changes a result."""
 
-    def iterate(self, params: Params, cut_share: float = 0.0) -> Update:
+    def iterate(
+        self, params: Params, cut_share: float = 0.0, iteration: int | None = None
+    ) -> Update:
+        """W gets the noise of that `iteration`, if one is given."""
         clock, comm, n_points = self.e_step.clock, self.comm, self.shard.n_total
         n_cut = schedule.points_to_keep(cut_share, self.settings, params, n_points)
         if self._mixed:
@@ -54,7 +57,7 @@ class Learner:
         posterior, stats = self.e_step.accumulate(params, keep, comm)
         comm.allreduce(stats.small)
         if "W" not in self.settings.freeze:
-            params = replace(params, weights=self._new_weights(params.weights, stats.sums))
+            params = replace(params, weights=self._new_weights(params.weights, stats, iteration))
         updated = self.agreed(self._with_new_parts(params, stats))
         clock.lap("m-step")
 
@@ -67,25 +70,28 @@ class Learner:
         noise = params.noise.updated(np.array([stats.error, stats.n_observed]))
         return params.with_parts(prior, noise.at_least(self.shard.floor), self.settings.freeze)
 
-    def _new_weights(self, old: np.ndarray, sums: list[np.ndarray]) -> np.ndarray:
-        clock, shard, shares = self.e_step.clock, self.shard, self.shares
-        if self.settings.rule.additive:  # its solve needs the sums of all units
-            sums = list(map(self.comm.allreduce, sums))
+    def _new_weights(self, old: np.ndarray, stats: Statistics, iteration: int | None) -> np.ndarray:
+        clock, shard, rule = self.e_step.clock, self.shard, self.settings.rule
+        floor = shard.floor if rule.non_negative else -np.inf
+        if rule.additive:  # its solve needs the sums of all units
+            shares, sums = Shares(), list(map(self.comm.allreduce, stats.sums))
             clock.lap("allreduce")
-            return weights_of_sum(old, sums, shard.scale)
-        (above, below), new = (shares.summed(it).ravel() for it in sums), old.copy()
-        clock.lap("allreduce")
-        floor = shard.floor if self.settings.rule.non_negative else -np.inf
-        update_maximum(new[shares.mine].ravel(), above, below, 1 / shard.scale, floor)
+            new = weights_of_sum(old, sums, shard.scale)
+        else:
+            shares, new = self.shares, np.empty(old.shape, np.float32)
+            above, below = (shares.summed(it).ravel() for it in stats.sums)
+            clock.lap("allreduce")
+            new[shares.mine] = old[shares.mine]
+            update_maximum(new[shares.mine].ravel(), above, below, 1 / shard.scale, floor)
+        if iteration is not None:
+            schedule.add_noise(new, iteration, self.settings, floor, shares)
         clock.lap("shared m-step")
         shares.join(new)
         clock.lap("allreduce")
         return new
 
     def scheduled(self, params: Params, iteration: int) -> Update:
-        update = self.iterate(params, schedule.cut_share(iteration, self.settings))
-        noisy = schedule.with_noise(update.params, iteration, self.settings, self.shard)
-        return replace(update, params=self.agreed(noisy))
+        return self.iterate(params, schedule.cut_share(iteration, self.settings), iteration)
 
     def refined(self, update: Update, iteration: int) -> Update:
         if not refine.is_due(iteration, self.settings, update.usage):

@@ -1,16 +1,18 @@
 """What changes over a run: the data cut comes in while the weight noise goes out."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
-from mca_mpi.compiled.jit import kernel
 from mca_mpi.mca.params import Params
 from mca_mpi.mca.published import cap
 from mca_mpi.mca.settings import Settings
-from mca_mpi.mca.shard import Shard
 from mca_mpi.mca.streams import Stream, generator
+from mca_mpi.parallel import spans
+from mca_mpi.parallel.shares import Shares
+
+_VALUES_A_STREAM = 1 << 16
+"""Of the weight noise, so that a rank need not draw that of all units."""
 
 
 def ramp(iteration: int, settings: Settings) -> float:
@@ -29,25 +31,21 @@ def points_to_keep(share: float, settings: Settings, params: Params, n_points: i
     return max(1, n_points - math.floor(n_points * share * tail))
 
 
-def with_noise(params: Params, iteration: int, settings: Settings, shard: Shard) -> Params:
-    """W after the update, plus this iteration's Gaussian noise."""
-    level = (1 - ramp(iteration, settings)) * settings.weight_noise
-    if level == 0 or "W" in settings.freeze:
-        return params
-    rng, weights = generator(settings.seed, Stream.WEIGHT_NOISE, iteration), params.weights.copy()
-    floor = shard.floor if params.is_non_negative else -np.inf
-    _add_noise(weights, rng.standard_normal(weights.shape, np.float32), level, floor)
-    return replace(params, weights=weights)
-
-
-@kernel
-def _add_noise(weights: np.ndarray, normals: np.ndarray, level: float, floor: float) -> None:
-    """Add `normals` times `level` of the mean magnitude to `weights`, both (H, D)."""
-    columns = np.zeros(weights.shape[1])
-    for row in weights:
-        for d in range(len(row)):
-            columns[d] += abs(row[d])
-    spread = level * columns.sum() / weights.size
-    for h in range(len(weights)):
-        for d in range(weights.shape[1]):
-            weights[h, d] = max(weights[h, d] + spread * normals[h, d], floor)
+def add_noise(
+    weights: np.ndarray, iteration: int, settings: Settings, floor: float, shares: Shares
+) -> None:
+    """Collective. Add this iteration's Gaussian noise to this rank's units, in place."""
+    if not (level := (1 - ramp(iteration, settings)) * settings.weight_noise):
+        return
+    sizes, mine = np.empty(len(weights)), range(len(weights))[shares.mine]
+    sizes[shares.mine] = np.abs(weights[shares.mine]).sum(axis=1, dtype=float)
+    shares.join(sizes)
+    spread = level * math.fsum(sizes) / weights.size
+    for part in spans(len(weights), weights.shape[1], _VALUES_A_STREAM):
+        start, stop = max(part.start, mine.start), min(part.stop, mine.stop)
+        if start < stop:
+            key = (iteration, part.start) if part.start else (iteration,)
+            rng = generator(settings.seed, Stream.WEIGHT_NOISE, *key)
+            normals = rng.standard_normal((stop - part.start, weights.shape[1]), np.float32)
+            noisy = weights[start:stop] + np.float64(spread) * normals[start - stop :]
+            weights[start:stop] = np.maximum(noisy, floor)

@@ -25,6 +25,7 @@ from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import Shard
 from mca_mpi.mca.stopwatch import Stopwatch
 from mca_mpi.parallel import Comm
+from mca_mpi.parallel.shares import Shares
 from mca_mpi.parallel.sums import exact_sum, grid_offset
 from mca_mpi.parallel.threads import share_out, spans
 from mca_mpi.parts.rule import FieldSums
@@ -64,6 +65,8 @@ class Engine:
     nat = 1
     amplitudes: np.ndarray | None = None
     """Of each row's units, while learning. A fast path has none."""
+    shares = Shares()
+    """A rank may have the weights, in a pass, and the halves of a probe, only of its own units."""
     is_growing = False
     """Whether the number of units is being found."""
 

@@ -34,6 +34,8 @@ class Learner:
     LASTING = ("growth", "misfit", "tries_left")
     """What is remembered whatever the number of units."""
     _holds_noise = False
+    rows_a_row = 1
+    """For a projection: it plans its batches as if there were so many times the rows."""
 
     def __init__(self, e_step: Engine, comm: Comm) -> None:
         self.e_step, self.comm, self.settings = e_step, comm, e_step.settings
@@ -79,9 +81,11 @@ class Learner:
         self._twins, self.worth = np.full(params.n_units, NONE), np.zeros(params.n_units)
         self._lately = np.zeros(params.n_units)
         """The most that each was worth of late, in nats. A pass may never try a rare unit out."""
+        self._calm = np.zeros(1, int)
+        """Whether the last pass changed little."""
 
     def _memory(self) -> Memory:
-        shared = {"running": self._running, "twins": self._twins}
+        shared = {"running": self._running, "twins": self._twins, "calm": self._calm}
         shared |= {"lately": self._lately} if self.settings.thin else {}
         shared |= {"growth": self._growth} if self.settings.is_auto else {}
         return self.e_step.memory(shared)
@@ -151,7 +155,8 @@ class Learner:
         visit = Visit(key, 1 if self._running[-1] else _FIRST_ROUNDS, turn, self._twins)
         params = replace(params, weights=params.weights.copy())  # an engine may update it in place
         engine.clock.restart()
-        params, usage = self._pass(params, range(n_rows), visit, plan)
+        old, (params, usage) = params, self._pass(params, range(n_rows), visit, plan)
+        self._calm[0] = schedule.is_calm(iteration, self.settings, n_rows, old, params)
         free_energy = engine.end_pass() / n_rows
         self._twins[:] = NONE
         self._lately[:] = np.maximum(self.worth / engine.nat, self._lately * _FADING)
@@ -165,6 +170,8 @@ class Learner:
         for first in range(min(plan.n_batches, len(rows))):
             params, tally = self.step(params, rows[first :: plan.n_batches], visit, plan)
             usage, self.worth = usage + tally.usage, self.worth + tally.worth
+        self.e_step.shares.join(params.weights)
+        self.e_step.clock.lap("allreduce")
         return params, usage
 
     def trained(
@@ -197,7 +204,8 @@ class Learner:
     def _plan(self, iteration: int, n_rows: int, params: Params) -> schedule.Plan:
         # Sparse rows say little of each column, and an update costs all the columns.
         least = _VALUES_A_COLUMN / self.survey.density if self.e_step.pools_zeros else 0
-        return schedule.plan(iteration, self.settings, n_rows, params.n_units, least)
+        sizes = n_rows * self.rows_a_row, params.n_units, least
+        return schedule.plan(iteration, self.settings, *sizes, bool(self._calm[0]))
 
     def step(
         self, params: Params, batch: range, visit: Visit, plan: schedule.Plan
@@ -354,8 +362,10 @@ class Learner:
             replace(params, weights=params.weights.copy()),
             params.probabilities.copy(),
         )
+        parents = [move.proposal for move in moves if move.proposal < params.n_units]
+        halves = dict(zip(parents, engine.shares.picked(found.halves, parents), strict=True))
         for move in moves:
-            self._carry_out(move, found, moved)
+            self._carry_out(move, found, halves, moved)
             share = self._running[move.freed] / self._running[-1]
             probabilities[move.freed] = max(share, probabilities.mean() / 8, 1 / self._running[-1])
         if self.settings.has_unit_priors:
@@ -380,8 +390,10 @@ class Learner:
         params.weights[kept] = params.rule.mean(params.weights[[kept, freed]], both, nothing)[0]
         self.e_step.merge(kept, freed)
 
-    def _carry_out(self, move: recycling.Move, found: Proposals, params: Params) -> None:
-        """In place."""
+    def _carry_out(
+        self, move: recycling.Move, found: Proposals, halves: dict[int, np.ndarray], params: Params
+    ) -> None:
+        """In place. `halves` has those of the units that are split."""
         (freed, partner, parent), engine = move, self.e_step
         weights, usage = params.weights, self._running[: params.n_units]
         if partner != NONE:
@@ -392,7 +404,7 @@ class Learner:
             usage[freed] = usage.mean() or found.counts[birth].max()
         else:
             old, self._twins[parent] = weights[parent].copy(), freed
-            for unit, half in zip((parent, freed), found.halves[parent], strict=True):
+            for unit, half in zip((parent, freed), halves[parent], strict=True):
                 weights[unit] = engine.estimate(params, half, old, 1, born=False)
                 engine.restart(unit, half[1])
             usage[parent] = usage[freed] = usage[parent] / 2

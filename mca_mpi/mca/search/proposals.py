@@ -25,7 +25,7 @@ class Proposals(NamedTuple):
     gains: np.ndarray
     """(H + R,): over all rows, of splitting each unit, and then of each birth."""
     halves: np.ndarray
-    """(H, 2, 2, D): the sums of each half."""
+    """(H, 2, 2, D): the sums of each half, on the rank that looks after the unit."""
     births: np.ndarray
     """(R, D), like `counts`: the points behind each weight."""
     counts: np.ndarray
@@ -38,7 +38,8 @@ class Proposals(NamedTuple):
 def _gathered(engine: Engine, array: np.ndarray, indices: np.ndarray) -> np.ndarray:
     """Collective. What the array has for the rows at these ascending global indices."""
     local = indices - engine.shard.start
-    return np.concatenate(engine.comm.allgather(array[local[(local >= 0) & (local < len(array))]]))
+    mine = array[local[(local >= 0) & (local < len(array))]]
+    return engine.comm.concatenated(mine.ravel()).reshape(len(indices), *array.shape[1:])
 
 
 def causes_of(engine: Engine, indices: np.ndarray, n_units: int) -> np.ndarray:
@@ -58,9 +59,7 @@ def _worst_fitted(
     """Collective. Global indices, drawn in proportion to the square of what is unexplained."""
     priority = unexplained.astype(float) ** 2 / uniforms(rng, indices)
     best = np.argsort(-priority, kind="stable")[:count]
-    priority, indices = map(
-        np.concatenate, zip(*comm.allgather((priority[best], indices[best])), strict=True)
-    )
+    priority, indices = comm.concatenated(priority[best]), comm.concatenated(indices[best])
     return np.sort(indices[np.lexsort((indices, -priority))[:count]])
 
 
@@ -90,12 +89,17 @@ def propose(engine: Engine, params: Params, rng: np.random.Generator) -> Proposa
     rough = stride_for(shard.n_total, min(wanted, max(shard.n_total / 16, _FEW)))
     directions = engine.first_directions(params, rng)
     births = np.zeros((most_moves(n_units, engine.is_growing), n_features), np.float32)
+    of_splits, shares, own = np.zeros((n_units, 2)), engine.shares, engine.shares.mine
+    """Each one's gain, and the points of the lesser half."""
     for step, first in enumerate(rng.integers(rough, size=_STEPS).tolist()):
         stride = rough if step + 1 < _STEPS else stride_for(shard.n_total, wanted)
         batch = range(first % stride, shard.n_total, stride)
+        if step:
+            shares.join(directions)
         probed = engine.probe(params, batch, directions, births)
         halves = probed.fields[: 2 * n_units].reshape(n_units, 2, 2, n_features)
-        of_splits, born = engine.compare(params, halves, directions), probed.fields[2 * n_units :]
+        of_splits[own, 0] = engine.compare(params, halves[own], directions[own])
+        born = probed.fields[2 * n_units :]
         if step:
             births[:] = engine.estimate(params, born, births, 1 / 4, born=True)
         else:
@@ -108,7 +112,9 @@ def propose(engine: Engine, params: Params, rng: np.random.Generator) -> Proposa
     of_births, counts = probed.gains, born[:, 1]
     if stride < 3:  # they were scored on the rows that they were fitted to
         of_births = of_births - engine.gain_by_chance(params, births, counts)
-    support = np.append(halves[:, :, 1].max(axis=2).min(axis=1), counts.max(axis=1))
-    gains = np.append(of_splits, of_births) * stride * (support >= LEAST_SUPPORT)
+    of_splits[own, 1] = halves[own, :, 1].max(axis=2).min(axis=1)
+    shares.join(of_splits)
+    support = np.append(of_splits[:, 1], counts.max(axis=1))
+    gains = np.append(of_splits[:, 0], of_births) * stride * (support >= LEAST_SUPPORT)
     states = _gathered(engine, engine.states, np.array(batch, int))
     return Proposals(gains, halves, births, counts, states, stride)

@@ -50,13 +50,11 @@ def costs_of_freeing(
     """
     both = _together(found.states, len(worth))
     counts, each = both.diagonal(), worth / np.maximum(usage, 1)
-    one, other = both.row, both.col
-    apart = (counts[other] - both.data + 1) * each[one]
-    apart += (counts[one] - both.data + 1) * each[other]
+    often = np.flatnonzero(2 * both.data > counts[both.col])
+    one, other, shared = both.row[often], both.col[often], both.data[often]
+    apart = (counts[other] - shared + 1) * each[one] + (counts[one] - shared + 1) * each[other]
     merged, costs, partners = apart * found.stride, worth.copy(), np.full(len(worth), NONE)
-    cheaper = np.flatnonzero(
-        (one != other) & (merged < worth[one]) & (2 * both.data > counts[other])
-    )
+    cheaper = np.flatnonzero((one != other) & (merged < worth[one]))
     for i in cheaper[np.lexsort((other[cheaper], -merged[cheaper]))]:
         costs[one[i]], partners[one[i]] = merged[i], other[i]
     return costs, partners

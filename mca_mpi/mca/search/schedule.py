@@ -3,13 +3,19 @@
 import math
 from typing import NamedTuple
 
+from mca_mpi.mca.params import Params
 from mca_mpi.mca.settings import Settings
 
 _SMALLEST_BATCH = 128
-_LARGEST_BATCH = 1 << 19  # so that a sum of 13-bit residuals stays within int32
+_LARGEST_BATCH = 1 << 24  # so that the sum of its squared errors on the grid stays within int64
+_MANY_POINTS, _MANY_BATCHES = 200_000, 31
+"""Once a pass has both, further points make larger batches. Ranks must meet after each."""
 _POINTS_A_UNIT = (20, 40, 80)
 """In a batch of the first pass, of the second, and of the others."""
 _FEWEST_BATCHES = (29, 13, 7)
+_AMPLE_UNITS, _AMPLE_POINTS_A_UNIT = 256, 250
+_CALM, _CALM_BATCHES = 0.005, 2
+"""The share by which a pass changes σ at most, for the next to have so few batches."""
 _PARTING_PASSES, _SOFT_PASSES = 6, 8
 SOFT = 0.01
 
@@ -39,15 +45,36 @@ def _settling(settings: Settings) -> int:
     return max(1, settings.n_iterations - max(2, settings.n_iterations // 5))
 
 
-def plan(iteration: int, settings: Settings, n_points: int, n_units: int, least: float = 0) -> Plan:
+def is_calm(iteration: int, settings: Settings, n_points: int, old: Params, new: Params) -> bool:
+    """Whether this pass changed so little that the next needs few updates.
+
+    That is known only of a large binary maximum with many rows a unit. Counts have no σ to tell by.
+    """
+    is_ample = _AMPLE_UNITS <= new.n_units <= n_points / _AMPLE_POINTS_A_UNIT
+    is_known = is_ample and new.rule.exclusive and not new.prior.is_graded
+    is_still = abs(new.noise.level / old.noise.level - 1) < _CALM and "sigma" not in settings.freeze
+    return is_known and is_still and iteration >= 2
+
+
+def plan(
+    iteration: int,
+    settings: Settings,
+    n_points: int,
+    n_units: int,
+    least: float = 0,
+    is_calm: bool = False,
+) -> Plan:
     """`least` is a further bound on the rows of a batch."""
     stage = min(iteration, 2)
     # Parts come out of wholes slowly. So little data, whose passes are cheap, has more updates.
     fewest = max(_FEWEST_BATCHES[stage], min(30, 1e6 / n_points))
-    size = min(_POINTS_A_UNIT[stage] * n_units, n_points / fewest)
+    usual = _POINTS_A_UNIT[stage] * n_units
+    size = min(usual, n_points / fewest)
+    size = max(size, n_points / max(_MANY_POINTS / usual, _MANY_BATCHES))
     size = max(size, _SMALLEST_BATCH, 1.5 * n_units, least)
+    size, decay = (n_points / _CALM_BATCHES, 0.25) if is_calm else (size, 0.5)
     n_batches, settled = stride_for(n_points, size), iteration + 1 - _settling(settings)
-    decay = max(0.5, 1 - 2 / (n_batches * settled)) if settled > 0 else 0.5
+    decay = max(decay, 1 - 2 / (n_batches * settled)) if settled > 0 else decay
     return Plan(n_batches, decay, 2.0 if stage < 2 else 0.25)
 
 

@@ -182,9 +182,30 @@ def test_threads_and_stops_change_no_bit():
     assert whole.memory.states.nbytes <= 200 * len(rows)
 
 
-def test_a_batch_cannot_overflow_its_sums():
-    settings = by_search(units=60_000)
-    assert 10**9 / schedule.plan(5, settings, 10**9, 60_000).n_batches * 2 * 2047 < 2**31
+@pytest.mark.parametrize(("units", "most"), [(30, 83), (400, 31)])
+def test_further_rows_make_larger_batches_up_to_what_their_sums_hold(units, most):
+    def n_batches(n_rows):
+        return schedule.plan(5, by_search(units=units), n_rows, units).n_batches
+
+    assert n_batches(20_000_000) == n_batches(2_000_000) == most >= n_batches(200_000)
+    assert 10**10 / n_batches(10**10) * (2 * 2047) ** 2 * 30_000 < 2**63
+
+
+def test_a_model_that_has_calmed_has_two_batches_a_pass_even_after_a_stop(monkeypatch):
+    monkeypatch.setattr(schedule, "_AMPLE_UNITS", 10)
+    plan, counts = schedule.plan, []
+
+    def noted(iteration, settings, n_points, *others):
+        found = plan(iteration, settings, n_points, *others)
+        counts.extend([found.n_batches] * (n_points > 1))
+        return found
+
+    monkeypatch.setattr(schedule, "plan", noted)
+    (rows, truth), options = bars_data(patches=3000), {"units": 10, "iterations": 12}
+    whole = fit(rows, **options)
+    assert min(counts[:3]) > 20 and counts[-2:] == [2, 2]
+    assert all_bars_found(whole.params.weights, truth)
+    assert bits(fit(rows, fit(rows, until=10, **options), **options)) == bits(whole)
 
 
 DIGEST = """

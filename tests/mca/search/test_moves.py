@@ -43,9 +43,9 @@ class Case:
         return flips_on_a_tile(self.engine, self.units, self.rows)
 
     def visit(self, key=1, rounds=1):
-        totals = np.zeros((len(self.W), 2, self.Y.shape[1]), np.int32)
         visit, n_units = Visit(key, rounds, 0, np.full(len(self.W), NONE)), len(self.W)
-        tally = self.engine.visit(range(len(self.Y)), visit, totals)
+        tally = self.engine.visit(range(len(self.Y)), visit)
+        totals = self.engine.collected(slice(n_units), self.engine.shares, True)
         return totals, SimpleNamespace(usage=tally[:n_units], scalars=tally[2 * n_units :])
 
     def wins(self, n, state, unit):
@@ -135,7 +135,7 @@ def test_the_update_of_the_weights():
     rng = np.random.default_rng(0)
     weights, mass = rng.uniform(0, 9, (2, 5, 21)).astype(np.float32)
     counts = rng.integers(0, 4, (5, 21))
-    totals = np.stack([counts * rng.integers(-900, 900, (5, 21)), counts], axis=1).astype(np.int32)
+    totals = np.stack([counts * rng.integers(-900, 900, (5, 21)), counts], axis=1)
     behind = 0.6 * mass.astype(float) + counts
     expected = np.clip(weights + 0.01 * totals[:, 0] / (behind + 0.25), 0.5, 8.0)
     sums.update(totals, sums.Stepping(0.6, 0.25, 0.01, 0.5, 8.0, np.ones(21, "f4")), weights, mass)

@@ -112,20 +112,18 @@ class CpuEngine(Engine):
 
     def _drain(self, statistics: Statistics) -> None:
         n_units, adders = self.settings.n_units, self._adders
+        gained = np.sum([adder.by_unit - self.offset for adder in adders], axis=0)
+        statistics.activity[:], statistics.usage[:], alone = gained[:, :n_units]
+        bases = np.zeros(n_units), alone * (self._model.rule != SUM)
 
         def work(_: object, units: slice) -> None:
             for adder in adders:
-                for source, target in zip(adder.by_pixel, statistics.sums, strict=True):
-                    kernels.drain(source, self.offset, units.start, units.stop, target)
+                for source, base, out in zip(adder.by_pixel, bases, statistics.sums, strict=True):
+                    adds = adder is not adders[0]
+                    kernels.drain(source[units], self.offset, base[units], adds, out[units])
 
         share_out(adders, n_units, max(1, (1 << 16) // self._model.width), work)
-        gained = np.sum([adder.by_unit - self.offset for adder in adders], axis=0)
-        activity, usage, alone = gained[:, :n_units]
-        statistics.activity += activity
-        statistics.usage += usage
         if self._model.rule == SUM:
             np.fill_diagonal(statistics.sums[1], alone)
-        else:
-            statistics.sums[1] += alone[:, None]
         for adder in adders:
             adder.by_unit[:] = self.offset

@@ -179,10 +179,11 @@ def add_rows(rows: np.ndarray, signs: np.ndarray, offset: float, sums: np.ndarra
 
 
 @kernel
-def drain(sums: np.ndarray, offset: float, first: int, last: int, out: np.ndarray) -> None:
-    """Move what rows `first` to `last` of `sums` have gained into the unpadded `out`."""
-    for h in range(first, last):
-        gained, row = sums[h], out[h]
+def drain(sums: np.ndarray, offset: float, base: np.ndarray, adds: bool, out: np.ndarray) -> None:
+    """Move what `sums` have gained to the unpadded `out`: add it, or write it plus `base` (H,)."""
+    for h in range(len(out)):
+        gained, row, start = sums[h], out[h], base[h]
         for d in range(len(row)):
-            row[d] += gained[d] - offset
-        gained[:] = offset
+            row[d] = (gained[d] - offset) + (row[d] if adds else start)
+        for d in range(len(gained)):
+            gained[d] = offset

@@ -12,9 +12,9 @@ import numpy as np
 
 from mca_mpi.compiled.jit import kernel
 from mca_mpi.compiled.vector import aligned_zeros
-from mca_mpi.mca.params import Params
+from mca_mpi.mca.params import Memory, Params
 from mca_mpi.mca.search.engine import CHUNK, RARE, Engine, Explorer, Probed, Tally, readable
-from mca_mpi.mca.search.integer import explore, grid, probe, sums, visit
+from mca_mpi.mca.search.integer import explore, grid, messages, probe, sums, visit
 from mca_mpi.mca.search.integer.grid import SpacedRows, Units
 from mca_mpi.mca.search.integer.tile import Tile, make_tile
 from mca_mpi.mca.search.kernels import posterior
@@ -26,6 +26,7 @@ from mca_mpi.mca.search.schedule import Plan, most_moves
 from mca_mpi.mca.search.survey import Survey
 from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import largest_magnitude
+from mca_mpi.parallel import on_root
 from mca_mpi.parallel.shares import Shares
 from mca_mpi.parallel.threads import share_out
 
@@ -102,11 +103,11 @@ class MaximumEngine(Engine):
         return make_tile(self.width, length)
 
     def pack(self, params: Params, ceiling: float, old: Units | None = None) -> Units:
-        """The model on the grid. It takes over the arrays of `old`."""
+        """The model on the grid. With `old`, whose arrays it takes over, it is collective."""
         signed = self.settings.signed
         units = self._rounded(params, ceiling, old, signed)._replace(form=signed or None)
         whole = signed or self.width <= 2 * grid.SKETCH
-        grid.sketch(units.weights, units.weights, whole, units.sketches)
+        grid.sketch(units, units.weights, whole, self._updating if old else Shares())
         return units
 
     def _rounded(self, params: Params, ceiling: float, old: Units | None, uneven: bool) -> Units:
@@ -115,7 +116,12 @@ class MaximumEngine(Engine):
         lowest = 0 if params.is_non_negative else -grid.LIMIT
         nat = 1 / (0.5 / (params.noise.level * float(scale)) ** 2)
         units = grid.units_of(params, weights, nat, float(scale), self.settings.max_active, old)
-        grid.round_weights(readable(params.weights), units.scales, uneven, lowest, weights)
+        shares = self._updating if old and params.weights is self._updated else Shares()
+        own = np.zeros_like(weights[shares.mine]) if shares.levels else weights
+        grid.round_weights(readable(params.weights[shares.mine]), units.scales, uneven, lowest, own)
+        if shares.levels:  # only the changes travel
+            own -= weights[shares.mine]
+            messages.add(shares.concatenated(messages.encoded(own, shares.mine.start)), weights)
         return units
 
     # Inference
@@ -156,17 +162,27 @@ class MaximumEngine(Engine):
     def _make_room(self, params: Params) -> None:
         n_units, n_features = params.weights.shape
         self.running["mass"] = np.zeros((n_units + self.EXTRA_ROWS, n_features), np.float32)
-        self._totals = np.zeros((n_units + self.EXTRA_ROWS, 2, n_features), np.int32)
         self._tiles = [self.make_tile(SHORTLIST, n_units) for _ in self.threads]
         # With the rows that a probe needs. Memory that is never touched costs nothing.
-        shape = 2 * n_units + most_moves(n_units, True), self.width // self.PLACES
-        self._packed = [sums.make_packed(*shape) for _ in self.threads]
+        n_rows, width = 2 * n_units + most_moves(n_units, True), self.width // self.PLACES
+        self._totals = np.zeros((n_rows, 2, n_features), np.int64)
+        self._used: list[np.ndarray] = []
+        """The parts of those that are not zero."""
+        is_drained = np.zeros(n_rows, bool)
+        self._packed = [sums.make_packed(n_rows, width, is_drained) for _ in self.threads]
         self._joints_by_batch: list[float] = []
         self.units = self.pack(params, self._ceiling(params, self.survey))
         if self.settings.column_noise:
             self.running["behind_baseline"] = np.zeros(n_features)
-        is_shared = self.MODEL == MaximumEngine.MODEL and "W" not in self.settings.freeze
-        self.shares = Shares(self.comm, n_units, n_features) if is_shared else None
+        self.shares = Shares(self.comm, n_units, n_features)
+        self._updating = self.shares if self.MODEL == MaximumEngine.MODEL else Shares()
+        """Who updates and packs each unit. In a pass, a rank has only its own true weights."""
+        self._updated: np.ndarray | None = None
+        """The last array of which that was so."""
+        is_frozen = "W" in self.settings.freeze
+        self._adding = Shares() if is_frozen else self.shares.over(n_units + self.EXTRA_ROWS)
+        if self.shares.levels:
+            on_root(self.comm, messages.warm_up)
 
     def floor(self, survey: Survey) -> float:
         return self._tiny(survey)
@@ -178,13 +194,14 @@ class MaximumEngine(Engine):
         return half_step
 
     def _repack(self, params: Params) -> None:
-        self.units = self.pack(params, self._ceiling(params, self.survey), self.units)
+        self._top = self._ceiling(params, self.survey)
+        self.units = self.pack(params, self._top, self.units)
         self.clock.lap("packing")
 
-    def _add_up(
-        self, batch: range, work: Callable[[int, visit.Points], None], totals: np.ndarray
-    ) -> None:
-        """Do the work on this rank's points of the batch, and move their sums to `totals`."""
+    def _add_up(self, batch: range, work: Callable[[int, visit.Points], None]) -> None:
+        """Do the work on this rank's points of the batch. `collected` then has their sums."""
+        while self._used:
+            self._used.pop()[:] = 0
         lock = threading.Lock()
 
         def chunk(thread: int, part: slice) -> None:
@@ -194,22 +211,41 @@ class MaximumEngine(Engine):
             work(thread, points)
             self.states[part] = points.states
             with lock:
-                sums.drain(self._packed[thread], sums.ROOM - CHUNK, totals)
+                sums.drain(self._packed[thread], sums.ROOM - CHUNK, self._totals)
 
-        def finish(_: int, rows: slice) -> None:
-            for words, loads, point in self._packed:
-                sums.drain(sums.Packed(words[rows], loads[rows], point), 0, totals[rows])
-
-        self.sweep(batch, chunk)
-        share_out(self.threads, len(totals), max(1, (1 << 17) // self.width), finish)
         self.clock.lap("packing")
+        self.sweep(batch, chunk)
+
+    def collected(self, rows: slice, shares: Shares, for_all: bool) -> np.ndarray:
+        """These rows of all ranks' sums (·, 2, D): sums, and counts. They last until the next work.
+
+        Unless they are `for_all`, a rank has those that the `shares` give it, and zeros elsewhere.
+        """
+        totals, packed = self._totals[rows], [it.rows(rows) for it in self._packed]
+        unsent = packed[bool(shares.levels) :]  # a message is made straight from the first
+
+        def drain(_: int, part: slice) -> None:
+            for each in unsent:
+                sums.drain(each.rows(part), 0, totals[part])
+
+        share_out(self.threads, len(totals) * bool(unsent), max(1, (1 << 17) // self.width), drain)
+        self.clock.lap("packing")
+        if shares.levels:
+            messages.collect(packed[0], totals, shares)
+        else:
+            shares.comm.allreduce(totals)
+        if for_all:
+            messages.spread(totals, shares)
+        self._used.append(totals if for_all else totals[shares.mine])
+        self.clock.lap("allreduce")
+        return totals
 
     def _blocks_a_round(self, rounds: int) -> int:
         """The rounds of a first visit screen all units between them."""
         n_blocks = len(self.units.sketches.starts)
         return -(-n_blocks // rounds) if rounds > 1 else min(n_blocks, _BLOCKS_A_VISIT)
 
-    def visit(self, batch: range, how: Visit, totals: np.ndarray) -> np.ndarray:
+    def visit(self, batch: range, how: Visit) -> np.ndarray:
         """Local. Returns each unit's usage and worth, the error, the observed values, and from
         2H + 8 on the sums of the columns."""
         n_units, each = len(self.units.weights), self._blocks_a_round(how.rounds)
@@ -226,23 +262,23 @@ class MaximumEngine(Engine):
         def work(thread: int, points: visit.Points) -> None:
             visit.visitor(self.form)(self.units, self._tiles[thread], points, jobs[thread])
 
-        self._add_up(batch, work, totals)
+        self._add_up(batch, work)
         tallies[0, 2 * n_units + 1] = self.shard.n_observed[mine.start :: mine.step].sum()
         return tallies.sum(axis=0)
 
     def learn(self, params: Params, batch: range, how: Visit, plan: Plan) -> tuple[Params, Tally]:
         self._repack(params)
-        tally, n_units = self.comm.allreduce(self.visit(batch, how, self._totals)), params.n_units
+        tally, n_units = self.comm.allreduce(self.visit(batch, how)), params.n_units
         usage, worth, scale = tally[:n_units], tally[n_units : 2 * n_units], float(self.units.scale)
         of_noise = np.array([int(tally[2 * n_units]) / scale**2, tally[2 * n_units + 1]])
-        if self.shares:
-            totals = self.shares.summed(self._totals)
-        else:
-            self.comm.allreduce((totals := self._totals)[n_units * ("W" in self.settings.freeze) :])
         self.clock.lap("allreduce")
+        rows = slice(n_units + self.EXTRA_ROWS)
+        totals = self.collected(rows, self._adding, not self._updating.levels)
+        if "W" in self.settings.freeze:
+            self.comm.allreduce(totals[n_units:])
         prior = math.fsum(usage * params.log_prior.odds) + len(batch) * params.log_prior.none
         self._joints_by_batch.append(prior - self._loss(params, *of_noise))
-        top, widths = self._ceiling(params, self.survey), params.widths.astype(np.float32)
+        top, widths = self._top, params.widths.astype(np.float32)
         lowest = self.floor(self.survey) if params.is_non_negative else -top
         stepping = sums.Stepping(plan.decay, plan.prior_count, 1 / scale, lowest, top, widths)
         params = self._update(params, batch, totals, stepping)
@@ -271,20 +307,19 @@ class MaximumEngine(Engine):
     def _update(
         self, params: Params, batch: range, totals: np.ndarray, how: sums.Stepping
     ) -> Params:
-        """W is changed in place, and the engine's totals are left zeroed."""
-        if shares := self.shares:
-            sums.update(totals, how, params.weights[shares.mine], self.running["mass"][shares.mine])
-            self.clock.lap("shared m-step")
-            shares.join(params.weights)
-            self.clock.lap("allreduce")
-        if not shares or totals is not self._totals:
-            self._totals[:] = 0
+        """W is changed in place."""
+        if "W" not in self.settings.freeze:
+            mine, self._updated = self._updating.mine, params.weights
+            sums.update(totals[mine], how, params.weights[mine], self.running["mass"][mine])
+            self._used.clear()
+        self.clock.lap("shared m-step")
         return params
 
+    def memory(self, shared: dict[str, np.ndarray]) -> Memory:
+        scattered = (("mass", self._updating.mine),) if self._updating.levels else ()
+        return replace(super().memory(shared), scattered=scattered)
+
     def end_pass(self) -> float:
-        if self.shares:
-            self.shares.join(self.running["mass"])
-            self.clock.lap("allreduce")
         joints, self._joints_by_batch = self._joints_by_batch, []
         return math.fsum(joints)
 
@@ -306,7 +341,6 @@ class MaximumEngine(Engine):
         used = params.probabilities[~params.is_unused]
         prior = params.prior.with_probabilities(used if len(used) else np.full(1, RARE), False)
         born = self._pack_births(replace(params, weights=births, prior=prior))
-        totals = np.zeros((2 * params.n_units + len(births), 2, params.n_features), np.int32)
         unexplained = np.zeros(len(self.mine(batch)), np.int64)
         gains = np.zeros((len(self.threads), len(births)), np.int64)
 
@@ -315,8 +349,11 @@ class MaximumEngine(Engine):
             how = probe.Probe(directions, born, self._packed[thread], results, gains[thread])
             probe.prober(self.form)(self.units, self._tiles[thread], points, how)
 
-        self._add_up(batch, work, totals)
-        return Probed(self.comm.allreduce(totals), self.comm.allreduce(gains.sum(0)), unexplained)
+        self._add_up(batch, work)
+        first, stop = 2 * params.n_units, 2 * params.n_units + len(births)
+        self.collected(slice(first), self.shares.of_rows(np.arange(first) // 2), False)
+        self.collected(slice(first, stop), self.shares.over(len(births)), True)
+        return Probed(self._totals[:stop], self.comm.allreduce(gains.sum(0)), unexplained)
 
     def _summed(self, totals: np.ndarray, about: np.ndarray | int = 0) -> np.ndarray:
         """The values that a probe added up in `totals` (..., 2, D), for weights `about`."""
@@ -354,4 +391,4 @@ class MaximumEngine(Engine):
         self.running["mass"][unit] = counts
 
     def merge(self, kept: int, freed: int) -> None:
-        self.restart(kept, self.running["mass"][[kept, freed]].min(axis=0))
+        self.restart(kept, self._updating.picked(self.running["mass"], [kept, freed]).min(axis=0))

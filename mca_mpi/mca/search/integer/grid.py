@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mca_mpi.compiled import lines
-from mca_mpi.compiled.jit import inlined, kernel, replaceable, subroutine, unwrapped, viewing
+from mca_mpi.compiled.jit import inlined, kernel, replaceable, unwrapped, viewing
 from mca_mpi.compiled.lines import INTS, SHORTS, dot, fill, load, store
 from mca_mpi.compiled.vector import aligned_zeros
 from mca_mpi.mca.params import Params
 from mca_mpi.mca.search.engine import readable
+from mca_mpi.parallel.shares import Shares
 
 LIMIT = 2047
 UNOBSERVED = 4095
@@ -18,6 +19,8 @@ SKETCH = 64
 """The pairs of neighbouring values by which the screen judges a unit."""
 BLOCK = 416
 """The most units whose scores stay in the first-level cache."""
+_COUNT, _FACTOR = SKETCH + 1, SKETCH + 2
+"""Their places after a unit's chosen pairs."""
 _ROUNDER = np.float32(1.5 * 2**23)
 
 
@@ -166,7 +169,7 @@ def _choose_pairs(
     return count, np.float32(np.sqrt((sums + 1) / (held + 1)))
 
 
-@subroutine
+@kernel
 def _find_baseline(weights: np.ndarray, whole: bool, out: np.ndarray) -> None:
     columns = np.zeros(len(out), np.int32)
     for h in range(0 if whole else len(weights)):
@@ -177,28 +180,40 @@ def _find_baseline(weights: np.ndarray, whole: bool, out: np.ndarray) -> None:
 
 
 @kernel
-def sketch(weights: np.ndarray, judged: np.ndarray, whole: bool, out: Sketches) -> None:
-    """A pair is strong by its values in `judged`: from zero if `whole`, or else from their mean."""
-    (n_units, width), usual = weights.shape, np.empty_like(out.baseline)
-    _find_baseline(weights, whole, out.baseline)
-    _find_baseline(judged, whole, usual)
-    energy, ends = np.empty(width // 2, np.int32), np.empty(width // 2, np.int32)
-    chosen, counts = np.empty((out.block, SKETCH + 1), np.int32), np.empty(out.block, np.int32)
-    pairs, factors = weights.view(np.int32), out.factors.view(np.float32)
+def _choose_all(judged: np.ndarray, usual: np.ndarray, chosen: np.ndarray) -> None:
+    energy, factors = np.empty(len(usual) // 2, np.int32), chosen.view(np.float32)
+    for h in range(len(judged)):
+        chosen[h, _COUNT], factors[h, _FACTOR] = _choose_pairs(judged[h], usual, energy, chosen[h])
+
+
+@kernel
+def _list_by_pair(weights: np.ndarray, chosen: np.ndarray, out: Sketches) -> None:
+    pairs, ends = weights.view(np.int32), np.empty(weights.shape[1] // 2, np.int32)
     for block in range(len(out.starts)):
         first, starts = block * out.block, out.starts[block]
-        size = min(out.block, n_units - first)
+        size = min(out.block, len(weights) - first)
         ends[:] = 0
-        for i in range(size):
-            found = _choose_pairs(judged[first + i], usual, energy, chosen[i])
-            counts[i], factors[first + i] = found
-            for k in range(counts[i]):
-                ends[chosen[i, k]] += 1
+        for h in range(first, first + size):
+            out.factors[h] = chosen[h, _FACTOR]
+            for p in chosen[h, : chosen[h, _COUNT]]:
+                ends[np.uint32(p)] += 1
         starts[0] = first * SKETCH
         for p in range(len(ends)):
             starts[p + 1], ends[p] = starts[p] + ends[p], starts[p]
         for i in range(size):
-            for k in range(counts[i]):
-                p = chosen[i, k]
-                out.entries[ends[p], 0], out.entries[ends[p], 1] = i * INTS, pairs[first + i, p]
-                ends[p] += 1
+            own, row = chosen[first + i], pairs[first + i]
+            for k in range(own[_COUNT]):
+                p = np.uint32(own[k])
+                at = np.uint32(ends[p])
+                out.entries[at, 0], out.entries[at, 1], ends[p] = i * INTS, row[p], at + 1
+
+
+def sketch(units: Units, judged: np.ndarray, whole: bool, shares: Shares) -> None:
+    """A pair is strong by its values in `judged`: from zero if `whole`, or else from their mean."""
+    _find_baseline(units.weights, whole, usual := units.sketches.baseline)
+    if judged is not units.weights:
+        _find_baseline(judged, whole, usual := np.empty_like(usual))
+    chosen = np.empty((len(judged), _FACTOR + 1), np.int32)
+    _choose_all(judged[shares.mine], usual, chosen[shares.mine])
+    shares.join(chosen)
+    _list_by_pair(units.weights, chosen, units.sketches)

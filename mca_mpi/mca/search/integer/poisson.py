@@ -35,6 +35,7 @@ from mca_mpi.mca.search.integer.engine import MaximumEngine
 from mca_mpi.mca.search.integer.grid import Units
 from mca_mpi.mca.search.integer.tile import SPAN, Tile
 from mca_mpi.mca.shard import largest_magnitude
+from mca_mpi.parallel.shares import Shares
 from mca_mpi.parallel.sums import N_DIGITS, digits, from_digits
 
 MOST_COUNTS, _MOST_WEIGHT = 8191, 4094
@@ -232,7 +233,7 @@ class PoissonEngine(MaximumEngine):
         units = grid.units_of(params, weights, nat, scale, self.settings.max_active, old)
         judged = np.zeros_like(weights)
         judged[:, : 2 * params.n_features : 2] = self.profiles(params, params.weights)
-        grid.sketch(weights, judged, self.width <= 2 * grid.SKETCH, units.sketches)
+        grid.sketch(units, judged, self.width <= 2 * grid.SKETCH, Shares())
         return units._replace(form=form)
 
     def _on_grid(self, weights: np.ndarray, form: Rates, nat: int) -> np.ndarray:
@@ -244,7 +245,7 @@ class PoissonEngine(MaximumEngine):
         return max(2 * largest_magnitude(np.maximum(params.weights, params.resting)) + 30, 255)
 
     def _loss(self, params: Params, error: float, n_observed: float) -> float:
-        every, units = self._totals[-1], self.units
+        every, units = self._totals[params.n_units + 1], self.units
         plain = _background_loss(readable(params.resting), self._summed(every), every[1])
         return plain + error * float(units.scale) ** 2 / units.nat
 
@@ -258,7 +259,6 @@ class PoissonEngine(MaximumEngine):
         if self.settings.learns_noise:
             how = how._replace(lowest=min(_LEAST_COUNT / self.shard.n_total, how.highest))
             _update_rates(totals[-2:], how, background[None], running[-2:])
-        totals[:] = 0
         return replace(params, noise=params.noise.with_resting(background))
 
     def end_pass(self) -> float:
@@ -280,9 +280,9 @@ class PoissonEngine(MaximumEngine):
 
     def compare(self, params: Params, halves: np.ndarray, directions: np.ndarray) -> np.ndarray:
         summed, counts, gains = self._summed(halves), halves[:, :, 1], np.empty(len(halves))
-        rates = (summed + params.weights[:, None]) / (counts + 1)
+        rates = (summed + params.weights[self.shares.mine, None]) / (counts + 1)
         directions[:] = self._apart(rates.swapaxes(0, 1))
-        _split_gains(summed, counts.astype(np.int64), gains)
+        _split_gains(summed, np.ascontiguousarray(counts), gains)
         return gains * self.units.nat
 
     def _summed(self, totals: np.ndarray, about: np.ndarray | int = 0) -> np.ndarray:

@@ -280,7 +280,6 @@ class SumEngine(MaximumEngine):
             step /= self.units.scales
             ends = np.float32(how.lowest) * how.widths, np.float32(how.highest) * how.widths
             np.add(step, params.weights, out=step).clip(*ends, params.weights)
-        totals[:] = 0
         return params
 
     def _pack_births(self, births: Params) -> Units:

@@ -26,11 +26,16 @@ class Packed(NamedTuple):
     """(rows,): how many points each row holds."""
     point: np.ndarray
     """int32 (2, width): the words of the point at hand, and what a weight must exceed to win."""
+    is_drained: np.ndarray
+    """(rows,), shared by the threads: whether the totals hold a part of each."""
+
+    def rows(self, part: slice) -> "Packed":
+        return Packed(self.words[part], self.loads[part], self.point, self.is_drained[part])
 
 
-def make_packed(n_rows: int, width: int) -> Packed:
+def make_packed(n_rows: int, width: int, is_drained: np.ndarray) -> Packed:
     words, point = (aligned_zeros((count, width), np.int32) for count in (n_rows, 2))
-    return Packed(words, np.zeros(n_rows, int), point)
+    return Packed(words, np.zeros(n_rows, int), point, is_drained)
 
 
 @replaceable
@@ -63,19 +68,25 @@ def add(units: Units, unit: int, packed: Packed, row: int) -> None:
         store(words, d, where_above(size, load(point, len(words) + d), old + load(point, d), old))
 
 
+@unwrapped
+def drain_row(packed: Packed, row: int, sums: np.ndarray, counts: np.ndarray) -> None:
+    words = packed.words[row]
+    for d in range(len(sums)):
+        count = np.int32(np.uint32(words[d]) >> _COUNT_BIT)
+        sums[d] += np.int32((words[d] & (ONE - 1)) - count * BIAS)
+        counts[d] += count
+    for d in range(len(words)):
+        words[d] = 0
+    packed.loads[row] = 0
+
+
 @kernel
 def drain(packed: Packed, above: int, totals: np.ndarray) -> None:
-    """Move the rows that hold more than `above` points to `totals` (rows, 2, D): sums, counts."""
+    """Move the rows that hold more than `above` points to int64 `totals` (rows, 2, D)."""
     for row in range(len(totals)):
         if packed.loads[row] > above:
-            words, sums, counts = packed.words[row], totals[row, 0], totals[row, 1]
-            for d in range(len(sums)):
-                count = np.int32(np.uint32(words[d]) >> _COUNT_BIT)
-                sums[d] += np.int32((words[d] & (ONE - 1)) - count * BIAS)
-                counts[d] += count
-            for d in range(len(words)):
-                words[d] = 0
-            packed.loads[row] = 0
+            drain_row(packed, row, totals[row, 0], totals[row, 1])
+            packed.is_drained[row] = True
 
 
 class Stepping(NamedTuple):

@@ -1,0 +1,176 @@
+"""Rows of integers between ranks, in as few bytes as their values need.
+
+A message is a run of records, each of which is added to one row of a table. A row of zeros has
+none. A record names its row, and then gives each block of values as many planes of four bits as
+the largest of them needs.
+"""
+
+from functools import cache
+
+import numpy as np
+
+from mca_mpi.compiled.jit import Function, inlined, kernel, unwrapped, variant
+from mca_mpi.compiled.lines import INTS, fill, load, store, total
+from mca_mpi.mca.search.integer import sums
+from mca_mpi.parallel.shares import Shares
+
+_LINES = 8
+"""Of a block. Four bits of each fill one line."""
+_BLOCK = _LINES * INTS
+_HEAD = 3
+"""A record's row; 1 if a value is negative; and the bits by which the values are shifted."""
+_LOW_BITS = 27
+"""A larger value takes two records."""
+
+
+@inlined
+def _padded(n_values: int) -> int:
+    return (n_values + _BLOCK - 1) // _BLOCK * _BLOCK
+
+
+def _room(table: np.ndarray) -> np.ndarray:
+    """For the longest message of its rows. Memory that is never touched costs nothing."""
+    return np.empty(2 * (table.size + table.size // table.shape[-1] * (_BLOCK + _HEAD)), np.int32)
+
+
+@unwrapped
+def _put(values: np.ndarray, row: int, shift: int, out: np.ndarray, at: int) -> int:
+    """Write a record of `values`, int32 and padded with zeros, at `at`. Returns where it ends."""
+    bits = fill(0)
+    for d in range(0, len(values), INTS):
+        bits = bits | load(values, d)
+    signed = np.int32(total(bits >> 31) != 0)
+    if not signed and not total(bits):
+        return at
+    out[at], out[at + 1], out[at + 2] = row, signed, shift
+    at += _HEAD
+    for d in range(0, len(values), _BLOCK):
+        left, start = fill(0), at
+        for i in range(_LINES):  # the sign goes to the lowest bit
+            line = load(values, d + i * INTS)
+            line = (line << signed) ^ (line >> 31)
+            store(values, d + i * INTS, line)
+            left = left | line
+        at, place = at + 1, np.int32(0)
+        while total(left >> place):
+            plane = fill(0)
+            for i in range(_LINES):
+                plane = plane | ((load(values, d + i * INTS) >> place) & 15) << 4 * i
+            store(out, at, plane)
+            at, place = at + INTS, np.int32(place + 4)
+        out[start] = place
+    return at
+
+
+@unwrapped
+def _take(message: np.ndarray, at: int, values: np.ndarray) -> int:
+    """The inverse of `_put`."""
+    signed, at = message[at + 1], at + _HEAD
+    for d in range(0, len(values), _BLOCK):
+        n_planes = message[at] // 4
+        for i in range(_LINES):
+            line = fill(0)
+            for p in range(n_planes):
+                line = line | ((load(message, at + 1 + p * INTS) >> 4 * i) & 15) << 4 * p
+            store(values, d + i * INTS, (line >> signed) ^ (fill(0) - (line & signed)))
+        at += 1 + n_planes * INTS
+    return at
+
+
+@unwrapped
+def _move_row(source: np.ndarray, row: int, values: np.ndarray, out: np.ndarray, at: int) -> int:
+    """Write the records of a row of any integers, and zero it. `values` is scratch."""
+    for shift in (0, _LOW_BITS):
+        left = 0
+        for d in range(len(source)):
+            low = np.int64(source[d]) << 64 - _LOW_BITS >> 64 - _LOW_BITS
+            values[d], source[d] = low, (source[d] - low) >> _LOW_BITS
+            left |= source[d]
+        at = _put(values, row, shift, out, at)
+        if not left:
+            break
+    return at
+
+
+@cache
+def _encoder(dtype: np.dtype) -> Function:
+    def encode(table: np.ndarray, first: int, out: np.ndarray) -> int:
+        values, at = np.zeros(_padded(table.shape[1]), np.int32), 0
+        for row in range(len(table)):
+            at = _move_row(table[row], first + row, values, out, at)
+        return at
+
+    return variant(encode, dtype)
+
+
+@cache
+def _decoder(dtype: np.dtype) -> Function:
+    def decode(message: np.ndarray, table: np.ndarray) -> None:
+        values, at = np.zeros(_padded(table.shape[1]), np.int32), 0
+        while at < len(message):
+            row, shift = table[message[at]], message[at + 2] & 63
+            at = _take(message, at, values)
+            for d in range(len(row)):
+                row[d] += np.int64(values[d]) << shift
+
+    return variant(decode, dtype)
+
+
+def encoded(table: np.ndarray, first: int = 0) -> np.ndarray:
+    """A message of these rows, which are left zeroed. They are numbered from `first`."""
+    out = _room(table)
+    return out[: _encoder(table.dtype)(table, first, out)]
+
+
+def add(message: np.ndarray, table: np.ndarray) -> None:
+    _decoder(table.dtype)(message, table)
+
+
+@kernel
+def _encode_sums(
+    packed: sums.Packed, totals: np.ndarray, bounds: np.ndarray, out: np.ndarray
+) -> np.ndarray:
+    """Move the sums between each two `bounds` to a message of their own. Returns the lengths."""
+    n_features, lengths, at = totals.shape[2], np.empty(len(bounds) - 1, np.int64), 0
+    values = np.zeros((2, _padded(n_features)), np.int32)
+    for part in range(len(lengths)):
+        start = at
+        for row in range(bounds[part], bounds[part + 1]):
+            if packed.is_drained[row]:
+                sums.drain_row(packed, row, totals[row, 0], totals[row, 1])
+                packed.is_drained[row] = False
+                for i in range(2):
+                    at = _move_row(totals[row, i], 2 * row + i, values[i], out, at)
+            elif packed.loads[row]:  # its totals are zero, and need not be fetched
+                values[:] = 0
+                sums.drain_row(packed, row, values[0, :n_features], values[1, :n_features])
+                for i in range(2):
+                    at = _put(values[i], 2 * row + i, 0, out, at)
+        lengths[part] = at - start
+    return lengths
+
+
+def collect(packed: sums.Packed, totals: np.ndarray, shares: Shares) -> None:
+    """Collective. Move every rank's sums, packed or drained, to the `totals` of their owners."""
+    table = totals.reshape(-1, totals.shape[2])
+    for level in shares.levels:
+        out = _room(totals[level.bounds[0] : level.bounds[-1]])
+        lengths = _encode_sums(packed, totals, level.bounds, out)
+        add(level.comm.exchange(out, lengths), table)
+        packed.is_drained[level.mine] = level is not shares.levels[-1]
+
+
+def spread(totals: np.ndarray, shares: Shares) -> None:
+    """Collective. After `collect`, give every rank all the totals."""
+    if shares.levels:
+        width, mine = totals.shape[2], shares.mine
+        message = encoded(totals[mine].reshape(-1, width), 2 * mine.start)
+        add(shares.concatenated(message), totals.reshape(-1, width))
+
+
+def warm_up() -> None:
+    """Compile what only several ranks call."""
+    packed, totals = sums.make_packed(1, INTS, np.zeros(1, bool)), np.zeros((1, 2, 1), np.int64)
+    _encode_sums(packed, totals, np.arange(2), _room(totals))
+    for table in (totals[0], np.zeros((1, 1), np.int16)):
+        add(encoded(table), table)
