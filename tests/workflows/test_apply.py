@@ -75,6 +75,6 @@ def test_bench_writes_every_table_and_plot(command, tmp_path, monkeypatch):
     assert {row["varied"] for row in suites["growth"]["growth"]} == {"H", "D", "H′", "γ"}
     covered = {(row["method"], row["ranks"]) for row in suites["projection"]["projection"]}
     assert covered >= {(it, ranks) for it in ("published", "search") for ranks in (64, 1024)}
-    assert suites["projection"]["messages"][0]["collectives an iteration"] <= 8
+    assert suites["projection"]["projection"][0]["messages"] <= 16
     assert {"stages", "growth", "size", "projection"} <= {p.stem for p in tmp_path.glob("b/*.png")}
     assert "another study" in command(f"{study} --repeats 3", code=2)

@@ -20,7 +20,6 @@ TITLES = {
     "scaling": "Scaling",
     "growth": "Growth with the sizes",
     "size": "Growth with N",
-    "messages": "Communication",
     "projection": "A projection from a cost model, not a measurement",
     "race": "Held-out fit against the time spent learning, on one core",
     "absent": "Peers that could not be imported",
@@ -84,9 +83,9 @@ def _size(figure: Figure, table: list[Row]) -> None:
 
 def _projection(figure: Figure, table: list[Row]) -> None:
     axes = figure.subplots()
-    for method in dict.fromkeys(row.get("method") for row in table):
-        rows = [row for row in table if row.get("method") == method]
-        _line(axes, rows, "ranks", "projected speed-up", label=method)
+    for case in dict.fromkeys((row["method"], row["of"]) for row in table):
+        rows = [row for row in table if (row["method"], row["of"]) == case]
+        _line(axes, rows, "ranks", "projected speed-up", label=", ".join(case))
     _line(axes, rows, "ranks", "ranks", color="black", linestyle=":", label="ideal")
     axes.set(xscale="log", yscale="log", ylabel="speed-up")
     axes.legend()

@@ -1,29 +1,33 @@
-"""A cost model for rank counts that are not at hand. Its results are projections."""
+"""A cost model for rank counts that are not at hand. Its results are projections.
+
+A rank's work and the size of every message are measured, on played ranks. The network is assumed.
+"""
 
 import math
-import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from time import perf_counter
 from typing import NamedTuple
 
 import numpy as np
 
-from mca_mpi.bench.mca.workload import Row, Timer, Workload
+from mca_mpi.bench.mca.played import Cast, Log, Message, Played
+from mca_mpi.bench.mca.workload import Row, Workload
+from mca_mpi.data.preprocess.signs import Split
+from mca_mpi.data.rows import Compressed, RowSource
 from mca_mpi.errors import InputError
-from mca_mpi.mca.published.schedule import with_noise
-from mca_mpi.mca.settings import METHODS
+from mca_mpi.mca.engines import open_learner
+from mca_mpi.mca.params import FitState, Params
+from mca_mpi.mca.search.learner import Learner as SearchLearner
+from mca_mpi.mca.settings import METHODS, Hardware
+from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel import Comm
 
-_RANKS = (1, 2, 64, 1024)
-_ON_EVERY_RANK = ("packing", "m-step")
-
-
-class Message(NamedTuple):
-    size: int
-    near: int = 2
-    """How often these bytes go round the ranks of a node."""
-    far: int = 2
-    """How often they go round the nodes."""
+_CASES = (2, 1), (64, 1), (1024, 100)
+"""Ranks, and how many times the workload's rows they have."""
+_MOST_PLAYED = 64
+_NOT_ON_ROWS = ("packing", "threshold", "allreduce", "shared m-step", "m-step", "recycling")
 
 
 @dataclass(frozen=True)
@@ -37,85 +41,140 @@ class Network:
     """Between the ranks of a node, each, while all of them copy."""
 
     def seconds(self, messages: list[Message], ranks: int) -> float:
-        """An Allreduce is a reduce-scatter and an allgather, within nodes and between them."""
+        """No message hides behind any work."""
         local = min(ranks, self.ranks_a_node)
         nodes = math.ceil(ranks / local)
 
         def half(size: int, count: int, speed: float) -> float:
-            return self.latency * math.log2(count) + size * (1 - 1 / count) / speed
+            return self.latency * math.log2(count) + size * (1 - 1 / count) / speed if size else 0
 
         return sum(
-            near * half(size, local, self.local_bytes_a_second)
-            + far * half(size, nodes, self.bytes_a_second)
-            for size, near, far in messages
+            half(near, local, self.local_bytes_a_second) + half(far, nodes, self.bytes_a_second)
+            for near, far in messages
         )
 
 
-class _Recorder(Comm):
-    """One process that notes each collective that it is asked for."""
+class Step(NamedTuple):
+    """A rank's record of a pass, or of the moves of units that follow each."""
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.messages: list[Message] = []
-
-    def allreduce(self, array: np.ndarray, op: str = "sum") -> np.ndarray:
-        self.messages.append(Message(array.nbytes))
-        return array
-
-    def reduce_scatter(self, array: np.ndarray, sizes: list[int]) -> np.ndarray:
-        self.messages.append(Message(array.nbytes, near=1))
-        return array
-
-    def allgather_array(self, array: np.ndarray, sizes: list[int]) -> None:
-        self.messages.append(Message(array.nbytes, near=1, far=0))
-
-    def sum_before(self, count: int) -> int:
-        self.messages.append(Message(8))
-        return 0
+    on_rows: float
+    other: float
+    """Seconds. On real ranks, the `other` ones include the messages."""
+    messages: list[Message]
 
 
-def _project(work: Workload, n_points: int, network: Network) -> tuple[Row, list[Row]]:
-    recorder, method = _Recorder(), {"method": work.settings.method}
-    shard = work.shard(recorder)
-    learner = work.learner(shard, recorder)
-    params = learner.start(work.trained or work.train(shard, recorder).params)
-    timer = Timer(learner, params).repeat(work.repeats - 1)
-    recorder.messages.clear()
-    timer.tick()
-    messages = [*recorder.messages, Message(16)]  # and the agreement on whether to stop
-    stages = timer.stages()
-    repeated, update = sum(stages[it] for it in _ON_EVERY_RANK), stages.get("shared m-step", 0.0)
-    a_point = (sum(stages.values()) - repeated - update) / shard.n_total
-    if work.settings.method == "search":
-        n_points = shard.n_total  # the number of its batches depends on N
-    else:
-        with_noise(params, 0, work.settings, shard)  # loads its kernel
-        begun = time.perf_counter()
-        with_noise(params, 0, work.settings, shard)
-        repeated += time.perf_counter() - begun
-    most_sharing = network.ranks_a_node if any(it.near == 1 for it in messages) else 1
-    table: list[Row] = []
-    for ranks in _RANKS:
-        parts = {"points, ms": 1e3 * a_point * math.ceil(n_points / ranks)}
-        parts |= {"update of W, ms": 1e3 * update / min(ranks, most_sharing)}
-        parts |= {"on every rank, ms": 1e3 * repeated}
-        parts |= {"messages, ms": 1e3 * network.seconds(messages, ranks)}
-        total = sum(parts.values())
-        gain = 1e3 * (a_point * n_points + update + repeated) / total
-        result = {"iteration, ms": total, "projected speed-up": gain}
-        table.append({**method, "N": n_points, "ranks": ranks, **parts, **result})
-    size = sum(message.size for message in messages) / 1e6
-    return {**method, "collectives an iteration": len(messages), "MB in all": size}, table
+Run = Callable[[], Iterator[Step]]
 
 
-def projection(work: Workload, n_points: int, network: Network) -> dict[str, list[Row]]:
-    """Project an iteration on `n_points` from one core's times and the real message sizes.
+def steps(
+    work: Workload, shard: Shard, comm: Comm, start: Params | None, growth: int = 1
+) -> Iterator[Step]:
+    """Collective. A whole run; or from `start`, two iterations that have both noise and a cut.
 
-    The workload's own method comes first, and then the other, if it can learn this model.
+    A pass has as many batches as it would have with `growth` times the rows.
     """
-    works = [work]
-    for method in {*METHODS} - {work.settings.method} if work.device == "cpu" else ():
-        with suppress(InputError):
-            works.append(replace(work, settings=work.settings_for(method)))
-    messages, tables = zip(*(_project(it, n_points, network) for it in works), strict=True)
-    return {"messages": list(messages), "projection": [row for rows in tables for row in rows]}
+    learner = open_learner(shard, work.settings, Hardware(1, work.device), comm)
+    if isinstance(learner, SearchLearner):
+        learner.rows_a_row = growth
+    params, length = learner.start(start), work.settings.n_iterations
+    learner.resume(FitState(params, (), np.zeros(params.n_units)))
+    log, clock = comm.log if isinstance(comm, Played) else Log(), learner.e_step.clock
+
+    def begin() -> float:
+        log.messages, log.seconds = [], 0.0
+        clock.seconds.clear()
+        clock.restart()
+        return perf_counter()
+
+    def since(begun: float) -> Step:
+        on_rows = sum(it for stage, it in clock.seconds.items() if stage not in _NOT_ON_ROWS)
+        return Step(on_rows, perf_counter() - begun - log.seconds - on_rows, log.messages)
+
+    for iteration in [length // 2] * 2 if start else range(length):
+        begun, update = begin(), learner.scheduled(params, iteration)
+        comm.any(False)  # whether to stop
+        yield since(begun)
+        begun, update = begin(), update if start else learner.refined(update, iteration)
+        yield since(begun)
+        if update.is_last:
+            break
+        params = update.params
+
+
+def in_turns(runs: list[Run], repeats: int) -> list[list[Step]]:
+    """The median steps of each. They take turns at every step, so that drift cancels."""
+    timed = [list(zip(*(run() for run in runs), strict=False)) for _ in range(repeats)]
+    medians = np.median([[[it[:2] for it in turn] for turn in repeat] for repeat in timed], axis=0)
+    return [
+        [Step(rows, other, it.messages) for (rows, other), it in zip(times, first, strict=True)]
+        for times, first in zip(medians.swapaxes(0, 1), zip(*timed[0], strict=True), strict=True)
+    ]
+
+
+def _part(rows: RowSource, span: slice) -> RowSource:
+    """In the same form, so that they cost as much to read."""
+    if isinstance(rows, Split):
+        return Split(rows.source[span])
+    return rows.values[span] if isinstance(rows, Compressed) else rows[span]
+
+
+def played(work: Workload, shard: Shard, start: Params | None, cast: Cast, growth: int = 1) -> Run:
+    """That of one rank of the cast, each of which has its share of the shard."""
+
+    def rank(comm: Comm) -> Iterator[Step]:
+        share = comm.share(shard.n_total)
+        own = Shard.of(_part(shard.rows, slice(share.start, share.stop)), comm, shard.missing)
+        return steps(work, own, comm, start, growth)
+
+    _, again = cast.play(lambda comm: list(rank(comm)))
+    return lambda: rank(again())
+
+
+def cast_for(ranks: int, growth: int, network: Network) -> Cast:
+    """With as many rows each as the real ranks would have of `growth` times the data, if it can."""
+    size, n_hosts = min(math.ceil(ranks / growth), _MOST_PLAYED), 1 + (ranks > network.ranks_a_node)
+    return Cast(size // n_hosts, n_hosts)
+
+
+def projected(alone: list[Step], one: list[Step], ranks: int, growth: int, network: Network) -> Row:
+    """Steps that begin with a pass, on so many ranks and times the rows, from `one` played rank."""
+    # Units are moved by a sample of the rows, which does not grow with them.
+    rows, share = np.resize([growth, 1], len(alone)), cast_for(ranks, growth, network).size / ranks
+    messages = [message for step in one for message in step.messages]
+    parts = {
+        "rows, ms": 1e3 * share * (rows @ [step.on_rows for step in one]),
+        "other work, ms": 1e3 * sum(step.other for step in one),
+        "messages, ms": 1e3 * network.seconds(messages, ranks),
+    }
+    before = 1e3 * (rows @ [step.on_rows for step in alone] + sum(step.other for step in alone))
+    sent = {"messages": len(messages), "MB": sum(it.near for it in messages) / 1e6}
+    gain = before / sum(parts.values())
+    return {"one rank, ms": before, **parts, **sent, "projected speed-up": gain}
+
+
+def _project(work: Workload, network: Network) -> list[Row]:
+    shard, method = work.shard(Comm()), work.settings.method
+    spans, start = {"last pass": slice(-2, -1), "whole run": slice(None)}, None
+    if method == "published":  # whose iterations are all alike
+        spans = {"iteration": slice(-2, -1)}
+        start = work.trained or work.train(shard, Comm()).params
+    runs = [played(work, shard, start, cast_for(*it, network), it[1]) for it in _CASES]
+    alone, *others = in_turns([partial(steps, work, shard, Comm(), start), *runs], work.repeats)
+    return [
+        {"method": method, "of": name, "N": shard.n_total * growth, "ranks": ranks}
+        | projected(alone[part], one[part], ranks, growth, network)
+        for name, part in spans.items()
+        for (ranks, growth), one in zip(_CASES, others, strict=True)
+    ]
+
+
+def projection(work: Workload, network: Network) -> dict[str, list[Row]]:
+    """The workload's own method comes first, and then the other, if it can learn this model."""
+    table, own = [], work.settings.method
+    for method in [own, *({*METHODS} - {own} if work.device == "cpu" else ())]:
+        try:
+            settings = work.settings_for(method)
+        except InputError:
+            continue
+        table += _project(replace(work, settings=settings), network)
+    return {"projection": table}

@@ -150,9 +150,7 @@ def _measure(name: str, work: Workload, call: Call) -> Tables:
         "race": lambda: race.race(work, Comm()),
         "growth": lambda: growth.growth(work, Comm()),
         "size": lambda: growth.size(work, list(call["sizes"]), Comm()),
-        "projection": lambda: projection.projection(
-            work, PRESETS[call["preset"]]["patches"], network
-        ),
+        "projection": lambda: projection.projection(work, network),
     }
     return on_root(call.comm, alone[name])
 

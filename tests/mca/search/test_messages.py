@@ -1,0 +1,64 @@
+"""The fast paths' messages, and their bits on more ranks than there are cores."""
+
+import numpy as np
+import pytest
+
+from mca_mpi.bench.mca.played import Cast
+from mca_mpi.mca import em
+from mca_mpi.mca.search.integer import messages
+from mca_mpi.mca.shard import Shard
+from mca_mpi.parallel import Comm, shares
+from tests.mca.problems import bits, by_search, problem
+
+
+def plainly_read(message, shape):
+    table, words = np.zeros((shape[0], -(-shape[1] // 128), 8, 16), int), iter(message.tolist())
+    for row in words:
+        signed, shift = next(words), next(words)
+        for block in table[row]:
+            values = np.zeros_like(block)
+            for place in range(0, next(words), 4):
+                plane = np.array([next(words) for _ in range(16)])
+                values += (plane >> 4 * np.arange(8)[:, None] & 15) << place
+            block += (
+                np.where(values % 2, -1 - values // 2, values // 2) if signed else values
+            ) << shift
+    return table.reshape(shape[0], -1)[:, : shape[1]]
+
+
+@pytest.mark.parametrize("width", [1, 128, 300])
+@pytest.mark.parametrize(("dtype", "most"), [(np.int16, 14), (np.int64, 45)])
+def test_a_message_adds_its_rows(width, dtype, most):
+    rng, tops = np.random.default_rng(0), 1 << np.arange(most + 1)[:, None]
+    table = np.vstack([rng.integers(low, tops, (len(tops), width)) for low in (0, -tops)])
+    table = np.vstack([table, np.tile([*tops - 1, *-tops], width)]).astype(dtype)
+    source, target = table.copy(), np.ones((len(table) + 2, width), dtype)
+    messages.add(message := messages.encoded(source, 2), target)
+    assert not source.any() and np.array_equal(target[2:], table + 1) and (target[:2] == 1).all()
+    assert np.array_equal(plainly_read(message, target.shape), target - 1)
+
+
+def test_only_what_is_not_zero_takes_room():
+    table = np.zeros((50, 1280), np.int64)
+    assert not len(messages.encoded(table))
+    table[7, :128], table[7, 128] = -8, 1000
+    assert messages.encoded(table).nbytes == 4 * (3 + 10) + 128 * (4 + 12) // 8
+
+
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("cast", [Cast(2), Cast(4, 3)], ids=["full words", "hosts"])
+def test_played_ranks_give_the_bits_of_one(monkeypatch, cast):
+    """Two ranks have more points of a unit than a word holds. Of twelve, some have no unit."""
+    monkeypatch.setattr(shares, "LEAST_VALUES", 0)
+    rows, settings = problem(2000, 5, 20)[0], by_search(units=8, iterations=5)
+    plan = em.SearchLearner._plan
+    monkeypatch.setattr(em.SearchLearner, "_plan", lambda *it: plan(*it)._replace(n_batches=1))
+
+    def fit(comm):
+        state = em.fit(Shard.of(rows[comm.share(len(rows))], comm), settings, comm)
+        return bits(state), state.memory.gathered(comm).shared, state
+
+    alone, shared = fit(Comm()), cast.play(fit)[0]
+    assert any(step.n_moves for step in alone[2].history) and alone[2].usage.max() > 600
+    assert all(it[0] == alone[0] for it in shared)
+    np.testing.assert_equal(shared[0][1], alone[1])
