@@ -4,6 +4,7 @@ python -m tests.jobs.throttled IMAGES PATCHES MBIT,...      # as root, on two id
 """
 
 import json
+import pickle
 import subprocess
 import sys
 import tempfile
@@ -23,48 +24,57 @@ PAYLOAD = 1448 / 1514
 """Of an Ethernet frame, which is what `tc` counts."""
 
 
-def cases(images, patches, comm):
+def workload(images, patches, comm):
+    options = {"preset": "fast", "patches": int(patches), "iterations": 12, "comm": comm}
+    work = study._workload(Call(study.STUDY, options, [images]))
+    return work, work.shard(comm)
+
+
+def cases(work, trained):
     """The published method starts from a model that search has learnt."""
-    options = {"preset": "fast", "patches": int(patches), "iterations": 12}
-    work = study._workload(Call(study.STUDY, options | {"comm": comm}, [images]))
-    shard = work.shard(comm)
-    trained = work.train(shard, comm).params
     for method, start in (("search", None), ("published", trained)):
-        yield method, replace(work, settings=work.settings_for(method)), shard, start
+        yield method, replace(work, settings=work.settings_for(method)), start
 
 
-def on_the_hosts(images, patches):
+def on_the_hosts(images, patches, _, model):
     comm, found = launch.world(), {}
-    for method, work, shard, start in cases(images, patches, comm):
+    trained = pickle.loads(Path(model).read_bytes())
+    given, shard = workload(images, patches, comm)
+    for method, work, start in cases(given, trained):
         (run,) = projection.in_turns([partial(projection.steps, work, shard, comm, start)], 1)
-        found[method] = sum(step.on_rows + step.other for step in run)
+        found[method] = sum(it.on_rows for it in run), sum(it.other for it in run)
     if comm.is_root:
         print(json.dumps(found))
 
 
 def compare(images, patches, rates):
+    given, shard = workload(images, patches, Comm())
+    trained = given.train(shard, Comm()).params
     played = {
-        method: projection.in_turns([projection.played(work, shard, start, Cast(1, 2))], 3)[0]
-        for method, work, shard, start in cases(images, patches, Comm())
+        method: projection.in_turns([projection.played(work, shard, start, Cast(1, 2))], 1)[0]
+        for method, work, start in cases(given, trained)
     }
     with ExitStack() as stack:
         hosts = Hosts(Path(stack.enter_context(tempfile.TemporaryDirectory())), stack)
+        (model := hosts.home / "model").write_bytes(pickle.dumps(trained))
         for rate in map(float, rates.split(",")):
             limit = f"tc qdisc replace dev eth0 root tbf rate {rate}mbit burst 32kb latency 1s"
             for name in "ab":
                 subprocess.run([*hosts.enter(name), *limit.split()], check=True, timeout=30)
-            command = [*hosts.mpirun("ab", Path.cwd()), "-m", __spec__.name, images, patches]
+            command = [*hosts.mpirun("ab", Path.cwd()), "-m", __spec__.name, *sys.argv[1:], model]
             real = json.loads(subprocess.check_output(command, timeout=1800))
             network = projection.Network(LATENCY, rate * 1e6 / 8 * PAYLOAD, ranks_a_node=1)
             for method, one in played.items():
                 sending = sum(network.seconds(step.messages, 2) for step in one)
-                total = sum(step.on_rows + step.other for step in one) + sending
+                ours = sum(it.on_rows for it in one), sum(it.other for it in one) + sending
+                (rows, rest), error = real[method], sum(ours) / sum(real[method]) - 1
                 print(
-                    f"{method} at {rate:g} Mbit/s: projected {total:.2f} s ({sending:.2f} s of "
-                    f"messages), real {real[method]:.2f} s, error {total / real[method] - 1:+.1%}",
+                    f"{method} at {rate:g} Mbit/s, seconds on rows + the rest: "
+                    f"projected {ours[0]:.2f} + {ours[1]:.2f}, real {rows:.2f} + {rest:.2f}; "
+                    f"error {error:+.1%}, of the rest alone {ours[1] / rest - 1:+.1%}",
                     flush=True,
                 )
 
 
 if __name__ == "__main__":
-    (compare if len(sys.argv) > 3 else on_the_hosts)(*sys.argv[1:])
+    (compare if len(sys.argv) == 4 else on_the_hosts)(*sys.argv[1:])
