@@ -349,7 +349,7 @@ class Learner:
         if can_join and (pairs := recycling.inseparable(found.states, params.n_units)):
             return self._joined(update, pairs)
         of_units, of_births = (engine.profiles(params, it) for it in (params.weights, found.births))
-        costs, partners = recycling.costs_of_freeing(self.worth, update.usage, found)
+        costs, partners = recycling.costs_of_freeing(self.worth, update.usage, found, engine.shares)
         if self.settings.thin:  # a further field must be paid for, and one that goes is saved
             uses = np.append(update.usage, found.counts.max(axis=1) * found.stride)
             fields = np.vstack([params.weights, found.births])

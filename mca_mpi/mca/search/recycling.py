@@ -8,6 +8,7 @@ from scipy import sparse
 from mca_mpi.mca.params import VACANT
 from mca_mpi.mca.search.kernels.draws import NONE
 from mca_mpi.mca.search.proposals import LEAST_SUPPORT, Proposals
+from mca_mpi.parallel.shares import Shares
 
 _ALIKE = 0.5  # a cosine
 
@@ -20,12 +21,13 @@ class Move(NamedTuple):
     """The unit to split, or H plus the birth."""
 
 
-def _together(states: np.ndarray, n_units: int) -> sparse.coo_array:
-    """(H, H): the points in which both units are on."""
-    points, places = np.nonzero(states != VACANT)
-    entries = np.ones(len(points), int), (points, states[points, places])
+def _together(states: np.ndarray, n_units: int, some: slice = slice(None)) -> sparse.coo_array:
+    """(some, H): the points in which both units are on."""
+    places = np.flatnonzero(states != VACANT)
+    starts = np.bincount(places // states.shape[1] + 1, minlength=len(states) + 1).cumsum()
+    entries = np.ones(len(places), int), states.ravel()[places], starts
     on = sparse.csr_array(entries, (len(states), n_units))
-    return sparse.coo_array(on.T @ on)
+    return sparse.coo_array(on[:, some].T.tocsr() @ on)
 
 
 def inseparable(states: np.ndarray, n_units: int) -> list[tuple[int, int]]:
@@ -41,22 +43,24 @@ def inseparable(states: np.ndarray, n_units: int) -> list[tuple[int, int]]:
 
 
 def costs_of_freeing(
-    worth: np.ndarray, usage: np.ndarray, found: Proposals
+    worth: np.ndarray, usage: np.ndarray, found: Proposals, shares: Shares
 ) -> tuple[np.ndarray, np.ndarray]:
-    """What the loss of each unit would cost, and the partner that it would be merged into.
+    """Collective. What the loss of each unit would cost, and the partner to merge it into.
 
     Two parts of one cause are both worth much, but are on together. Merging them costs only the
     points that have one without the other.
     """
-    both = _together(found.states, len(worth))
-    counts, each = both.diagonal(), worth / np.maximum(usage, 1)
+    both, each = _together(found.states, len(worth), shares.mine), worth / np.maximum(usage, 1)
+    counts = np.bincount(found.states[found.states != VACANT], minlength=len(worth))
     often = np.flatnonzero(2 * both.data > counts[both.col])
-    one, other, shared = both.row[often], both.col[often], both.data[often]
+    one, other, shared = both.row[often] + shares.mine.start, both.col[often], both.data[often]
     apart = (counts[other] - shared + 1) * each[one] + (counts[one] - shared + 1) * each[other]
     merged, costs, partners = apart * found.stride, worth.copy(), np.full(len(worth), NONE)
     cheaper = np.flatnonzero((one != other) & (merged < worth[one]))
     for i in cheaper[np.lexsort((other[cheaper], -merged[cheaper]))]:
         costs[one[i]], partners[one[i]] = merged[i], other[i]
+    shares.join(costs)
+    shares.join(partners)
     return costs, partners
 
 

@@ -165,7 +165,7 @@ class MaximumEngine(Engine):
         self._tiles = [self.make_tile(SHORTLIST, n_units) for _ in self.threads]
         # With the rows that a probe needs. Memory that is never touched costs nothing.
         n_rows, width = 2 * n_units + most_moves(n_units, True), self.width // self.PLACES
-        self._totals = np.zeros((n_rows, 2, n_features), np.int64)
+        self._totals = aligned_zeros((n_rows, 2, n_features), np.int64)
         self._used: list[np.ndarray] = []
         """The parts of those that are not zero."""
         is_drained = np.zeros(n_rows, bool)

@@ -9,8 +9,9 @@ from functools import cache
 
 import numpy as np
 
-from mca_mpi.compiled.jit import Function, inlined, kernel, unwrapped, variant
+from mca_mpi.compiled.jit import Function, kernel, unwrapped, variant
 from mca_mpi.compiled.lines import INTS, fill, load, store, total
+from mca_mpi.compiled.vector import aligned_zeros
 from mca_mpi.mca.search.integer import sums
 from mca_mpi.parallel.shares import Shares
 
@@ -23,9 +24,9 @@ _LOW_BITS = 27
 """A larger value takes two records."""
 
 
-@inlined
-def _padded(n_values: int) -> int:
-    return (n_values + _BLOCK - 1) // _BLOCK * _BLOCK
+def _scratch(table: np.ndarray) -> np.ndarray:
+    """Two rows of whole blocks."""
+    return aligned_zeros((2, -(-table.shape[-1] // _BLOCK) * _BLOCK), np.int32)
 
 
 def _room(table: np.ndarray) -> np.ndarray:
@@ -67,13 +68,17 @@ def _take(message: np.ndarray, at: int, values: np.ndarray) -> int:
     """The inverse of `_put`."""
     signed, at = message[at + 1], at + _HEAD
     for d in range(0, len(values), _BLOCK):
-        n_planes = message[at] // 4
         for i in range(_LINES):
-            line = fill(0)
-            for p in range(n_planes):
-                line = line | ((load(message, at + 1 + p * INTS) >> 4 * i) & 15) << 4 * p
+            store(values, d + i * INTS, fill(0))
+        n_bits, at = message[at], at + 1
+        for place in range(0, n_bits, 4):
+            plane, at = load(message, at), at + INTS
+            for i in range(_LINES):
+                bits = ((plane >> 4 * i) & 15) << place
+                store(values, d + i * INTS, load(values, d + i * INTS) | bits)
+        for i in range(_LINES):
+            line = load(values, d + i * INTS)
             store(values, d + i * INTS, (line >> signed) ^ (fill(0) - (line & signed)))
-        at += 1 + n_planes * INTS
     return at
 
 
@@ -94,8 +99,8 @@ def _move_row(source: np.ndarray, row: int, values: np.ndarray, out: np.ndarray,
 
 @cache
 def _encoder(dtype: np.dtype) -> Function:
-    def encode(table: np.ndarray, first: int, out: np.ndarray) -> int:
-        values, at = np.zeros(_padded(table.shape[1]), np.int32), 0
+    def encode(table: np.ndarray, first: int, values: np.ndarray, out: np.ndarray) -> int:
+        at = 0
         for row in range(len(table)):
             at = _move_row(table[row], first + row, values, out, at)
         return at
@@ -105,13 +110,13 @@ def _encoder(dtype: np.dtype) -> Function:
 
 @cache
 def _decoder(dtype: np.dtype) -> Function:
-    def decode(message: np.ndarray, table: np.ndarray) -> None:
-        values, at = np.zeros(_padded(table.shape[1]), np.int32), 0
+    def decode(message: np.ndarray, values: np.ndarray, table: np.ndarray) -> None:
+        at = 0
         while at < len(message):
-            row, shift = table[message[at]], message[at + 2] & 63
+            row, shift = table[message[at]], message[at + 2]
             at = _take(message, at, values)
             for d in range(len(row)):
-                row[d] += np.int64(values[d]) << shift
+                row[d] += np.int64(values[d]) << _LOW_BITS if shift else values[d]
 
     return variant(decode, dtype)
 
@@ -119,20 +124,19 @@ def _decoder(dtype: np.dtype) -> Function:
 def encoded(table: np.ndarray, first: int = 0) -> np.ndarray:
     """A message of these rows, which are left zeroed. They are numbered from `first`."""
     out = _room(table)
-    return out[: _encoder(table.dtype)(table, first, out)]
+    return out[: _encoder(table.dtype)(table, first, _scratch(table)[0], out)]
 
 
 def add(message: np.ndarray, table: np.ndarray) -> None:
-    _decoder(table.dtype)(message, table)
+    _decoder(table.dtype)(message, _scratch(table)[0], table)
 
 
 @kernel
 def _encode_sums(
-    packed: sums.Packed, totals: np.ndarray, bounds: np.ndarray, out: np.ndarray
+    packed: sums.Packed, totals: np.ndarray, bounds: np.ndarray, values: np.ndarray, out: np.ndarray
 ) -> np.ndarray:
     """Move the sums between each two `bounds` to a message of their own. Returns the lengths."""
     n_features, lengths, at = totals.shape[2], np.empty(len(bounds) - 1, np.int64), 0
-    values = np.zeros((2, _padded(n_features)), np.int32)
     for part in range(len(lengths)):
         start = at
         for row in range(bounds[part], bounds[part + 1]):
@@ -142,8 +146,7 @@ def _encode_sums(
                 for i in range(2):
                     at = _move_row(totals[row, i], 2 * row + i, values[i], out, at)
             elif packed.loads[row]:  # its totals are zero, and need not be fetched
-                values[:] = 0
-                sums.drain_row(packed, row, values[0, :n_features], values[1, :n_features])
+                sums.unpack_row(packed, row, n_features, values)
                 for i in range(2):
                     at = _put(values[i], 2 * row + i, 0, out, at)
         lengths[part] = at - start
@@ -155,7 +158,7 @@ def collect(packed: sums.Packed, totals: np.ndarray, shares: Shares) -> None:
     table = totals.reshape(-1, totals.shape[2])
     for level in shares.levels:
         out = _room(totals[level.bounds[0] : level.bounds[-1]])
-        lengths = _encode_sums(packed, totals, level.bounds, out)
+        lengths = _encode_sums(packed, totals, level.bounds, _scratch(totals), out)
         add(level.comm.exchange(out, lengths), table)
         packed.is_drained[level.mine] = level is not shares.levels[-1]
 
@@ -171,6 +174,6 @@ def spread(totals: np.ndarray, shares: Shares) -> None:
 def warm_up() -> None:
     """Compile what only several ranks call."""
     packed, totals = sums.make_packed(1, INTS, np.zeros(1, bool)), np.zeros((1, 2, 1), np.int64)
-    _encode_sums(packed, totals, np.arange(2), _room(totals))
+    _encode_sums(packed, totals, np.arange(2), _scratch(totals), _room(totals))
     for table in (totals[0], np.zeros((1, 1), np.int16)):
         add(encoded(table), table)

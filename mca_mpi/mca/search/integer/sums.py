@@ -5,7 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from mca_mpi.compiled.jit import kernel, replaceable, unwrapped
-from mca_mpi.compiled.lines import INTS, Line, load, load_widened, magnitude, store, where_above
+from mca_mpi.compiled.lines import (
+    INTS,
+    Line,
+    fill,
+    load,
+    load_widened,
+    magnitude,
+    store,
+    where_above,
+)
 from mca_mpi.compiled.vector import aligned_zeros
 from mca_mpi.mca.search.integer.grid import LIMIT, Units
 from mca_mpi.mca.search.integer.tile import Tile
@@ -77,6 +86,21 @@ def drain_row(packed: Packed, row: int, sums: np.ndarray, counts: np.ndarray) ->
         counts[d] += count
     for d in range(len(words)):
         words[d] = 0
+    packed.loads[row] = 0
+
+
+@unwrapped
+def unpack_row(packed: Packed, row: int, n_features: int, out: np.ndarray) -> None:
+    """As `drain_row`, but it overwrites the start of int32 `out` (2, at least the width)."""
+    words, sums, counts = packed.words[row], out[0], out[1]
+    for d in range(0, len(words), INTS):
+        line = load(words, d)
+        count = (line >> _COUNT_BIT) & ROOM
+        store(sums, d, (line & (ONE - 1)) - count * BIAS)
+        store(counts, d, count)
+        store(words, d, fill(0))
+    for d in range(n_features, len(words)):
+        sums[d] = counts[d] = 0
     packed.loads[row] = 0
 
 
