@@ -81,11 +81,11 @@ class Learner:
         self._twins, self.worth = np.full(params.n_units, NONE), np.zeros(params.n_units)
         self._lately = np.zeros(params.n_units)
         """The most that each was worth of late, in nats. A pass may never try a rare unit out."""
-        self._calm = np.zeros(1, int)
-        """Whether the last pass changed little."""
+        self._last = np.zeros(2)
+        """The free energy of the last pass, and whether it was calm."""
 
     def _memory(self) -> Memory:
-        shared = {"running": self._running, "twins": self._twins, "calm": self._calm}
+        shared = {"running": self._running, "twins": self._twins, "last_pass": self._last}
         shared |= {"lately": self._lately} if self.settings.thin else {}
         shared |= {"growth": self._growth} if self.settings.is_auto else {}
         return self.e_step.memory(shared)
@@ -155,9 +155,11 @@ class Learner:
         visit = Visit(key, 1 if self._running[-1] else _FIRST_ROUNDS, turn, self._twins)
         params = replace(params, weights=params.weights.copy())  # an engine may update it in place
         engine.clock.restart()
-        old, (params, usage) = params, self._pass(params, range(n_rows), visit, plan)
-        self._calm[0] = schedule.is_calm(iteration, self.settings, n_rows, old, params)
+        params, usage = self._pass(params, range(n_rows), visit, plan)
         free_energy = engine.end_pass() / n_rows
+        values_a_row = max(self.survey.moments.counts.sum() / min(SAMPLE, n_rows), 1)
+        gain = (free_energy - self._last[0]) / values_a_row
+        self._last[:] = free_energy, schedule.is_calm(iteration, params, n_rows, gain)
         self._twins[:] = NONE
         self._lately[:] = np.maximum(self.worth / engine.nat, self._lately * _FADING)
         return Update(params, free_energy, usage, n_rows, memory=self._memory())
@@ -205,7 +207,7 @@ class Learner:
         # Sparse rows say little of each column, and an update costs all the columns.
         least = _VALUES_A_COLUMN / self.survey.density if self.e_step.pools_zeros else 0
         sizes = n_rows * self.rows_a_row, params.n_units, least
-        return schedule.plan(iteration, self.settings, *sizes, bool(self._calm[0]))
+        return schedule.plan(iteration, self.settings, *sizes, bool(self._last[1]))
 
     def step(
         self, params: Params, batch: range, visit: Visit, plan: schedule.Plan

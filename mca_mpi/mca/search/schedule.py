@@ -15,7 +15,7 @@ _POINTS_A_UNIT = (20, 40, 80)
 _FEWEST_BATCHES = (29, 13, 7)
 _AMPLE_UNITS, _AMPLE_POINTS_A_UNIT = 256, 250
 _CALM, _CALM_BATCHES = 0.005, 2
-"""The share by which a pass changes σ at most, for the next to have so few batches."""
+"""After a pass that gains less than so many nats a value, the next has so few batches."""
 _PARTING_PASSES, _SOFT_PASSES = 6, 8
 SOFT = 0.01
 
@@ -45,15 +45,14 @@ def _settling(settings: Settings) -> int:
     return max(1, settings.n_iterations - max(2, settings.n_iterations // 5))
 
 
-def is_calm(iteration: int, settings: Settings, n_points: int, old: Params, new: Params) -> bool:
-    """Whether this pass changed so little that the next needs few updates.
+def is_calm(iteration: int, params: Params, n_points: int, gain: float) -> bool:
+    """Whether this pass, which gained so many nats a value, lets the next do with few updates.
 
-    That is known only of a large binary maximum with many rows a unit. Counts have no σ to tell by.
+    That is known only of a large binary maximum with many rows a unit. Counts may all be small.
     """
-    is_ample = _AMPLE_UNITS <= new.n_units <= n_points / _AMPLE_POINTS_A_UNIT
-    is_known = is_ample and new.rule.exclusive and not new.prior.is_graded
-    is_still = abs(new.noise.level / old.noise.level - 1) < _CALM and "sigma" not in settings.freeze
-    return is_known and is_still and iteration >= 2
+    is_ample = _AMPLE_UNITS <= params.n_units <= n_points / _AMPLE_POINTS_A_UNIT
+    is_known = params.rule.exclusive and params.noise.is_steady and not params.prior.is_graded
+    return is_ample and is_known and iteration >= 2 and abs(gain) < _CALM
 
 
 def plan(
