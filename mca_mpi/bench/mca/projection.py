@@ -73,7 +73,7 @@ def steps(
 
     A pass has as many batches as it would have with `growth` times the rows.
     """
-    learner = open_learner(shard, work.settings, Hardware(1, work.device), comm)
+    learner = open_learner(shard, work.settings, Hardware(1), comm)
     if isinstance(learner, SearchLearner):
         learner.rows_a_row = growth
     params, length = learner.start(start), work.settings.n_iterations
@@ -169,9 +169,9 @@ def _project(work: Workload, network: Network) -> list[Row]:
 
 
 def projection(work: Workload, network: Network) -> dict[str, list[Row]]:
-    """The workload's own method comes first, and then the other, if it can learn this model."""
+    """Of ranks on CPUs. The workload's own method comes first, then the other if it can."""
     table, own = [], work.settings.method
-    for method in [own, *({*METHODS} - {own} if work.device == "cpu" else ())]:
+    for method in [own, *({*METHODS} - {own})]:
         try:
             settings = work.settings_for(method)
         except InputError:
