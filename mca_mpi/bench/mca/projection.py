@@ -158,8 +158,10 @@ def _project(work: Workload, network: Network) -> list[Row]:
     if method == "published":  # whose iterations are all alike
         spans = {"iteration": slice(-2, -1)}
         start = work.trained or work.train(shard, Comm()).params
+    run_alone = partial(steps, work, shard, Comm(), start)
+    list(run_alone())  # so that the threads find the kernels loaded
     runs = [played(work, shard, start, cast_for(*it, network), it[1]) for it in _CASES]
-    alone, *others = in_turns([partial(steps, work, shard, Comm(), start), *runs], work.repeats)
+    alone, *others = in_turns([run_alone, *runs], work.repeats)
     return [
         {"method": method, "of": name, "N": shard.n_total * growth, "ranks": ranks}
         | projected(alone[part], one[part], ranks, growth, network)
