@@ -34,6 +34,8 @@ class Learner:
     LASTING = ("growth", "misfit", "tries_left")
     """What is remembered whatever the number of units."""
     _holds_noise = False
+    rows_a_row = 1
+    """For a projection: it plans its batches as if there were so many times the rows."""
 
     def __init__(self, e_step: Engine, comm: Comm) -> None:
         self.e_step, self.comm, self.settings = e_step, comm, e_step.settings
@@ -79,9 +81,11 @@ class Learner:
         self._twins, self.worth = np.full(params.n_units, NONE), np.zeros(params.n_units)
         self._lately = np.zeros(params.n_units)
         """The most that each was worth of late, in nats. A pass may never try a rare unit out."""
+        self._last = np.zeros(2)
+        """The free energy of the last pass, and whether it was calm."""
 
     def _memory(self) -> Memory:
-        shared = {"running": self._running, "twins": self._twins}
+        shared = {"running": self._running, "twins": self._twins, "last_pass": self._last}
         shared |= {"lately": self._lately} if self.settings.thin else {}
         shared |= {"growth": self._growth} if self.settings.is_auto else {}
         return self.e_step.memory(shared)
@@ -153,6 +157,9 @@ class Learner:
         engine.clock.restart()
         params, usage = self._pass(params, range(n_rows), visit, plan)
         free_energy = engine.end_pass() / n_rows
+        values_a_row = max(self.survey.moments.counts.sum() / min(SAMPLE, n_rows), 1)
+        gain = (free_energy - self._last[0]) / values_a_row
+        self._last[:] = free_energy, schedule.is_calm(iteration, params, n_rows, gain)
         self._twins[:] = NONE
         self._lately[:] = np.maximum(self.worth / engine.nat, self._lately * _FADING)
         return Update(params, free_energy, usage, n_rows, memory=self._memory())
@@ -165,6 +172,8 @@ class Learner:
         for first in range(min(plan.n_batches, len(rows))):
             params, tally = self.step(params, rows[first :: plan.n_batches], visit, plan)
             usage, self.worth = usage + tally.usage, self.worth + tally.worth
+        self.e_step.shares.join(params.weights)
+        self.e_step.clock.lap("allreduce")
         return params, usage
 
     def trained(
@@ -197,7 +206,8 @@ class Learner:
     def _plan(self, iteration: int, n_rows: int, params: Params) -> schedule.Plan:
         # Sparse rows say little of each column, and an update costs all the columns.
         least = _VALUES_A_COLUMN / self.survey.density if self.e_step.pools_zeros else 0
-        return schedule.plan(iteration, self.settings, n_rows, params.n_units, least)
+        sizes = n_rows * self.rows_a_row, params.n_units, least
+        return schedule.plan(iteration, self.settings, *sizes, bool(self._last[1]))
 
     def step(
         self, params: Params, batch: range, visit: Visit, plan: schedule.Plan
@@ -341,7 +351,7 @@ class Learner:
         if can_join and (pairs := recycling.inseparable(found.states, params.n_units)):
             return self._joined(update, pairs)
         of_units, of_births = (engine.profiles(params, it) for it in (params.weights, found.births))
-        costs, partners = recycling.costs_of_freeing(self.worth, update.usage, found)
+        costs, partners = recycling.costs_of_freeing(self.worth, update.usage, found, engine.shares)
         if self.settings.thin:  # a further field must be paid for, and one that goes is saved
             uses = np.append(update.usage, found.counts.max(axis=1) * found.stride)
             fields = np.vstack([params.weights, found.births])
@@ -354,8 +364,10 @@ class Learner:
             replace(params, weights=params.weights.copy()),
             params.probabilities.copy(),
         )
+        parents = [move.proposal for move in moves if move.proposal < params.n_units]
+        halves = dict(zip(parents, engine.shares.picked(found.halves, parents), strict=True))
         for move in moves:
-            self._carry_out(move, found, moved)
+            self._carry_out(move, found, halves, moved)
             share = self._running[move.freed] / self._running[-1]
             probabilities[move.freed] = max(share, probabilities.mean() / 8, 1 / self._running[-1])
         if self.settings.has_unit_priors:
@@ -380,8 +392,10 @@ class Learner:
         params.weights[kept] = params.rule.mean(params.weights[[kept, freed]], both, nothing)[0]
         self.e_step.merge(kept, freed)
 
-    def _carry_out(self, move: recycling.Move, found: Proposals, params: Params) -> None:
-        """In place."""
+    def _carry_out(
+        self, move: recycling.Move, found: Proposals, halves: dict[int, np.ndarray], params: Params
+    ) -> None:
+        """In place. `halves` has those of the units that are split."""
         (freed, partner, parent), engine = move, self.e_step
         weights, usage = params.weights, self._running[: params.n_units]
         if partner != NONE:
@@ -392,7 +406,7 @@ class Learner:
             usage[freed] = usage.mean() or found.counts[birth].max()
         else:
             old, self._twins[parent] = weights[parent].copy(), freed
-            for unit, half in zip((parent, freed), found.halves[parent], strict=True):
+            for unit, half in zip((parent, freed), halves[parent], strict=True):
                 weights[unit] = engine.estimate(params, half, old, 1, born=False)
                 engine.restart(unit, half[1])
             usage[parent] = usage[freed] = usage[parent] / 2

@@ -5,7 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from mca_mpi.compiled.jit import kernel, replaceable, unwrapped
-from mca_mpi.compiled.lines import INTS, Line, load, load_widened, magnitude, store, where_above
+from mca_mpi.compiled.lines import (
+    INTS,
+    Line,
+    fill,
+    load,
+    load_widened,
+    magnitude,
+    store,
+    where_above,
+)
 from mca_mpi.compiled.vector import aligned_zeros
 from mca_mpi.mca.search.integer.grid import LIMIT, Units
 from mca_mpi.mca.search.integer.tile import Tile
@@ -26,11 +35,16 @@ class Packed(NamedTuple):
     """(rows,): how many points each row holds."""
     point: np.ndarray
     """int32 (2, width): the words of the point at hand, and what a weight must exceed to win."""
+    is_drained: np.ndarray
+    """(rows,), shared by the threads: whether the totals hold a part of each."""
+
+    def rows(self, part: slice) -> "Packed":
+        return Packed(self.words[part], self.loads[part], self.point, self.is_drained[part])
 
 
-def make_packed(n_rows: int, width: int) -> Packed:
+def make_packed(n_rows: int, width: int, is_drained: np.ndarray) -> Packed:
     words, point = (aligned_zeros((count, width), np.int32) for count in (n_rows, 2))
-    return Packed(words, np.zeros(n_rows, int), point)
+    return Packed(words, np.zeros(n_rows, int), point, is_drained)
 
 
 @replaceable
@@ -63,19 +77,40 @@ def add(units: Units, unit: int, packed: Packed, row: int) -> None:
         store(words, d, where_above(size, load(point, len(words) + d), old + load(point, d), old))
 
 
+@unwrapped
+def drain_row(packed: Packed, row: int, sums: np.ndarray, counts: np.ndarray) -> None:
+    words = packed.words[row]
+    for d in range(len(sums)):
+        count = np.int32(np.uint32(words[d]) >> _COUNT_BIT)
+        sums[d] += np.int32((words[d] & (ONE - 1)) - count * BIAS)
+        counts[d] += count
+    for d in range(len(words)):
+        words[d] = 0
+    packed.loads[row] = 0
+
+
+@unwrapped
+def unpack_row(packed: Packed, row: int, n_features: int, out: np.ndarray) -> None:
+    """As `drain_row`, but it overwrites the start of int32 `out` (2, at least the width)."""
+    words, sums, counts = packed.words[row], out[0], out[1]
+    for d in range(0, len(words), INTS):
+        line = load(words, d)
+        count = (line >> _COUNT_BIT) & ROOM
+        store(sums, d, (line & (ONE - 1)) - count * BIAS)
+        store(counts, d, count)
+        store(words, d, fill(0))
+    for d in range(n_features, len(words)):
+        sums[d] = counts[d] = 0
+    packed.loads[row] = 0
+
+
 @kernel
 def drain(packed: Packed, above: int, totals: np.ndarray) -> None:
-    """Move the rows that hold more than `above` points to `totals` (rows, 2, D): sums, counts."""
+    """Move the rows that hold more than `above` points to int64 `totals` (rows, 2, D)."""
     for row in range(len(totals)):
         if packed.loads[row] > above:
-            words, sums, counts = packed.words[row], totals[row, 0], totals[row, 1]
-            for d in range(len(sums)):
-                count = np.int32(np.uint32(words[d]) >> _COUNT_BIT)
-                sums[d] += np.int32((words[d] & (ONE - 1)) - count * BIAS)
-                counts[d] += count
-            for d in range(len(words)):
-                words[d] = 0
-            packed.loads[row] = 0
+            drain_row(packed, row, totals[row, 0], totals[row, 1])
+            packed.is_drained[row] = True
 
 
 class Stepping(NamedTuple):
