@@ -13,6 +13,7 @@ from typing import Any
 import numba
 from numba.core import event
 from numba.core.ccallback import CFunc
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.dispatcher import Dispatcher
 from numba.extending import overload
 
@@ -99,13 +100,14 @@ def keep_on_disk(compiled: Dispatcher | CFunc, function: Function) -> None:
     folder = _cache_folder(function.__module__.split(".")[1])
     if folder is not None and not numba.config.DISABLE_JIT:
         config: Any = numba.config
-        users_folder, config.CACHE_DIR = config.CACHE_DIR, str(folder)
-        try:
-            with suppress(RuntimeError):
-                compiled.enable_caching()
-                _tolerate_damage(compiled)
-        finally:
-            config.CACHE_DIR = users_folder
+        with global_compiler_lock:  # another thread's compiler would reload the configuration
+            users_folder, config.CACHE_DIR = config.CACHE_DIR, str(folder)
+            try:
+                with suppress(RuntimeError):
+                    compiled.enable_caching()
+                    _tolerate_damage(compiled)
+            finally:
+                config.CACHE_DIR = users_folder
 
 
 class _FirstCompilation(event.Listener):

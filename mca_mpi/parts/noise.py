@@ -192,8 +192,8 @@ class Noise(Part, ABC):
         """For values (n, D), and means that can be broadcast to them."""
         rows, means = (np.array(it, float, order="C") for it in np.broadcast_arrays(rows, means))
         loops = self.loops.losses, self.loops.constants
-        found = (self._table(loop, rows, means, False) for loop in loops)
-        return Values(*found, self.curvatures(means, rows))
+        losses, constants = (self._table(loop, rows, means, False) for loop in loops)
+        return Values(losses, constants, self.curvatures(means, rows))
 
     def curvatures(self, means: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
         """Only those of `evaluate`. Without rows, the values are at their means."""

@@ -115,7 +115,7 @@ def _part(rows: RowSource, span: slice) -> RowSource:
     """In the same form, so that they cost as much to read."""
     if isinstance(rows, Split):
         return Split(rows.source[span])
-    return rows.values[span] if isinstance(rows, Compressed) else rows[span]
+    return rows.block(span) if isinstance(rows, Compressed) else rows[span]
 
 
 def played(work: Workload, shard: Shard, start: Params | None, cast: Cast, growth: int = 1) -> Run:

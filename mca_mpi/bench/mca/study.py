@@ -114,7 +114,7 @@ def _workload(call: Call) -> Workload:
                 "--units and --patch-size come from --model, like its family, so they cannot be set"
             )
     # Another seed than a model's own, so that its patches are fresh.
-    defaults |= WORKLOAD | {"seed": defaults.get("seed", 0) + 1, "refine": False}
+    defaults |= WORKLOAD | {"seed": defaults.get("seed", 0) + 1, "refine": False, "thin": False}
     if not name:
         defaults |= data_defaults(call, None if inputs else defaults.get("generated"))
     settings = Settings.chosen(given, defaults)

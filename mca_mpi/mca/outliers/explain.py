@@ -112,7 +112,7 @@ def explained(
     rows: Rows, found: Posterior, params: Params, wanted: Wanted, solve: Solve
 ) -> Posterior:
     """`found` is the rows' posterior `with_states`, with no outliers. It is used up."""
-    is_absurd, full = _best_state(found, params)[2].any(axis=1), with_states(wanted, params)
+    is_absurd, full = _best_state(found, params)[2].sum(axis=1), with_states(wanted, params)
     doubtful = np.union1d(_excesses(rows, found, params)[0], np.flatnonzero(is_absurd))
     marks, solved = [found.outliers], lambda some: solve(some, full)
     for part in spans(len(doubtful), params.n_features):

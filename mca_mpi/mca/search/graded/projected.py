@@ -35,8 +35,8 @@ class Projection(NamedTuple):
     @classmethod
     def of(cls, panels: np.ndarray, gram: np.ndarray) -> "Projection":
         n_panels, n_features, across = panels.shape
-        tiles = (np.zeros((_AT_ONCE, it), np.float32) for it in (n_features, n_panels * across))
-        return cls(panels, gram, gram.diagonal().copy(), *tiles, np.zeros(len(gram)))
+        rows, products = (np.zeros((_AT_ONCE, it), "f4") for it in (n_features, n_panels * across))
+        return cls(panels, gram, gram.diagonal().copy(), rows, products, np.zeros(len(gram)))
 
 
 @unwrapped
