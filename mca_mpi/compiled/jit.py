@@ -124,7 +124,7 @@ class _FirstCompilation(event.Listener):
 
 def announcing(say: Callable[[str], object]) -> AbstractContextManager[object]:
     """Within it, `say` hears once of kernels that are not in the cache."""
-    text = "compiling for this processor, which takes up to a minute; later runs start at once"
+    text = "compiling for this processor, which takes a minute or so; later runs start at once"
     return event.install_listener("numba:compile", _FirstCompilation(lambda: say(text)))
 
 

@@ -34,6 +34,8 @@ _VARYING = 1.25
 """The residuals' variance along the active fields, over the noise's, from which amplitudes vary."""
 _DOUBTFUL = 0.02
 """The probability that a cause which is taken to be on is off."""
+_BY_LUCK = 0.01
+"""Nats a value, by which two short fits to real counts differ."""
 _ALIKE = 0.8  # a cosine
 _SPARSE = 0.25
 """Below this share of non-zeros only Poisson noise is cheap, so a dispersion must double the
@@ -53,13 +55,11 @@ class Family(NamedTuple):
         return f"{self.amplitudes} causes, {self.combine}, {self.noise_model} noise"
 
 
-_NOISES = "gaussian", "poisson", "negative-binomial"
+_WIDE = "negative-binomial"
 _SHAPES = ("binary", "max"), ("binary", "sum"), ("graded", "sum"), ("graded", "max")
-FAMILIES = sorted(
-    (Family(*shape, noise) for shape in _SHAPES for noise in _NOISES),
-    key=lambda it: it[:2] == ("binary", "sum") and it.noise_model != "gaussian",
-)
-"""The simplest first. But counts that add are taken to be amounts, unless they clearly are not."""
+FAMILIES = [Family(*shape, "gaussian") for shape in _SHAPES]
+FAMILIES += [Family(*_SHAPES[i], noise) for i in (2, 0, 1, 3) for noise in ("poisson", _WIDE)]
+"""The simplest first. But counts are taken to be amounts that add, unless they clearly are not."""
 
 
 class Choice(NamedTuple):
@@ -106,14 +106,14 @@ class _Trials:
         usual = self.settings
         options: dict[str, Any] = {"seed": usual.seed, "signed": usual.signed}
         options |= {"missing": usual.missing, **family._asdict()}
+        # On a sample, integer kernels would save a second, and each take many more to compile.
+        options |= {"fast_paths": usual.fast_paths and family.amplitudes == "graded"}
         options |= {"max_active": usual.max_active} if usual.is_capped else {}
         return options
 
     def under(self, family: Family, params: Params) -> Trial:
-        """What the units add to a row without causes, as it is, but summed."""
-        settings = Settings.chosen(self._options(family) | {"fast_paths": False}, {}, True)
-        summed = replace(params, weights=_own_fields(params).astype("f4"), rule=settings.rule())
-        return self._judged(summed, settings)
+        """From what the units add to a row without causes."""
+        return self.run(family, replace(params, weights=_own_fields(params).astype("f4")))
 
     def run(self, family: Family, start: Params | None = None) -> Trial:
         usual, comm, options = self.settings, self.comm, self._options(family)
@@ -154,12 +154,16 @@ def _for_rounding(residuals: np.ndarray, levels: np.ndarray) -> np.ndarray:
 
 
 def _as_graded(params: Params, settings: Settings) -> dict[str, Any]:
-    """Binary units that differ only in strength become one, and a background becomes a cause."""
+    """Binary units that differ only in strength become one, and a background becomes a cause.
+
+    Units of counts all stay: they are alike anyway, and rules compare fairly only at like numbers.
+    """
     own = _own_fields(params)
     means = params.resting[None] + (params.probabilities[:, None] * own).sum(axis=0)
     even = own * np.sqrt(params.noise.curvatures(means))
     even = np.rint(even / (np.sqrt(np.square(even).sum(axis=1, keepdims=True)) + 1e-300) * 4096)
     alike, pi, kept = even @ even.T > _ALIKE * 4096**2, params.probabilities.copy(), list[int]()
+    alike &= not params.noise.discrete
     for unit in np.argsort(-pi, kind="stable")[: max((~params.is_unused).sum(), 1)].tolist():
         if alike[unit, kept].any():
             pi[kept[alike[unit, kept].argmax()]] += pi[unit]
@@ -202,10 +206,11 @@ def _sample(shard: Shard, few: np.ndarray, are_counts: bool, comm: Comm) -> np.n
     return np.ascontiguousarray(dense(shard.sample(_MOST_ROWS, comm, columns)))
 
 
-def _needs_dispersion(params: Params, few: np.ndarray) -> bool:
+def _needs_dispersion(params: Params, few: np.ndarray, sample: np.ndarray) -> bool:
     """Whether it adds much to the variance of the usual count that is not 0."""
-    added = params.noise.stored()["dispersion"] * few[few > 0].mean(dtype=float)
-    return bool(added > (1 if np.count_nonzero(few) < _SPARSE * few.size else _NOTABLE))
+    is_sparse = np.count_nonzero(few) < _SPARSE * few.size
+    counts, least = (few, 1) if is_sparse else (sample, _NOTABLE)
+    return bool(params.noise.stored()["dispersion"] * counts[counts > 0].mean(dtype=float) > least)
 
 
 def choose(
@@ -230,13 +235,12 @@ def choose(
         return Choice(usual, "")
     is_held = np.random.default_rng(0).permutation(len(rows)) % _HELD == 0
     trials = _Trials(rows[~is_held], rows[is_held], usual, are_counts, hardware, comm)
-    done = _tried(trials, list(allowed))
-    done = {family: it for family, it in done.items() if family in allowed}
-    for family in [it for it in done if it.noise_model == "negative-binomial"]:
-        has_plainer = family._replace(noise_model="poisson") in done
-        if has_plainer and not _needs_dispersion(done[family].params, few):
-            del done[family]
-    best = _best(done)
+    done = {key: it for key, it in _tried(trials, list(allowed)).items() if key in allowed}
+    best = _best({key: it for key, it in done.items() if not _mimics_amounts(key, done)})
+    plain = best._replace(noise_model="poisson")
+    is_open = best.noise_model == _WIDE and plain in allowed
+    if is_open and not _needs_dispersion(done[best].params, few, rows):
+        done[plain], best = done.pop(best), plain  # the trial stands for both
     if len(done) == 1:
         return Choice(allowed[best], f"chose {best}: the residuals ask for nothing else")
     gain, error, second = min((*_margin(done[best], done[it]), it) for it in done if it != best)
@@ -244,37 +248,35 @@ def choose(
     return Choice(allowed[best], f"chose {best}: {margin}")
 
 
+def _mimics_amounts(family: Family, done: Mapping[Family, Trial]) -> bool:
+    """Enough binary units, or a maximum, fit summed counts about as well as their own model."""
+    amounts, trial = Family("graded", "sum", family.noise_model), done[family]
+    if family in (amounts, family._replace(noise_model="gaussian")) or amounts not in done:
+        return False
+    if family.combine == "sum":
+        return not trial.is_binary
+    return _margin(trial, done[amounts])[0] < _BY_LUCK * trial.params.n_features
+
+
 def _tried(trials: _Trials, allowed: list[Family]) -> dict[Family, Trial]:
     """Each later trial starts from an earlier one, which need not be allowed itself."""
-    done = dict[Family, Trial]()
-    noises = [it for it in _NOISES if it in {family.noise_model for family in allowed}]
+    done, noises = dict[Family, Trial](), {family.noise_model for family in allowed}
     rules = [it for it in ("max", "sum") if it in {family.combine for family in allowed}]
     priors = {family.amplitudes for family in allowed}
-
-    def of_counts(family: Family) -> None:
-        """Try the family under the other noises for counts."""
-        for other in (family._replace(noise_model=it) for it in noises if it != "gaussian"):
-            if other not in done and family.noise_model != "gaussian":
-                done[other] = trials.run(other, done[family].params)
-
-    for noise in [it for it in noises if it != "negative-binomial" or "poisson" not in noises]:
-        binary = [Family("binary", rule, noise) for rule in rules]
-        first = done[binary[0]] = trials.run(binary[0])
-        for other in binary[1:]:  # where nothing is amiss, the same fields are a fair trial
-            done[other] = (
-                trials.under(other, first.params) if first.is_binary else trials.run(other)
-            )
-        of_counts(_best({family: done[family] for family in binary}))
+    # Counts get a dispersion if they may. Without it, units would follow the extra noise.
+    of_counts = [it for it in (_WIDE, "poisson") if it in noises][:1]
+    for noise in of_counts + ["gaussian"] * ("gaussian" in noises):
+        leader = _best(done).combine if done else rules[0]
+        first = Family("binary", leader, noise)
+        done[first] = trials.run(first)
+        if _best(done) == first and len(rules) > 1:
+            other = first._replace(combine=rules[leader == rules[0]])
+            # Where nothing is amiss with a maximum, its fields are a fair start for the sum.
+            is_fair = leader == "max" and done[first].is_binary
+            done[other] = trials.under(other, done[first].params) if is_fair else trials.run(other)
     best = _best(done)
     if "graded" in priors and ("binary" not in priors or not done[best].is_binary):
-        kind = [
-            it for it in done if (it.noise_model == "gaussian") == (best.noise_model == "gaussian")
-        ]
-        graded = {}
-        for rule in rules:
-            start = done[_best({it: done[it] for it in kind if it.combine == rule})].params
-            family = Family("graded", rule, best.noise_model)
-            graded[family] = trials.run(family, start)
-        done |= graded
-        of_counts(_best(graded))
+        for family in (Family("binary", rule, best.noise_model) for rule in rules):
+            graded = family._replace(amplitudes="graded")
+            done[graded] = trials.run(graded, done[family].params)
     return done

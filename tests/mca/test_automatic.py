@@ -111,6 +111,15 @@ def test_coarser_models(of_bars, tmp_path):
         of_bars.reduce(11)
 
 
+def test_summed_bars_leave_no_combinations_behind():
+    def counts(seed):
+        present, _, ink = bars(7, 1200, seed, adds=True)
+        model = MCA(n_jobs=1, **PAPERS | {"combine": "sum"}).fit(rows := noisy(ink, seed))
+        return (likeness(present, model.presence(rows)) > 0.9).sum(), model.n_components_
+
+    assert sum(counts(seed) == (14, 14) for seed in range(5)) >= 4
+
+
 def test_a_mixture_is_not_split_into_variants():
     rng, places = np.random.default_rng(3), np.linspace(0, 1, 40)
     spectra = np.array([0.1 + np.exp(-np.square(places - it) / 0.05) for it in (0.1, 0.5, 0.9)])

@@ -330,12 +330,22 @@ class Engine:
     def memory(self, shared: dict[str, np.ndarray]) -> Memory:
         return Memory(self.running | shared, self.states, self.amplitudes, self.shard.start)
 
+    def forget(self, units: np.ndarray) -> None:
+        """The rows that have one of these units search anew."""
+        self.states[np.isin(self.states, units).any(axis=1)] = VACANT
+
     def renumber(self, numbers: np.ndarray) -> None:
         """Give each unit this number in all states; VACANT removes it."""
         table = np.full(VACANT + 1, VACANT, np.uint16)
         table[: len(numbers)] = numbers
+        is_merging = np.bincount(numbers[numbers != VACANT]).max(initial=0) > 1
         for part in spans(*self.states.shape):
             states = table[self.states[part]]
+            if is_merging:  # a unit may now stand twice
+                order = np.argsort(states, axis=1, kind="stable")
+                ordered = np.take_along_axis(states, order, axis=1)
+                ordered[:, 1:][ordered[:, 1:] == ordered[:, :-1]] = VACANT
+                np.put_along_axis(states, order, ordered, axis=1)
             if self.amplitudes is not None:
                 order = np.argsort(states, axis=1, kind="stable")
                 self.amplitudes[part] = np.take_along_axis(self.amplitudes[part], order, axis=1)

@@ -24,7 +24,7 @@ _FIRST_ROUNDS = 3
 _VALUES_A_COLUMN = 20
 _NOTABLE_DISPERSION = 1
 """The variance that it adds, over Poisson's."""
-_ALWAYS, _FADING = 0.9, 0.4
+_ALWAYS, _RARE, _FADING = 0.9, 0.25, 0.4
 _IDLE_ROUNDS, _ROWS_A_FIRST_UNIT = 2, 10
 MOST_FOUND = 256
 """Units, under `--units auto`."""
@@ -271,8 +271,22 @@ class Learner:
             return update
         update, engine = self._with_common_part_at_rest(update), self.e_step
         behind = self._running[: update.params.n_units]
-        gone = thinning.needless(engine, update.params, self._lately, update.usage, behind)
-        return self.without(update, np.flatnonzero(gone)) if gone.any() else update
+        gone, originals = thinning.needless(
+            engine, update.params, self._lately, update.usage, behind
+        )
+        if (is_copy := originals != VACANT).any():
+            # Else their rows would seem to ask for new units, and the originals to be worth little.
+            numbers, usage = np.arange(len(behind)), update.usage.copy()
+            numbers[gone] = originals
+            engine.renumber(numbers)
+            np.add.at(usage, originals[is_copy], usage[gone[is_copy]])
+            self.worth[originals[is_copy]], update = self.worth.max(), replace(update, usage=usage)
+        update = self.without(update, gone) if len(gone) else update
+        if (params := update.params).rule.additive and not params.prior.is_graded:
+            # A unit b − a keeps the rows that have it beside a, since no single move leads to b.
+            usual = np.median(update.usage[update.usage > 0]) if update.usage.any() else 0
+            engine.forget(np.flatnonzero(update.usage < _RARE * usual))
+        return update
 
     def refined(self, update: Update, iteration: int) -> Update:
         engine = self.e_step

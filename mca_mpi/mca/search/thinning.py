@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from mca_mpi.compiled.portable import each, logs
-from mca_mpi.mca.params import Params
+from mca_mpi.mca.params import VACANT, Params
 from mca_mpi.mca.search.engine import Engine
 from mca_mpi.mca.search.proposals import LEAST_SUPPORT
 from mca_mpi.mca.search.recycling import Unlike
@@ -90,9 +90,10 @@ def _losses_if_merged(
 
 def needless(
     engine: Engine, params: Params, worth: np.ndarray, usage: np.ndarray, behind: np.ndarray
-) -> np.ndarray:
-    """(H,): whether each unit can go. `worth` is in nats, and typical amplitudes are 1.
+) -> tuple[np.ndarray, np.ndarray]:
+    """The units that can go, and for each the one that it is a copy of, or VACANT.
 
+    `worth` is in nats, and typical amplitudes are 1.
     `behind` is the running number of rows on which each field rests.
     """
     costs = field_costs(engine, params, params.weights, usage)
@@ -109,4 +110,8 @@ def needless(
     unlike = Unlike(profiles, int((net < 0).sum()))
     for unit in np.argsort(net, kind="stable").tolist():
         found[unit] = found[unit] or (net[unit] < 0 and unlike.admits(unit))
-    return found & ~params.is_unused
+    originals = np.where(is_copy, partners, np.arange(len(usage)))
+    while (is_copy[originals]).any():  # each is used more than its copy, so this ends
+        originals = originals[originals]
+    gone = np.flatnonzero(found & ~params.is_unused)
+    return gone, np.where(found[originals], VACANT, originals)[gone]
