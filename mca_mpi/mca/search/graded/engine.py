@@ -24,8 +24,10 @@ from mca_mpi.parallel.threads import share_out
 
 _EFFORT = Effort(shortlist=8, margin=1.0, tries=2)
 _WHILE_LEARNING, _FOR_INFERENCE = 0.02, 1e-3  # nats
-_PRIOR_COUNTS = 1
-"""That each weight is taken to have seen, at the share that its column has in all rows."""
+_PRIOR_COUNTS, _FEWER = 1.0, 0.1
+"""That each weight is taken to have seen, at the share that its column has in all rows. Dense
+Poisson counts need fewer."""
+_SPARSE = 0.25
 
 
 def rescaled(params: Params, factors: np.ndarray) -> Params:
@@ -53,6 +55,10 @@ class GradedEngine(Engine):
     def projects(self) -> bool:
         settings = self.settings
         return settings.fast_paths and settings.rule.additive and settings.noise.is_steady
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.survey.density < _SPARSE
 
     def _whitened(self, params: Params) -> tuple[np.ndarray, np.ndarray]:
         """The fields times the root of the noise's curvature at their mean, and that root."""
@@ -136,7 +142,9 @@ class GradedEngine(Engine):
         have shaped, and a count that a unit has not seen would be impossible."""
         means = params.noise.typical_means(self.survey.moments)
         exposure = self.running["counts"][:-1] * params.prior.amplitudes(params.n_units)[:, None]
-        added = _PRIOR_COUNTS * (1 - plan.decay)
+        added = (_FEWER if params.noise.poolable and not self.is_sparse else _PRIOR_COUNTS) * (
+            1 - plan.decay
+        )
         unseen = np.outer(added * means.sum() / weights.sum(axis=1), 1 / means)
         return (weights * exposure + added) / (exposure + unseen)
 

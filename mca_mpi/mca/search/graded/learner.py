@@ -24,7 +24,7 @@ _FEW_CORNERS = 8
 _FIRST_SUMMED, _ROWS_A_FIRST_UNIT = 16, 50
 _MOST_DIRECTIONS = 24
 """That a Gaussian sum of an unknown number of causes starts with."""
-_SPARSE, _ROWS_A_GROUP = 0.25, 100
+_ROWS_A_GROUP = 100
 _PERIOD = 3
 """The iterations from one overhaul to the next, and from one measure of the misfit."""
 _IN_VAIN, _CHEAP = (2, 8), 1e6
@@ -157,7 +157,7 @@ class GradedLearner(Learner):
         is_priced = not self.e_step.holds_fields
         prices = self.e_step.prices = self._prices(params) * is_priced
         learnt, tally = super().step(params, batch, visit, plan)
-        if self.e_step.pools_zeros and self.survey.density < _SPARSE and not self.settings.freeze:
+        if self.e_step.pools_zeros and self.e_step.is_sparse and not self.settings.freeze:
             # Sparse counts do not show a weak cause. A slab would narrow to the strong instances.
             wide = np.maximum(learnt.prior.variances(params.n_units), 1)
             learnt = replace(learnt, prior=replace(learnt.prior, slab_variance=wide))  # type: ignore[call-arg]

@@ -21,6 +21,8 @@ from mca_mpi.mca.shard import Pinned
 _ROWS, _ROWS_A_UNIT = 4000, 100
 _MOST_TRIALS = 8
 _MOST_GROWN = 100
+_FEW_ROWS = 4 * LEAST_SUPPORT
+"""A field that was fitted to so few follows their noise, and seems worth more than it is."""
 _DOUBTFUL = 2  # A unit's worth over its cost. The other units will learn to do without it.
 
 
@@ -127,7 +129,7 @@ class Overhaul:
             uses = update.usage / self.rows.step
             variant = slight * uses * self._sample(update).distinctions()
             net = np.minimum(net, self.learner.worth - variant)
-        is_rare = update.usage < LEAST_SUPPORT * self.rows.step
+        is_rare = update.usage < _FEW_ROWS * self.rows.step
         is_rare &= self.learner.worth <= _DOUBTFUL * self._costs(update)
         order = np.argsort(np.where(is_rare, -np.inf, net), kind="stable")
         doubtful = order[: min(((net < 0) | is_rare).sum(), max(len(net) - max(least, 1), 0))]
@@ -140,13 +142,26 @@ class Overhaul:
     def thinned(self, update: Update) -> Update:
         """With the units unused that are not worth their fields. They would only be copies."""
         first, most, n_gone = self.learner.snapshot(update), update.params.n_units, 0
-        kept = self._settled(update, 2)
+        # Each trial is stirred, which costs a little. So is the model that it must beat.
+        kept = self._settled(self._stirred(update, 2), 2)
+        to_beat = self._score(self._costs(kept))
+
+        def goes(units: list[int]) -> bool:
+            nonlocal kept, to_beat
+            before = self.learner.snapshot(kept)
+            trial = self._settled(self._stirred(self.learner.without(kept, units), 2), 2)
+            if (score := self._score(self._costs(trial))) > to_beat:
+                kept, to_beat, is_used[units] = trial, score, False
+                return True
+            self.learner.resume(before)
+            return False
+
         is_used = kept.usage >= DEAD_USAGE
         # A rare unit seems worth much even where several others could do its work together.
         is_rare = is_used & (kept.usage < LEAST_SUPPORT * self.rows.step)
         for unit in np.flatnonzero(is_rare)[:_MOST_TRIALS].tolist():
-            if unit >= self._pinned.n_units and (trial := self._better_without(kept, [unit])):
-                kept, n_gone, is_used[unit] = trial, n_gone + 1, False
+            if unit >= self._pinned.n_units and goes([unit]):
+                n_gone += 1
             else:
                 kept = self._settled(kept, 1)
         for _ in range(_MOST_TRIALS):
@@ -158,8 +173,8 @@ class Overhaul:
             gone = self._unlike(kept, np.argsort(ratios, kind="stable")[:n_doubtful])
             if not gone:
                 break
-            if trial := self._better_without(kept, gone):
-                kept, n_gone, is_used[gone] = trial, n_gone + len(gone), False
+            if goes(gone):
+                n_gone += len(gone)
             else:
                 most = len(gone) // 2
                 kept = self._settled(kept, 1) if most else kept
@@ -167,15 +182,6 @@ class Overhaul:
             return replace(kept, n_moves=n_gone)
         self.learner.resume(first)
         return update
-
-    def _better_without(self, update: Update, units: list[int]) -> Update | None:
-        """Just after the rows were visited. If the score would not rise, nothing is changed."""
-        to_beat, before = self._score(self._costs(update)), self.learner.snapshot(update)
-        trial = self._settled(self._stirred(self.learner.without(update, units), 2), 2)
-        if self._score(self._costs(trial)) > to_beat:
-            return trial
-        self.learner.resume(before)
-        return None
 
     def anchored(self, update: Update) -> Update:
         """With a mixture's fields learnt anew from its purest rows, if the rows gain by that.
