@@ -73,7 +73,7 @@ class Trial(NamedTuple):
     evidence: np.ndarray
     """Of each held-out row, less its share of half a nat for each weight in use."""
     is_binary: bool
-    """Whether causes are clearly on or off, and the residuals show no amplitudes."""
+    """Whether there are causes, clearly on or off, and the residuals show no amplitudes."""
 
 
 def _margin(one: Trial, other: Trial) -> tuple[float, float]:
@@ -117,6 +117,8 @@ class _Trials:
 
     def run(self, family: Family, start: Params | None = None) -> Trial:
         usual, comm, options = self.settings, self.comm, self._options(family)
+        if start and start.is_unused.all():  # other parts may yet find causes
+            start = None
         if start:
             start = _converted(start, Settings.chosen(options, {}, of_matrix=True))
             options |= {"units": start.n_units, "iterations": _LATER_PASSES, "refine": False}
@@ -142,7 +144,8 @@ class _Trials:
         along /= curvatures @ np.square(fields).T + 1e-300
         variation, doubt = ((it * q).sum() / (q.sum() + 1) for it in (along, 1 - q))
         charge = np.count_nonzero(~params.is_unused) * params.n_features / 2 / len(self.rows)
-        return Trial(params, evidence - charge, variation < _VARYING and doubt < _DOUBTFUL)
+        is_binary = variation < _VARYING and doubt < _DOUBTFUL and not params.is_unused.all()
+        return Trial(params, evidence - charge, is_binary)
 
 
 def _for_rounding(residuals: np.ndarray, levels: np.ndarray) -> np.ndarray:

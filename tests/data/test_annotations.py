@@ -31,6 +31,7 @@ def test_labels_in_each_form():
     Path("list").write_text("x\r\ny, z\r\nx\r\n")
     Path("titled").write_text("kind\nx\ny, z\nx\n")
     Path("shuffled.csv").write_text('id,kind\nb,"y, z"\nd,w\nc,x\na,x\n')
+    Path("swapped.csv").write_text('kind,id\n"y, z",b\nx,c\nx,a\n')
     Path("from_r.tsv").write_text("age\tkind\n1\t5\tx\n2\t6\ty, z\n3\t7\tx\n")
     Path("report.csv").write_text("Study 4\n\nkind;id\n# a note\nx;c\ny, z;b\nx;a\n\nThe end\n")
     TABLE[::-1].to_excel("book.xlsx")
@@ -39,7 +40,11 @@ def test_labels_in_each_form():
     with h5py.File("cells.h5ad", "w") as file:
         file["obs/kind/categories"], file["obs/kind/codes"] = ["y, z", "x"], [1, 0, 1]
     texts = "list titled shuffled.csv from_r.tsv:kind report.csv:kind book.xlsx:kind array.npy "
-    for source in (*(texts + "both.npz cells.h5ad:kind").split(), LABELS, TABLE.kind[[*"bac"]]):
+    for source in (
+        *(texts + "both.npz swapped.csv cells.h5ad:kind").split(),
+        LABELS,
+        TABLE.kind[[*"bac"]],
+    ):
         assert read_labels(source, 3, "abc").tolist() == LABELS, source
     TABLE.to_csv("input.csv")
     for within in ("input.csv", "cells.h5ad:counts", TABLE, SimpleNamespace(obs=TABLE)):

@@ -99,6 +99,12 @@ def test_a_mild_outlier_is_found_by_the_model():
     assert scores[0] > scores[1] + 15 > scores[2] + 20
 
 
+@pytest.mark.parametrize("fast_paths", [True, False])
+def test_few_rows_do_not_draw_the_baseline_to_their_mean(fast_paths):
+    model = fitted(noisy(bars(5, 160)[2]), "auto", fast_paths=fast_paths)
+    assert np.abs(model.baseline_).mean() < 0.5 and abs(model.n_components_ - 10) <= 1
+
+
 def test_the_non_zeros_of_sparse_measurements_are_no_outliers():
     rows = sparse.random_array((1000, 60), density=0.02, rng=0).toarray()
     rows[5, 5] = 1000

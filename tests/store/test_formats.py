@@ -162,3 +162,13 @@ def test_format_3_holds_a_sum_of_counts_and_resumes(tmp_path, monkeypatch):
     assert main(["run", *options.split(), "--combine", "sum", "--out", "."]) == 0
     resumed = read_model(".")
     assert resumed.finished and resumed.history["seconds"][0] == model.history["seconds"][0]
+
+
+def test_format_3_holds_the_choice_the_path_the_outliers_and_the_stability():
+    """Of `noisy(bars(3, 200))`, with one hot value."""
+    assert read_model(FIXTURES / "automatic-format-3.h5", verify=True).finished
+    model = MCA.load(FIXTURES / "automatic-format-3.h5")
+    assert model.choice_.startswith("chose binary causes, max") and model.n_outlying_values_ == 1
+    assert model.path_["n_components"].tolist() == [1, 2, 3, 4, 5, 6]
+    assert model.reduce(2).components_.shape == (2, 9) and model.stability_.min() > 0.9
+    assert model.noise_levels_ == pytest.approx(np.ones(9), abs=0.25)

@@ -92,7 +92,9 @@ def _of_table(
     width = max(map(len, filled), default=1)
     # Only in a plain list is an empty line a row, whose label is missing.
     rows = rows if width == 1 and len(filled) < count + bool(wanted) else filled
-    column = width - 1
+    known = set(names)  # of two columns, the one that does not name the rows has the labels
+    counts = [len(known & {row[at] for row in filled if len(row) > at}) for at in range(width)]
+    column = 0 if width == 2 and 2 * counts[1] > max(count, 2 * counts[0]) else width - 1
     if wanted or width > 2:
         headers = [row for row in rows if wanted in row] or [r for r in rows if len(r) >= width - 1]
         header = headers[0] if headers else []

@@ -196,7 +196,9 @@ class Engine:
         variance = (np.maximum(joined, 1e-30) if is_positive else 1) / at_rest
         n_a_unit = max(params.causes_a_row / params.n_units * self.shard.n_total, 1)
         # A learnt mean of no cause would sink to the least of the weights that are as good as it.
-        error = np.sqrt((1 / n_a_unit + 1 / (self.running["counts"][-1] + 1)) * variance)
+        # A baseline starts where the values rest. Were all taken to, it would go to their mean.
+        of_resting = is_positive / (self.running["counts"][-1] + 1)
+        error = np.sqrt((1 / n_a_unit + of_resting) * variance)
         of_weights, of_residuals, by_chance = arrays = np.ones((3, width))
         arrays[:, : params.n_features] = (
             1 / typical,
