@@ -103,7 +103,7 @@ def test_a_cache_that_is_filled_at_once_and_then_damaged(python, tmp_path, monke
 import numpy as np
 from mca_mpi.mca.published.cpu.statistics import drain
 out = np.zeros((1, 1))
-drain(np.full((1, 1), 3.0), 1.0, 0, 1, out)
+drain(np.full((1, 1), 3.0), 1.0, np.zeros(1), True, out)
 print(out.item(), sum(drain.stats.cache_hits.values()))
 """
     command = python_command("-c", script)

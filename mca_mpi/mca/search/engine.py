@@ -315,6 +315,8 @@ class Engine:
         ratios = levels[sizes > 0] / sizes[sizes > 0]
         usual = math.sqrt(np.square(ratios).mean()) if len(ratios) else 0
         least = np.where(self.survey.is_mostly_constant, usual / 2, 1e-5) * sizes
+        if len(ratios) == len(sizes):
+            return least
         return np.where(sizes > 0, least, np.median(levels[sizes > 0] if len(ratios) else levels))
 
     def end_pass(self) -> float:
