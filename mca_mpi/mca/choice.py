@@ -20,6 +20,7 @@ from mca_mpi.mca.inference import infer, warm_up
 from mca_mpi.mca.method import Wanted
 from mca_mpi.mca.outliers.marks import as_mask
 from mca_mpi.mca.params import Params
+from mca_mpi.mca.search.survey import SPARSE
 from mca_mpi.mca.settings import AUTO, Hardware, Settings
 from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel import Comm, on_root
@@ -37,10 +38,9 @@ _DOUBTFUL = 0.02
 _BY_LUCK = 0.01
 """Nats a value, by which two short fits to real counts differ."""
 _ALIKE = 0.8  # a cosine
-_SPARSE = 0.25
-"""Below this share of non-zeros only Poisson noise is cheap, so a dispersion must double the
-variance. Otherwise it must add this share:"""
 _NOTABLE = 0.1
+"""The share of the variance that a dispersion must add. On sparse counts only Poisson noise is
+cheap, so there it must double it."""
 _FEW_LEVELS, _CROWDED = 15, 0.1
 _WHOLE_ROWS = 250
 """So many are read with all their columns, of which there may be very many."""
@@ -181,10 +181,10 @@ def _as_graded(params: Params, settings: Settings) -> dict[str, Any]:
 
 
 def _converted(params: Params, settings: Settings) -> Params:
-    """A start for another prior, or for another noise of counts."""
+    """A start for another prior or rule, under the same noise."""
     is_other = settings.prior.is_graded and not params.prior.is_graded
     values = _as_graded(params, settings) if is_other else params.stored()
-    return Params.restored({"dispersion": 0.01} | values, settings)
+    return Params.restored(values, settings)
 
 
 def _own_fields(params: Params) -> np.ndarray:
@@ -211,7 +211,7 @@ def _sample(shard: Shard, few: np.ndarray, are_counts: bool, comm: Comm) -> np.n
 
 def _needs_dispersion(params: Params, few: np.ndarray, sample: np.ndarray) -> bool:
     """Whether it adds much to the variance of the usual count that is not 0."""
-    is_sparse = np.count_nonzero(few) < _SPARSE * few.size
+    is_sparse = np.count_nonzero(few) < SPARSE * few.size
     counts, least = (few, 1) if is_sparse else (sample, _NOTABLE)
     return bool(params.noise.stored()["dispersion"] * counts[counts > 0].mean(dtype=float) > least)
 

@@ -15,6 +15,8 @@ from mca_mpi.parallel import Comm
 from mca_mpi.parts.noise import Moments
 
 SAMPLE = 2048
+SPARSE = 0.25
+"""The share of non-zeros below which counts are sparse."""
 _HEADROOM = 8
 _QUARTER = 0.64  # σ
 

@@ -20,6 +20,7 @@ from mca_mpi.mca.search.kernels import row
 from mca_mpi.mca.search.kernels.draws import NONE, Visit
 from mca_mpi.mca.search.kernels.found import N_STATES
 from mca_mpi.mca.search.schedule import Plan
+from mca_mpi.mca.search.survey import SPARSE
 from mca_mpi.parallel.threads import share_out
 
 _EFFORT = Effort(shortlist=8, margin=1.0, tries=2)
@@ -27,7 +28,6 @@ _WHILE_LEARNING, _FOR_INFERENCE = 0.02, 1e-3  # nats
 _PRIOR_COUNTS, _FEWER = 1.0, 0.1
 """That each weight is taken to have seen, at the share that its column has in all rows. Dense
 Poisson counts need fewer."""
-_SPARSE = 0.25
 
 
 def rescaled(params: Params, factors: np.ndarray) -> Params:
@@ -58,7 +58,7 @@ class GradedEngine(Engine):
 
     @property
     def is_sparse(self) -> bool:
-        return self.survey.density < _SPARSE
+        return self.survey.density < SPARSE
 
     def _whitened(self, params: Params) -> tuple[np.ndarray, np.ndarray]:
         """The fields times the root of the noise's curvature at their mean, and that root."""
