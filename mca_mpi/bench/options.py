@@ -33,7 +33,9 @@ EXPERIMENTS = {
     "growth": "time and memory against the number of rows, on synthetic data",
 }
 _SIZES = DataOptions.declared("patches") + Preprocessing.declared("patch_size")
-_SIZES += Settings.declared("units", "iterations", "combine", "noise_model", role="inference")
+_SIZES += Settings.declared(
+    "units", "iterations", "amplitudes", "combine", "noise_model", role="inference"
+)
 _REPEATS = Option("repeats", 5, whole(), "of each timing")
 _PEERS = ("nmf", "cnmf", "sigprofilerextractor")
 _CAUSES = [
@@ -42,15 +44,19 @@ _CAUSES = [
     Option("peers", _PEERS, some_of("none", *_PEERS), "what else to fit"),
     Option("peer_python", None, FILE, "a Python that has cNMF and SigProfilerExtractor"),
     Option("peer_restarts", 20, whole(4), "behind the consensus of each of those two"),
-    *shown(Settings.declared("amplitudes"), {"amplitudes": "as for `MCA()`"}),
 ]
 CAUSES_ONLY = tuple(option.name for option in _CAUSES)
-COUNTS_SIZE = {"cells": 500_000, "genes": 20_000, "units": 30}
+COUNTS_SIZE = {"cells": 500_000, "genes": 20_000, "units": 30, "filled": 0.05}
 _COUNTS = [
     Option("cells", COUNTS_SIZE["cells"], whole(100), "the rows"),
     Option("genes", COUNTS_SIZE["genes"], whole(100, 1_000_000), "the columns"),
+    Option("filled", COUNTS_SIZE["filled"], number(0, 0.5, "(]"), "the share that is not 0"),
 ]
-OWN_OPTIONS = {"causes": CAUSES_ONLY, "counts": tuple(option.name for option in _COUNTS)}
+OWN_OPTIONS = {
+    "causes": CAUSES_ONLY,
+    "counts": tuple(option.name for option in _COUNTS),
+    "first": (),
+}
 """Of the suites that run alone, on data of their own."""
 STUDY: Groups = {
     "": [

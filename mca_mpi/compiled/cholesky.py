@@ -39,11 +39,22 @@ def factorise(matrix: np.ndarray, ridge: float) -> None:
 
 
 @unwrapped
-def _eliminate(shares: np.ndarray, slab: np.ndarray, h: int, first: int, stop: int) -> None:
-    values = load(slab, h * SLAB, WIDE)
-    for k in range(first, stop):
-        values = values - load(slab, k * SLAB, WIDE) * shares[np.uint64(k)]
-    store(slab, h * SLAB, values * (1 / shares[h]))
+def _eliminate(factor: np.ndarray, slab: np.ndarray, done: int, step: int) -> None:
+    """Solve for the next three rows. `done` is the number before them, from the end that `step`
+    leads away from. Rows past the last are written to it first, and so do no harm."""
+    n, first = len(factor), 0 if step > 0 else len(factor) - 1
+    h = first + step * done
+    i, j = h + step * min(1, n - 1 - done), h + step * min(2, n - 1 - done)
+    a, b, c = load(slab, h * SLAB, WIDE), load(slab, i * SLAB, WIDE), load(slab, j * SLAB, WIDE)
+    of_h, of_i, of_j = factor[h], factor[i], factor[j]
+    for k in range(first, h, step):
+        known, at = load(slab, k * SLAB, WIDE), np.uint64(k)
+        a, b, c = a - known * of_h[at], b - known * of_i[at], c - known * of_j[at]
+    a = a * (1 / of_h[h])
+    b = (b - a * of_i[h]) * (1 / of_i[i])
+    store(slab, j * SLAB, (c - a * of_j[h] - b * of_j[i]) * (1 / of_j[j]))
+    store(slab, i * SLAB, b)
+    store(slab, h * SLAB, a)
 
 
 @unwrapped
@@ -53,9 +64,10 @@ def substitute(factor: np.ndarray, values: np.ndarray, slab: np.ndarray) -> None
     for d in range(0, width, SLAB):
         for h in range(n_units):
             store(slab, h * SLAB, load(values, h * width + d, WIDE))
-            _eliminate(factor[h], slab, h, 0, h)
-        for h in range(n_units - 1, -1, -1):
-            _eliminate(factor[h], slab, h, h + 1, n_units)
+        for step in (1, -1):
+            for done in range(0, n_units, 3):
+                _eliminate(factor, slab, done, step)
+        for h in range(n_units):
             store(values, h * width + d, load(slab, h * SLAB, WIDE))
 
 

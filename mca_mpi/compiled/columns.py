@@ -7,8 +7,16 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 
-from mca_mpi.compiled.intrinsics import LANES, Array, intrinsic, swap_blocks
-from mca_mpi.compiled.jit import unwrapped
+from mca_mpi.compiled.intrinsics import (
+    LANES,
+    Array,
+    elementwise,
+    intrinsic,
+    is_integer,
+    swap_blocks,
+)
+from mca_mpi.compiled.jit import unwrapped, unwrapped_kernel
+from mca_mpi.compiled.quads import emit_products
 from mca_mpi.compiled.vector import aligned_zeros, load, splat, store
 
 ACROSS = 16
@@ -69,30 +77,55 @@ def weighted_sums(
 
 def as_panels(weights: np.ndarray) -> np.ndarray:
     """Fields (H, D) by column, in panels of as many units as `multiply` takes at once."""
-    panels = aligned_zeros((-(-len(weights) // _PANEL), weights.shape[1], _PANEL))
+    panels = aligned_zeros((-(-len(weights) // _PANEL), weights.shape[1], _PANEL), weights.dtype)
     for panel, first in zip(panels, range(0, len(weights), _PANEL), strict=True):
         panel[:, : len(weights) - first] = weights[first : first + _PANEL].T
     return panels
 
 
+@elementwise
+def _added(builder: ir.IRBuilder, sums: ir.Value, weights: ir.Value, value: ir.Value) -> ir.Value:
+    if is_integer(sums):
+        return emit_products(builder, sums, value, weights)
+    return builder.fadd(sums, builder.fmul(weights, value))
+
+
 @unwrapped
 def multiply(rows: np.ndarray, n: int, panels: np.ndarray, out: np.ndarray) -> None:
-    """`out` = rows·fieldsᵀ, for the first n rows. Both have room for a multiple of TILE."""
+    """`out` = rows·fieldsᵀ, for the first n rows. Both have room for a multiple of TILE.
+
+    An int32 stands for four bytes: from 0 to 127 in the rows, and signed in the fields.
+    """
     step = out.shape[1]
     for number in range(len(panels)):
         panel = panels[number]
         for i in range(0, n, TILE):
-            a = b = c = d = e = f = splat(0.0, 2)
+            a = b = c = d = e = f = splat(out.dtype.type(0), 2)
             for j in range(len(panel)):
-                weights = load(panel, j * _PANEL, 2)
-                a, b = a + weights * rows[i, j], b + weights * rows[np.uint64(i + 1), j]
+                w = load(panel, j * _PANEL, 2)
+                a, b = _added(a, w, rows[i, j]), _added(b, w, rows[np.uint64(i + 1), j])
                 c, d = (
-                    c + weights * rows[np.uint64(i + 2), j],
-                    d + weights * rows[np.uint64(i + 3), j],
+                    _added(c, w, rows[np.uint64(i + 2), j]),
+                    _added(d, w, rows[np.uint64(i + 3), j]),
                 )
                 e, f = (
-                    e + weights * rows[np.uint64(i + 4), j],
-                    f + weights * rows[np.uint64(i + 5), j],
+                    _added(e, w, rows[np.uint64(i + 4), j]),
+                    _added(f, w, rows[np.uint64(i + 5), j]),
                 )
             for k, sums in enumerate((a, b, c, d, e, f)):
                 store(out, (i + k) * step + number * _PANEL, sums)
+
+
+@unwrapped_kernel
+def _multiply(rows: np.ndarray, n: int, panels: np.ndarray, out: np.ndarray) -> None:
+    multiply(rows, n, panels, out)
+
+
+def single_products(rows: np.ndarray, fields: np.ndarray) -> np.ndarray:
+    """rows·fieldsᵀ, in float32 as the fields are."""
+    panels = as_panels(fields)
+    room = np.zeros((len(rows) + -len(rows) % TILE, rows.shape[1]), np.float32)
+    room[: len(rows)] = rows
+    found = aligned_zeros((len(room), len(panels) * _PANEL))
+    _multiply(room, len(rows), panels, found)
+    return found[: len(rows), : len(fields)]

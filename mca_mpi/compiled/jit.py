@@ -17,16 +17,12 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.dispatcher import Dispatcher
 from numba.extending import overload
 
-from mca_mpi.compiled.fragments import FragmentCompiler
+from mca_mpi.compiled.fragments import FragmentCompiler, LongKernelCompiler
 
 Function = Callable[..., Any]
 _PACKAGE = Path(__file__).parent.parent
-SUBROUTINE: dict[str, Any] = {
-    "error_model": "numpy",
-    "no_cpython_wrapper": True,
-    "no_cfunc_wrapper": True,
-    "pipeline_class": FragmentCompiler,
-}
+_ALL: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
+SUBROUTINE = _ALL | {"no_cpython_wrapper": True, "pipeline_class": FragmentCompiler}
 
 
 def _cache_roots() -> Iterator[Path]:
@@ -122,10 +118,14 @@ class _FirstCompilation(event.Listener):
         pass
 
 
+def before_compiling(act: Callable[[], object]) -> AbstractContextManager[object]:
+    """Within it, `act` is called once, when a kernel is first found not to be in the cache."""
+    return event.install_listener("numba:compile", _FirstCompilation(act))
+
+
 def announcing(say: Callable[[str], object]) -> AbstractContextManager[object]:
-    """Within it, `say` hears once of kernels that are not in the cache."""
-    text = "compiling for this processor, which takes a minute or so; later runs start at once"
-    return event.install_listener("numba:compile", _FirstCompilation(lambda: say(text)))
+    text = "compiling for this processor, which takes up to a minute; later runs start at once"
+    return before_compiling(lambda: say(text))
 
 
 @contextmanager
@@ -140,12 +140,12 @@ def _without_collection() -> Iterator[None]:
             gc.enable()
 
 
-def kernel(function: Function, **options: bool) -> Function:
+def kernel(function: Function, **options: object) -> Function:
     """Compile on first call, without the GIL and without fast-math, and cache on disk.
 
     Call a kernel with one combination of argument types only: see `_cache_folder`.
     """
-    dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    dispatcher = numba.njit(nogil=True, **_ALL, **options)(function)
     keep_on_disk(dispatcher, function)
     if isinstance(dispatcher, Dispatcher):
         dispatcher.compile = _without_collection()(dispatcher.compile)
@@ -155,6 +155,11 @@ def kernel(function: Function, **options: bool) -> Function:
 def unwrapped_kernel(function: Function) -> Function:
     """A kernel that makes no array, and so need not count references to those it is passed."""
     return kernel(function, _nrt=False)
+
+
+def long_kernel(function: Function) -> Function:
+    """An `unwrapped_kernel` of so many loops that unrolling them would double its compilation."""
+    return kernel(function, _nrt=False, pipeline_class=LongKernelCompiler)
 
 
 def variant(function: Function, label: object) -> Function:

@@ -1,7 +1,7 @@
-"""Integer vectors of one cache line, for Numba kernels whose bits must not depend on the processor.
+"""Vectors of one cache line, for Numba kernels whose bits must not depend on the processor.
 
-A `Line` holds 32 int16 or 16 int32 values, whatever the width of the registers: LLVM splits it to
-fit. No instruction set is assumed. Operands, arrays and offsets are as in `vector.py`.
+A `Line` holds 32 int16, or 16 int32 or float32, whatever the width of the registers: LLVM splits it
+to fit. No instruction set is assumed. Operands, arrays and offsets are as in `vector.py`.
 """
 
 from llvmlite import ir
@@ -20,11 +20,11 @@ class Line(Vector):
 
     @property
     def lanes(self) -> int:
-        return {types.int16: SHORTS, types.int32: INTS}[self.dtype]
+        return {types.int16: SHORTS, types.int32: INTS, types.float32: INTS}[self.dtype]
 
 
 register_model(Line)(intrinsics.VectorModel)
-_SHORTS, _INTS = Line(types.int16), Line(types.int32)
+_SHORTS, _INTS, _FLOATS = Line(types.int16), Line(types.int32), Line(types.float32)
 
 store = vector.store
 where_above = elementwise(intrinsics.where(">"))
@@ -70,10 +70,19 @@ def add_dot(builder: ir.IRBuilder, sums: Registers, a: Registers, b: Registers) 
     return [builder.add(sums[0], _dot(builder, a[0], b[0]))]
 
 
-@intrinsic(lambda line: isinstance(line, Line) and types.int64(line))
+@intrinsic(lambda line: (types.float64 if line == _FLOATS else types.int64)(line))
 def total(builder: ir.IRBuilder, line: Registers) -> ir.Value:
-    wide = builder.sext(line[0], ir.VectorType(ir.IntType(64), line[0].type.count))
-    return builder.extract_element(intrinsics.fold(builder, ir.IRBuilder.add, wide), INT32(0))
+    if intrinsics.is_integer(line[0]):
+        wide = builder.sext(line[0], ir.VectorType(ir.IntType(64), line[0].type.count))
+        return builder.extract_element(intrinsics.fold(builder, ir.IRBuilder.add, wide), INT32(0))
+    folded = intrinsics.fold(builder, ir.IRBuilder.fadd, line[0])
+    return builder.fpext(builder.extract_element(folded, INT32(0)), ir.DoubleType())
+
+
+@intrinsic(lambda line: line.dtype(line))
+def greatest(builder: ir.IRBuilder, line: Registers) -> ir.Value:
+    folded = intrinsics.fold(builder, intrinsics.choose(">"), line[0])
+    return builder.extract_element(folded, INT32(0))
 
 
 @intrinsic(lambda array: array.dtype == types.int16 and types.CPointer(types.int32)(array))
@@ -82,9 +91,9 @@ def flat_pairs(builder: ir.IRBuilder, array: Array) -> ir.Value:
     return builder.bitcast(array.data, INT32.as_pointer())
 
 
-@intrinsic(lambda _: _INTS(types.int32))
+@intrinsic(lambda it: _FLOATS(types.float32) if isinstance(it, types.Float) else _INTS(types.int32))
 def fill(builder: ir.IRBuilder, number: ir.Value) -> Registers:
-    """A line of int32."""
+    """A line of int32 for an integer, else of float32."""
     return [intrinsics.repeat(builder, number, INTS)]
 
 

@@ -21,6 +21,7 @@ STRIDE = 16
 _ROOT_HALF = int(np.float64(math.sqrt(0.5)).view(np.int64))
 _TWO_TO_52 = int(np.float64(2.0**52).view(np.int64))
 _LOG_2, _LOG_ROOT_TAU = 0.6931471805599453, 0.9189385332046728
+_RECIPROCALS = 1 / np.arange(13, 0, -1)
 
 
 @inlined
@@ -65,8 +66,8 @@ def exp(x: float) -> float:
     """e^x for |x| < 700, as `log` is to `math.log`."""
     twos = np.rint(x * (1 / _LOG_2))
     r, series = x - twos * _LOG_2, 1.0
-    for n in range(13, 0, -1):
-        series = 1 + series * (r * (1 / n))
+    for reciprocal in _RECIPROCALS:
+        series = 1 + series * (r * reciprocal)
     return series * np.int64(np.int64(twos) + 1023 << 52).view(np.float64)
 
 

@@ -1,6 +1,6 @@
 """Arithmetic on signed bytes, which lie four to a lane in vectors of int32.
 
-Products of bytes have no generic form in LLVM, so use this module only where it is `AVAILABLE`.
+Products of bytes have no generic form in LLVM, so they are quick only where they are `AVAILABLE`.
 """
 
 from collections.abc import Callable
@@ -57,13 +57,21 @@ def _in_fours(builder: ir.IRBuilder, pairs: ir.Value) -> ir.Value:
     return intrinsics.call(builder, name, _INTS, builder.bitcast(pairs, _SHORTS), ones)
 
 
-def _add_products(builder: ir.IRBuilder, sums: ir.Value, u: ir.Value, s: ir.Value) -> ir.Value:
+def emit_products(builder: ir.IRBuilder, sums: ir.Value, u: ir.Value, s: ir.Value) -> ir.Value:
     if _FUSED:
         return intrinsics.add_by_vnni(builder, "vpdpbusd", sums, u, s)
-    return builder.add(sums, _in_fours(builder, _in_pairs(builder, u, s)))
+    if AVAILABLE:
+        return builder.add(sums, _in_fours(builder, _in_pairs(builder, u, s)))
+    to_bottom = _INTS([24] * LANES)
+    for to_top in (_INTS([shift] * LANES) for shift in (0, 8, 16, 24)):
+        one, other = builder.shl(u, to_top), builder.shl(s, to_top)
+        sums = builder.add(
+            sums, builder.mul(builder.lshr(one, to_bottom), builder.ashr(other, to_bottom))
+        )
+    return sums
 
 
-add_products = elementwise(_add_products)
+add_products = elementwise(emit_products)
 """(sums, unsigned, signed): each lane gains its four products, which must be below 2¹⁴."""
 
 
@@ -73,7 +81,7 @@ def add_two_products(
 ) -> ir.Value:
     """(sums, unsigned, signed, unsigned, signed), for products below 2¹³."""
     if _FUSED:
-        return _add_products(builder, _add_products(builder, sums, u, s), v, t)
+        return emit_products(builder, emit_products(builder, sums, u, s), v, t)
     pairs = builder.add(_in_pairs(builder, u, s), _in_pairs(builder, v, t))
     return builder.add(sums, _in_fours(builder, pairs))
 
@@ -82,7 +90,7 @@ def add_two_products(
 def tally(builder: ir.IRBuilder, so_far: ir.Value, values: ir.Value) -> ir.Value:
     """One of up to 128 additions to a tally that started at 0. `tallied` reads it."""
     if _FUSED:
-        return _add_products(builder, so_far, _ONES, values)
+        return emit_products(builder, so_far, _ONES, values)
     pairs = builder.add(builder.bitcast(so_far, _SHORTS), _in_pairs(builder, _ONES, values))
     return builder.bitcast(pairs, _INTS)
 

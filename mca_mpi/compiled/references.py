@@ -76,7 +76,7 @@ def _address_of(
 if TYPE_CHECKING:
 
     def shared(fields: T) -> T:
-        """The tuple by its address, for an `unwrapped_kernel` to take once, outside its loops."""
+        """The tuple by its address, for a kernel to take once, outside its loops."""
 
 else:
     shared = intrinsic(lambda typing, fields: (Reference(fields)(fields), _address_of))

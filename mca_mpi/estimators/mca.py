@@ -213,7 +213,7 @@ class MCA(OfImages, Reducible):
         checkpoint_every: float | str = 60,
         progress: bool | None = None,
         amplitudes: str | type[Prior] | None = None,
-        fast_paths: bool = True,
+        fast_paths: bool | None = None,
         row_sizes: bool | None = None,
         column_noise: bool | None = None,
         outliers: bool | None = None,

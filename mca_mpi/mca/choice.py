@@ -16,6 +16,7 @@ from scipy.special import log_ndtr
 from mca_mpi.data.rows import dense
 from mca_mpi.errors import InputError
 from mca_mpi.mca import em
+from mca_mpi.mca.ahead import compiling_ahead
 from mca_mpi.mca.inference import infer, warm_up
 from mca_mpi.mca.method import Wanted
 from mca_mpi.mca.outliers.marks import as_mask
@@ -42,6 +43,8 @@ _NOTABLE = 0.1
 """The share of the variance that a dispersion must add. On sparse counts only Poisson noise is
 cheap, so there it must double it."""
 _FEW_LEVELS, _CROWDED = 15, 0.1
+_FEW_VALUES = 100_000
+"""On so few, integer kernels would save under a second, and take many to compile."""
 _WHOLE_ROWS = 250
 """So many are read with all their columns, of which there may be very many."""
 
@@ -219,11 +222,11 @@ def _needs_dispersion(params: Params, few: np.ndarray, sample: np.ndarray) -> bo
 def choose(
     shard: Shard,
     unset: Collection[str],
-    settings_for: Callable[[Mapping[str, str]], Settings],
+    settings_for: Callable[[Mapping[str, Any]], Settings],
     hardware: Hardware,
     comm: Comm,
 ) -> Choice:
-    """Collective. `settings_for` has the `unset` parts as it is told, or raises an InputError."""
+    """Collective. `settings_for` takes options that the user has not set, or raises an InputError."""
     few = shard.spaced(_WHOLE_ROWS, comm)
     are_counts = _are_counts(shard, few)
     rows = _sample(shard, few, are_counts, comm)
@@ -238,17 +241,24 @@ def choose(
         return Choice(usual, "")
     is_held = np.random.default_rng(0).permutation(len(rows)) % _HELD == 0
     trials = _Trials(rows[~is_held], rows[is_held], usual, are_counts, hardware, comm)
-    done = {key: it for key, it in _tried(trials, list(allowed)).items() if key in allowed}
+    graded = [it._asdict() for it in allowed if it.amplitudes == "graded"]
+    with compiling_ahead(graded[: comm.is_root and hardware.threads > 1]) as wait:
+        done = {
+            key: it for key, it in _tried(trials, list(allowed), wait).items() if key in allowed
+        }
     best = _best({key: it for key, it in done.items() if not _mimics_amounts(key, done)})
     plain = best._replace(noise_model="poisson")
     is_open = best.noise_model == _WIDE and plain in allowed
     if is_open and not _needs_dispersion(done[best].params, few, rows):
         done[plain], best = done.pop(best), plain  # the trial stands for both
+    chosen = allowed[best]
+    if best.amplitudes == "binary" and shard.n_total * shard.n_features <= _FEW_VALUES:
+        chosen = settings_for({name: getattr(best, name) for name in unset} | {"fast_paths": False})
     if len(done) == 1:
-        return Choice(allowed[best], f"chose {best}: the residuals ask for nothing else")
+        return Choice(chosen, f"chose {best}: the residuals ask for nothing else")
     gain, error, second = min((*_margin(done[best], done[it]), it) for it in done if it != best)
     margin = f"{gain:+.3g} ± {error:.2g} nats a held-out row against {second}"
-    return Choice(allowed[best], f"chose {best}: {margin}")
+    return Choice(chosen, f"chose {best}: {margin}")
 
 
 def _mimics_amounts(family: Family, done: Mapping[Family, Trial]) -> bool:
@@ -261,8 +271,13 @@ def _mimics_amounts(family: Family, done: Mapping[Family, Trial]) -> bool:
     return _margin(trial, done[amounts])[0] < _BY_LUCK * trial.params.n_features
 
 
-def _tried(trials: _Trials, allowed: list[Family]) -> dict[Family, Trial]:
-    """Each later trial starts from an earlier one, which need not be allowed itself."""
+def _tried(
+    trials: _Trials, allowed: list[Family], wait: Callable[[], object]
+) -> dict[Family, Trial]:
+    """Each later trial starts from an earlier one, which need not be allowed itself.
+
+    `wait` is called before the graded ones.
+    """
     done, noises = dict[Family, Trial](), {family.noise_model for family in allowed}
     rules = [it for it in ("max", "sum") if it in {family.combine for family in allowed}]
     priors = {family.amplitudes for family in allowed}
@@ -279,6 +294,7 @@ def _tried(trials: _Trials, allowed: list[Family]) -> dict[Family, Trial]:
             done[other] = trials.under(other, done[first].params) if is_fair else trials.run(other)
     best = _best(done)
     if "graded" in priors and ("binary" not in priors or not done[best].is_binary):
+        on_root(trials.comm, wait)
         for family in (Family("binary", rule, best.noise_model) for rule in rules):
             graded = family._replace(amplitudes="graded")
             done[graded] = trials.run(graded, done[family].params)

@@ -31,4 +31,6 @@ class Sum(Rule):
             return super().step(sums, prior_count)
         # One system serves all columns. One with fewer observed values has a smaller multiple.
         behind = (sums.counts + prior_count) / (sums.pairs.diagonal()[:, None] + prior_count)
-        return solve(sums.pairs, prior_count, sums.residuals) / np.maximum(behind.max(axis=0), 0.5)
+        return solve(sums.pairs, prior_count, sums.residuals, np.float32) / np.maximum(
+            behind.max(axis=0), 0.5
+        )

@@ -31,6 +31,8 @@ class Case(NamedTuple):
     is_reduced: bool = False
     """Whether the model is also scored after `reduce(n_causes)`."""
     columns: tuple[str, ...] = ()
+    raced: str = ""
+    """The score of NMF to which MCA's time is taken."""
 
 
 def _signatures(catalogue: Path, signatures: Path) -> Case:
@@ -59,7 +61,7 @@ def _cells(path: Path) -> Case:
             "sorts": scores.accuracy(proportions(fields, amplitudes), sorts, of_proportions=True),
         }
 
-    return Case(seen, 12, score, "cNMF")
+    return Case(seen, 12, score, "cNMF", raced="gain")
 
 
 def _mixtures(counts: Path, mixed: Path) -> Case:

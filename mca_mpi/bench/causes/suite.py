@@ -93,12 +93,31 @@ def _fits(name: str, case: Case, python: str, call: Call) -> Iterator[tuple[str,
         yield f"MCA, reduce({case.n_causes})", coarse
     if "nmf" in call["peers"]:
         n_causes = case.n_causes or median_high(len(fit.fields) for fit in fits)
-        yield "NMF", [peers.nmf(case, n_causes, seed) for seed in seeds]
+        yield "NMF", (theirs := [peers.nmf(case, n_causes, seed) for seed in seeds])
+        if case.raced:
+            goal = median(case.score(it.fields, it.amplitudes)[case.raced] for it in theirs)
+            yield f"MCA, up to NMF's {case.raced}", [_until(goal, case, it, given) for it in seeds]
     if case.specialist.lower() in call["peers"]:
         try:
             yield case.specialist, [peers.specialist(case, python, call["peer_restarts"])]
         except Skipped as reason:
             call.say(f"{case.specialist} is skipped on {name}: {reason}")
+
+
+def _until(goal: float, case: Case, seed: int, given: dict[str, Any]) -> Fit:
+    """The first iteration that reaches the goal, or else the last, with one `transform`."""
+    begun, found = time.perf_counter(), list[Fit]()
+
+    def has_reached(model: Any) -> bool:
+        nonlocal begun
+        paused = time.perf_counter()
+        found.append(fit := _applied(model, case, begun))
+        score = case.score(fit.fields, fit.amplitudes)[case.raced]
+        begun += time.perf_counter() - paused
+        return score >= goal
+
+    MCA(random_state=seed, n_jobs=1, progress=False, callback=has_reached, **given).fit(case.rows)
+    return found[-1]
 
 
 def _applied(model: Any, case: Case, begun: float) -> Fit:

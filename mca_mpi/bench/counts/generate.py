@@ -7,7 +7,6 @@ import numpy as np
 
 from mca_mpi.parallel import spans
 
-FILLED = 0.05
 _CAUSES_A_ROW = 3
 _TICKETS_A_COLUMN = 8
 """A field is an urn of columns, from which a count is quick to draw."""
@@ -28,20 +27,22 @@ def _amplitudes(n_rows: int, n_causes: int, rng: np.random.Generator) -> np.ndar
     return is_on * rng.lognormal(0, 0.5, is_on.shape) * rng.lognormal(0, 0.3, (n_rows, 1))
 
 
-def _depth(fields: np.ndarray, rng: np.random.Generator) -> float:
-    """The counts of a typical cause, at which a share `FILLED` of the values is not 0."""
+def _depth(fields: np.ndarray, filled: float, rng: np.random.Generator) -> float:
+    """The counts of a typical cause, at which this share of the values is not 0."""
     means, depth = _amplitudes(500, len(fields), rng) @ fields[:, ::5], 1.0
     for _ in range(20):
-        depth *= FILLED / -np.expm1(-depth * means).mean()
+        depth *= filled / -np.expm1(-depth * means).mean()
     return depth
 
 
-def write_counts(path: Path, n_rows: int, width: int, n_causes: int) -> tuple[np.ndarray, int]:
+def write_counts(
+    path: Path, n_rows: int, width: int, n_causes: int, filled: float
+) -> tuple[np.ndarray, int]:
     """As AnnData stores CSR in float32. Returns the fields, and the number of non-zeros."""
     rng = np.random.default_rng(0)
     urns = _urns(n_causes, width, rng)
     fields = np.array([np.bincount(urn, minlength=width) / len(urn) for urn in urns])
-    depth, lengths = _depth(fields, rng), [np.zeros(1, np.int64)]
+    depth, lengths = _depth(fields, filled, rng), [np.zeros(1, np.int64)]
     with h5py.File(path, "w") as file:
         matrix = file.create_group("X")
         matrix.attrs.update({"encoding-type": "csr_matrix", "encoding-version": "0.1.0"})

@@ -55,11 +55,17 @@ class _Watch(Listener):
 
 
 def _measured(
-    folder: Path, call: Call | None, n_rows: int, width: int, n_causes: int, iterations: int | None
+    folder: Path,
+    call: Call | None,
+    n_rows: int,
+    width: int,
+    n_causes: int,
+    filled: float,
+    iterations: int | None,
 ) -> Row:
     with writing(path := folder / _DATA):
         folder.mkdir(parents=True, exist_ok=True)
-        fields, n_filled = write_counts(path, n_rows, width, n_causes)
+        fields, n_filled = write_counts(path, n_rows, width, n_causes, filled)
     options: dict[str, Any] = {"units": n_causes, "iterations": iterations, **_MODEL}
     watch, begun, cpu = _Watch(call), time.perf_counter(), time.process_time()
     done = train_model(path, out=folder / _RUN, overwrite=True, listener=watch, **options)
@@ -87,16 +93,20 @@ def run(call: Call) -> list[Row]:
     known = {"suite", "out", "overwrite", "iterations", *COUNTS_SIZE}
     if unused := sorted(call.given.keys() - known):
         raise InputError(f"{flag(unused[0])} is not for --suite counts")
-    n_rows, width, n_causes = [call.given.get(name, usual) for name, usual in COUNTS_SIZE.items()]
+    n_rows, width, n_causes, filled = [
+        call.given.get(name, usual) for name, usual in COUNTS_SIZE.items()
+    ]
     if not isinstance(n_causes, int):
         raise InputError("--suite counts needs a number of --units: so many causes make its data")
     if call["out"]:
         claim(Path(call["out"]), [_DATA, f"{_RUN}/model.h5"], call["overwrite"])
     with TemporaryDirectory() as folder:
         call.say("compiling, on a few rows")
-        _measured(Path(folder), None, 200, 100, 4, iterations=5)
+        _measured(Path(folder), None, 200, 100, 4, 0.05, iterations=5)
     with nullcontext(call["out"]) if call["out"] else TemporaryDirectory() as folder:
         call.say(f"writing {Path(folder, _DATA)}")
-        row = _measured(Path(folder), call, n_rows, width, n_causes, call.given.get("iterations"))
+        row = _measured(
+            Path(folder), call, n_rows, width, n_causes, filled, call.given.get("iterations")
+        )
     call.say(markdown.table([row, row.values()], lambda it: f"{it:,.2f}"))
     return [row]

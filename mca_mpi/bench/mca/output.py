@@ -22,6 +22,7 @@ TITLES = {
     "size": "Growth with N",
     "projection": "A projection from a cost model, not a measurement",
     "race": "Held-out fit against the time spent learning, on one core",
+    "sooner": "The time to the best R² of each peer",
     "absent": "Peers that could not be imported",
 }
 

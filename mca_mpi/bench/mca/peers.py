@@ -14,7 +14,7 @@ from mca_mpi.mca.params import Params
 from mca_mpi.mca.settings import Settings
 from mca_mpi.parallel.launch import lone_communicator
 
-_BATCH = 256
+_BATCH, _SPAMS_STEPS = 256, 10
 _EVO_POINTS = 2000
 _EVO_STATES = 15
 _EVO_SEARCH = "fit", "randflip", 5, 2, 1  # as in its example of feature learning
@@ -43,10 +43,30 @@ def dictionary_learning(rows: np.ndarray, settings: Settings) -> Iterator[tuple[
     return steps()
 
 
+def spams(rows: np.ndarray, settings: Settings) -> Iterator[tuple[int, np.ndarray]]:
+    """The same by `trainDL` of SPAMS. ImportError, at once, without it."""
+    train, columns = import_module("spams").trainDL, np.asfortranarray(rows.T / (rows.std() or 1))
+    how: dict[str, Any] = {
+        "K": settings.n_units,
+        "lambda1": np.sqrt(rows.shape[1]) / 5,
+        "batchsize": 2 * _BATCH,
+    }
+    how |= {"iter": _SPAMS_STEPS, "numThreads": 1, "verbose": False, "return_model": True}
+
+    def steps() -> Iterator[tuple[int, np.ndarray]]:
+        size = 2 * _BATCH * _SPAMS_STEPS
+        for seen in range(size, len(rows) * settings.n_iterations + size, size):
+            how["D"], how["model"] = train(columns, **how)
+            yield seen, how["D"].T
+
+    return steps()
+
+
 def linear_means(atoms: np.ndarray, rows: np.ndarray, n_active: int) -> np.ndarray:
     """The rows as sums of so many atoms, by orthogonal matching pursuit."""
     from sklearn.decomposition import sparse_encode
 
+    atoms = atoms / np.maximum(np.linalg.norm(atoms, axis=1, keepdims=True), 1e-30)
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # fewer may suffice
         return sparse_encode(rows, atoms, algorithm="omp", n_nonzero_coefs=n_active) @ atoms
 

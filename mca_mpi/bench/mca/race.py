@@ -18,7 +18,6 @@ from mca_mpi.mca.engines import open_learner
 from mca_mpi.mca.inference import infer
 from mca_mpi.mca.method import Wanted
 from mca_mpi.mca.params import Params
-from mca_mpi.mca.search.integer.engine import MaximumEngine
 from mca_mpi.mca.settings import METHODS, Hardware, Settings
 from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel import Comm
@@ -38,7 +37,7 @@ def _ours(shard: Shard, settings: Settings) -> Iterator[tuple[int, Params]]:
 def _timed(
     steps: Iterator[tuple[int, Any]], score: Callable[[Any], Row], first: float, limit: float
 ) -> list[Row]:
-    """Score after `first` seconds, whenever the time has doubled, and at the end or the limit."""
+    """Score after `first` seconds, whenever the time has grown by half, and at the end or the limit."""
     table: list[Row] = []
     spent, due, begun = 0.0, first, time.perf_counter()
     for seen, model in steps:
@@ -47,21 +46,33 @@ def _timed(
         if spent >= limit:
             break
         if spent >= due:
-            table, due = [*table, row | score(model)], 2 * spent
+            table, due = [*table, row | score(model)], 1.5 * spent
         begun = time.perf_counter()
     return [*(other for other in table if other["points seen"] < seen), row | score(model)]
+
+
+def _sooner(runs: dict[str, list[Row]], peer: str) -> Row:
+    """None where search never gets there."""
+    best = max(runs[peer], key=lambda row: row["R²"])
+    found = {"peer": peer, "its best R²": best["R²"], "its seconds": best["seconds"]}
+    for column, label in (("R²", "times sooner"), ("R² by pursuit", "with its coder")):
+        ours = next(
+            (row["seconds"] for row in runs["search"] if (row[column] or -math.inf) >= best["R²"]),
+            None,
+        )
+        found[label] = ours and best["seconds"] / ours
+    return found
 
 
 def race(work: Workload, comm: Comm) -> dict[str, list[Row]]:
     """On one core. Every MCA model is scored by search, under one cap.
 
-    A peer has as long as the slower method, or ten seconds. A linear code has no evidence, so R²
-    stands beside it.
+    A peer has as long as our slowest method, or ten seconds. A linear code has no evidence, so R²
+    stands beside it: by orthogonal matching pursuit, with as many atoms as search has causes.
     """
-    if work.settings.missing or not MaximumEngine.supports(work.settings):
-        raise InputError(
-            "--suite race is built for a maximum under Gaussian noise, without --missing"
-        )
+    if work.settings.missing or work.settings.noise_model != "gaussian":
+        raise InputError("--suite race is built for Gaussian noise, without --missing")
+    is_original = not work.settings.prior.is_graded and work.settings.combine == "max"
     rows = dense(work.read(work.n_points, work.patch_size, comm)[: work.n_points])
     if len(rows) < 20:
         raise InputError("--suite race needs at least 20 rows, to hold some out")
@@ -75,34 +86,52 @@ def race(work: Workload, comm: Comm) -> dict[str, list[Row]]:
     def fit(means: np.ndarray) -> float:
         return float(1 - np.square(fresh - means, dtype=float).sum() / variance)
 
+    def by_pursuit(atoms: np.ndarray, causes: float, offsets: np.ndarray | float = 0) -> float:
+        count = min(max(1, round(causes)), shard.n_features)
+        return fit(peers.linear_means(atoms, fresh - offsets, count) + offsets)
+
     def as_mca(params: Params) -> Row:
         found = infer(fresh, params, judge, Wanted(marginals=True, means=True))
         causes = float(found.marginals.sum(dtype=float) / len(fresh))
-        return {"evidence": float(found.evidence.mean()), "R²": fit(found.means), "causes": causes}
+        linear = (
+            by_pursuit(params.weights, causes, params.offsets) if params.rule.additive else None
+        )
+        scores = {"evidence": float(found.evidence.mean()), "R²": fit(found.means)}
+        return scores | {"R² by pursuit": linear, "causes": causes}
 
     def as_linear(atoms: np.ndarray) -> Row:
-        count = min(max(1, round(runs["search"][-1]["causes"])), shard.n_features)
-        means = peers.linear_means(atoms, fresh, count)
-        return {"evidence": None, "R²": fit(means), "causes": float(count)}
+        found = by_pursuit(atoms, causes := runs["search"][-1]["causes"])
+        return {
+            "evidence": None,
+            "R²": found,
+            "R² by pursuit": found,
+            "causes": float(max(1, round(causes))),
+        }
 
-    runs, absent = {}, list[Row]()
+    runs, absent, sooner = dict[str, list[Row]](), list[Row](), list[Row]()
+    others: list[tuple[str, Callable, Callable]] = [
+        ("MiniBatchDictionaryLearning", peers.dictionary_learning, as_linear)
+    ]
+    others += [("SPAMS", peers.spams, as_linear)] + [
+        ("evo, branch bars_mca", peers.evo, as_mca)
+    ] * is_original
     with threadpool_limits(1):
-        for method in METHODS:
+        for method in METHODS if is_original else ["search"]:
             em.compile_kernels(settings := work.settings_for(method), shard.n_features)
             runs[method] = _timed(_ours(shard, settings), as_mca, 0, math.inf)
         limit = max(_LEAST_SECONDS, *(run[-1]["seconds"] for run in runs.values()))
-        span = runs["search"][0]["seconds"], limit
-        linear = peers.dictionary_learning(rows, judge)
-        runs["MiniBatchDictionaryLearning"] = _timed(linear, as_linear, *span)
-        try:
-            steps = peers.evo(rows, judge)
-        except (ImportError, AttributeError, RuntimeError) as error:
-            absent.append({"peer": "evo, branch bars_mca", "why": str(error)})
-        else:
-            runs["evo"] = _timed(steps, as_mca, *span)
+        for name, runner, score in others:
+            try:
+                steps = runner(rows, judge)
+            except (ImportError, AttributeError, RuntimeError) as error:
+                absent.append({"peer": name, "why": str(error)})
+            else:
+                with threadpool_limits(1):  # it may have brought a library of its own
+                    runs[name] = _timed(steps, score, runs["search"][0]["seconds"] / 2, limit)
+                sooner.append(_sooner(runs, name))
     table = [
         {"learner": name, **row, "products": row["seconds"] / product}
         for name, run in runs.items()
         for row in run
     ]
-    return {"race": table} | ({"absent": absent} if absent else {})
+    return {"race": table, "sooner": sooner} | ({"absent": absent} if absent else {})

@@ -109,7 +109,7 @@ def _workload(call: Call) -> Workload:
             model.params,
             model.description,
         )
-        if given.keys() & {"units", "patch_size", "combine", "noise_model"}:
+        if given.keys() & {"units", "patch_size", "amplitudes", "combine", "noise_model"}:
             raise InputError(
                 "--units and --patch-size come from --model, like its family, so they cannot be set"
             )

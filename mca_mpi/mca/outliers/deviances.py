@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mca_mpi.compiled.jit import unwrapped_kernel
+from mca_mpi.compiled.jit import long_kernel
 from mca_mpi.data.rows import Rows
 from mca_mpi.mca.params import Params
 from mca_mpi.mca.search.engine import CHUNK, read_chunk
@@ -29,7 +29,7 @@ class Deviances(NamedTuple):
     """Negative where the value is close to its mean."""
 
 
-@unwrapped_kernel
+@long_kernel
 def _scan(
     model: Model,
     room: Room,

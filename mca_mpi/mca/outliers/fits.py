@@ -5,7 +5,7 @@ That needs a sum of graded causes, whose mean is linear in the amplitudes, and z
 
 import numpy as np
 
-from mca_mpi.compiled.jit import unwrapped_kernel
+from mca_mpi.compiled.jit import long_kernel
 from mca_mpi.compiled.matrices import products
 from mca_mpi.data.rows import Rows
 from mca_mpi.mca.params import Params
@@ -19,7 +19,7 @@ def has_pooled_fits(params: Params) -> bool:
     return params.prior.is_graded and params.rule.additive and params.noise.poolable
 
 
-@unwrapped_kernel
+@long_kernel
 def _add_up(
     noise: NoiseLoops,
     of_noise: np.ndarray,

@@ -11,16 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mca_mpi.compiled.matrices import products
 from mca_mpi.compiled.vector import aligned_zeros
 from mca_mpi.data.rows import Rows, agreeing, is_sparse
 from mca_mpi.errors import InputError
 from mca_mpi.mca.method import EVIDENCE, Posterior, Wanted
 from mca_mpi.mca.params import VACANT, Memory, Params
+from mca_mpi.mca.search.by_column import ColumnShares, Summed
 from mca_mpi.mca.search.kernels import posterior, row, visit
 from mca_mpi.mca.search.kernels.draws import NONE, Visit
 from mca_mpi.mca.search.kernels.found import N_STATES, Found
-from mca_mpi.mca.search.kernels.sums import LARGE, SMALL, Scales, Sums, Work, make_sums
+from mca_mpi.mca.search.kernels.sums import LARGE, SMALL, Scales, Work, make_sums
 from mca_mpi.mca.search.schedule import Plan
 from mca_mpi.mca.search.survey import Survey
 from mca_mpi.mca.settings import Settings
@@ -140,7 +140,14 @@ class Engine:
         n_fields = params.n_units + 1
         self.amplitudes = np.ones(self.states.shape, np.float32)
         self._joints = np.zeros(self.shard.n_rows)
-        self.running["counts"] = np.zeros((n_fields, 1 if self.pools_zeros else params.n_features))
+        is_whole = not (self.settings.missing or self.settings.outliers)
+        are_even = self.pools_zeros or (
+            params.rule.additive and params.noise.is_steady and is_whole
+        )
+        self.running["counts"] = np.zeros((n_fields, 1 if are_even else params.n_features))
+        is_by_column = params.rule.is_built_in()  # another rule's `step` may need whole fields
+        self._columns = ColumnShares(self.comm, params.n_features, n_fields * is_by_column)
+        """Who updates each column. In a pass, a rank has only its own running counts."""
         has_pairs = params.rule.additive and not params.noise.is_positive()
         self.running["pairs"] = np.zeros((n_fields * has_pairs,) * 2)
 
@@ -214,24 +221,24 @@ class Engine:
         kernel: Callable[..., None],
         params: Params,
         batch: range,
-        for_threads: Callable[[row.Model], list],
-        fields: np.ndarray,
+        for_threads: Callable[[row.Model, Scales], list],
+        n_fields: int,
         results: np.ndarray,
-    ) -> Sums:
-        """A kernel over the batch, summed over the ranks. The sums belong to these `fields`."""
+    ) -> Summed:
+        """A kernel over this rank's rows of the batch."""
         amplitudes = self.amplitudes
         assert amplitudes is not None
         model = row.pack(params, self.settings.max_active, self.pools_zeros)
-        width, n_features = model.weights.shape[1], params.n_features
+        width = model.weights.shape[1]
         scales = self._scales(params, len(batch), width)
-        has_pairs = len(self.running["pairs"]) == len(fields)
-        shape = len(fields), width, has_pairs, has_pairs and self.projects
+        has_pairs = len(self.running["pairs"]) == n_fields
+        shape = n_fields, width, has_pairs, has_pairs and self.projects
         messages, sums = zip(*(make_sums(*shape) for _ in self.threads), strict=True)
         workers = [
             visit.Worker(*row.make_room(model), Work(*aligned_zeros((5, width), float)), own)
             for own in sums
         ]
-        hows = for_threads(model)
+        hows = for_threads(model, scales)
         self.clock.lap("packing")
 
         def work(thread: int, part: slice) -> None:
@@ -244,57 +251,87 @@ class Engine:
 
         self.sweep(batch, work)
         for message in messages[1:]:
-            messages[0][:] += message
-        self.comm.allreduce(messages[0])
+            np.add(messages[0], message, out=messages[0])
+        return Summed(messages[0], sums[0], scales)
+
+    def _collected(
+        self, found: Summed, params: Params, fields: np.ndarray, columns: ColumnShares
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The residuals and the counts of these fields, on all ranks, in this rank's columns."""
+        n_features, factors = params.n_features, found.scales.of_residuals
+        are_even = self.running["counts"].shape[1] == 1 and len(fields) == params.n_units + 1
+        residuals, counts, after = columns.collected(found, are_even)
         self.clock.lap("allreduce")
-        totals = sums[0].fields
-        totals[:, 0] /= scales.of_residuals
+        residuals /= factors[:n_features][columns.mine]
         if self.pools_zeros:
-            totals[:, 1] = -totals[:, 0, n_features, None]
-            totals[:, 0, :n_features] -= totals[:, 1, :n_features] * fields
-        if len(sums[0].covariances):
-            uncertain = products(sums[0].covariances[:-1, :-1], fields[:-1].T)
-            totals[:-1, 0, :n_features] -= uncertain
-            totals[:, 1, :n_features] += totals[:, 1, n_features, None]
-            precisions = self._typical_weights(params)[0]
-            sums[0].columns[0, :n_features] += precisions * (uncertain * fields[:-1]).sum(axis=0)
-        return sums[0]._replace(
-            fields=totals[..., :n_features], columns=sums[0].columns[:, :n_features]
-        )
+            counts = after / -factors[n_features]
+            residuals -= counts * fields
+        return residuals, counts
 
     def _visitor(self, params: Params, how: Visit) -> tuple[Callable[..., None], Callable]:
         """The kernel, and what gives its last argument for each thread."""
-        return visit.visit_rows, lambda model: [how] * len(self.threads)
+        return visit.visit_rows, lambda model, scales: [how] * len(self.threads)
 
     def _learns_resting(self, params: Params) -> bool:
         return params.noise.resting_parameter not in (None, *self.settings.freeze)
 
+    def _learns_fields(self) -> bool:
+        return "W" not in self.settings.freeze
+
     def learn(self, params: Params, batch: range, how: Visit, plan: Plan) -> tuple[Params, Tally]:
         """Visit the batch, and update the fields and the mean of no cause."""
-        fields = np.vstack([params.weights, params.resting], dtype=float)
-        kernel, for_threads = self._visitor(params, how)
-        sums = self._run(kernel, params, batch, for_threads, fields, self._joints)
-        mine = self.mine(batch)
+        n_units, columns, (kernel, for_threads) = (
+            params.n_units,
+            self._columns,
+            self._visitor(params, how),
+        )
+        found, mine = (
+            self._run(kernel, params, batch, for_threads, n_units + 1, self._joints),
+            self.mine(batch),
+        )
         self._joints[mine.start :: mine.step] += params.log_prior.none
-        is_free = np.full(len(fields), "W" not in self.settings.freeze)
-        is_free[: len(self.shard.pinned.known)] = False
-        is_free[-1] = self._learns_resting(params)
-        counts, pairs = self.running["counts"], self.running["pairs"]
-        for running, new in ((counts, sums.fields[:, 1, : counts.shape[1]]), (pairs, sums.pairs)):
-            running[:] = np.where(running > 1e-9, running * plan.decay, 0) + new
-        free = np.flatnonzero(is_free)
-        if len(free):
-            among = np.ix_(free, free) if len(pairs) else ()
-            behind = FieldSums(sums.fields[free, 0], counts[free], pairs[among])
-            moved = fields[free] + params.rule.step(behind, plan.prior_count)
-            fields[free] = self._clipped(params, moved, behind.counts)
-            if is_free[-1] and not params.noise.is_positive():  # a baseline has no bound
-                fields[-1] = moved[-1]
-        if is_free[-1] and params.noise.discrete:  # at least half a count in all the rows
-            fields[-1] = np.maximum(fields[-1], 0.5 / self.shard.n_total)
+        fields = np.vstack(
+            [params.weights[:, columns.mine], params.resting[columns.mine]], dtype=float
+        )
+        (residuals, counts), sums = self._collected(found, params, fields, columns), found.sums
+        behind, pairs = columns.own(self.running["counts"]), self.running["pairs"]
+        for running, new in ((behind, counts), (pairs, sums.pairs)):
+            running *= (running > 1e-9) * plan.decay
+            running += new
+        first = len(self.shard.pinned.known) if self._learns_fields() else n_units
+        free = slice(first, n_units + self._learns_resting(params))
+        if free.stop > first:
+            step = params.rule.step(
+                FieldSums(residuals[free], behind[free], pairs[free, free]), plan.prior_count
+            )
+            fields[free] += step
+        units = slice(first, n_units)
+        fields[units] = self._shrunk(
+            params, self._clipped(params, fields[units], behind[units]), behind[units], plan
+        )
+        if free.stop > n_units and params.noise.is_positive():  # a baseline has no bound
+            least = 0.5 / self.shard.n_total * params.noise.discrete  # half a count in all the rows
+            fields[-1] = np.maximum(self._clipped(params, fields[-1], behind[-1]), least)
+        self.clock.lap("shared m-step")
+        fields = columns.joined(fields.astype(np.float32))
+        if params.noise.is_positive():
+            columns.join(self.running["counts"][-1:])
         noise = params.noise.with_resting(fields[-1])
-        tally = Tally(sums.usage[:-1], sums.worth[:-1], noise.statistics(*sums.columns), sums.logs)
-        return replace(params, weights=fields[:-1].astype(np.float32), noise=noise), tally
+        of_noise = noise.statistics(*sums.columns[:, : params.n_features])
+        tally = Tally(sums.usage[:-1], sums.worth[:-1], of_noise, sums.logs)
+        return replace(params, weights=fields[:-1], noise=noise), tally
+
+    def _shrunk(
+        self, params: Params, weights: np.ndarray, counts: np.ndarray, plan: Plan
+    ) -> np.ndarray:
+        """This rank's columns of the last units, after their prior."""
+        return weights
+
+    def finish_pass(self, params: Params) -> None:
+        """Give every rank all that the others have learnt."""
+        self.shares.join(params.weights)
+        if self.amplitudes is not None:
+            self._columns.join(self.running["counts"])
 
     def _clipped(self, params: Params, weights: np.ndarray, counts: np.ndarray | int) -> np.ndarray:
         """Half a count below any upper limit, at which other values would be impossible."""
@@ -369,7 +406,7 @@ class Engine:
         n_units = params.n_units
         middle = min((n_units + params.is_unused.sum()) // 2, n_units - 1)
         typical = np.argsort(params.probabilities, kind="stable")[middle]
-        prior = params.prior.of_units(np.append(np.arange(n_units), [typical] * len(births)))
+        prior = params.prior.of_units(np.append(np.arange(n_units), np.full(len(births), typical)))
         if params.is_unused.all():
             prior = prior.with_probabilities(
                 np.append(params.probabilities, [RARE] * len(births)), True
@@ -381,11 +418,12 @@ class Engine:
             np.zeros(len(self.states)),
         )
         hows = [visit.Probe(across, params.is_non_negative)] * len(self.threads)
-        sums, mine = (
-            self._run(visit.probe_rows, wider, batch, lambda model: hows, fields, results),
-            self.mine(batch),
+        found = self._run(visit.probe_rows, wider, batch, lambda *_: hows, len(fields), results)
+        every, mine = ColumnShares(self.comm, params.n_features, 0), self.mine(batch)
+        totals = np.stack(
+            np.broadcast_arrays(*self._collected(found, params, fields, every)), axis=1
         )
-        return Probed(sums.fields, sums.worth[2 * n_units :], results[mine.start :: mine.step])
+        return Probed(totals, found.sums.worth[2 * n_units :], results[mine.start :: mine.step])
 
     def estimate(
         self, params: Params, sums: np.ndarray, old: np.ndarray, prior_count: float, born: bool
@@ -436,7 +474,9 @@ class Engine:
 
     def restart(self, unit: int, counts: np.ndarray) -> None:
         """The unit has been made anew, from so many rows (D,)."""
-        self.running["counts"][unit] = counts.max() if self.pools_zeros else counts
+        self.running["counts"][unit] = (
+            counts if self.running["counts"].shape[1] > 1 else counts.max()
+        )
         if len(pairs := self.running["pairs"]):
             pairs[unit] = pairs[:, unit] = 0
             pairs[unit, unit] = counts.max()

@@ -148,21 +148,25 @@ class Learner:
     def scheduled(self, params: Params, iteration: int) -> Update:
         if len(self._twins) != params.n_units:
             self._begin(params)
-        engine, n_rows = self.e_step, self.e_step.shard.n_total
-        plan = self._plan(iteration, n_rows, params)
+        engine, rows = self.e_step, self._rows(iteration, params)
+        plan = self._plan(iteration, n_rows := len(rows), params)
         rng = generator(self.settings.seed, Stream.VISITS, iteration)
         key, turn = rng.integers(1 << 40, size=2).tolist()
         visit = Visit(key, 1 if self._running[-1] else _FIRST_ROUNDS, turn, self._twins)
         params = replace(params, weights=params.weights.copy())  # an engine may update it in place
         engine.clock.restart()
-        params, usage = self._pass(params, range(n_rows), visit, plan)
-        free_energy = engine.end_pass() / n_rows
+        params, usage = self._pass(params, rows, visit, plan)
+        free_energy = (engine.total(rows) if rows.step > 1 else engine.end_pass()) / n_rows
         values_a_row = max(self.survey.moments.counts.sum() / min(SAMPLE, n_rows), 1)
         gain = (free_energy - self._last[0]) / values_a_row
         self._last[:] = free_energy, schedule.is_calm(iteration, params, n_rows, gain)
         self._twins[:] = NONE
         self._lately[:] = np.maximum(self.worth / engine.nat, self._lately * _FADING)
-        return Update(params, free_energy, usage, n_rows, memory=self._memory())
+        return Update(params, free_energy, usage * rows.step, n_rows, memory=self._memory())
+
+    def _rows(self, iteration: int, params: Params) -> range:
+        """That this pass visits."""
+        return range(self.e_step.shard.n_total)
 
     def _pass(
         self, params: Params, rows: range, visit: Visit, plan: schedule.Plan
@@ -172,7 +176,7 @@ class Learner:
         for first in range(min(plan.n_batches, len(rows))):
             params, tally = self.step(params, rows[first :: plan.n_batches], visit, plan)
             usage, self.worth = usage + tally.usage, self.worth + tally.worth
-        self.e_step.shares.join(params.weights)
+        self.e_step.finish_pass(params)
         self.e_step.clock.lap("allreduce")
         return params, usage
 

@@ -103,8 +103,8 @@ class Undecided(NamedTuple):
     given: Mapping[str, Any]
     defaults: Mapping[str, Any]
 
-    def settings_for(self, parts: Mapping[str, str]) -> Settings:
-        return Settings.chosen({**self.given, **parts}, self.defaults, of_matrix=True)
+    def settings_for(self, choices: Mapping[str, Any]) -> Settings:
+        return Settings.chosen({**choices, **self.given}, self.defaults, of_matrix=True)
 
 
 def resolve(

@@ -6,25 +6,34 @@ from dataclasses import replace
 
 import numpy as np
 
-from mca_mpi.compiled.columns import as_panels
+from mca_mpi.compiled.columns import single_products
+from mca_mpi.compiled.lines import INTS
 from mca_mpi.compiled.matrices import products
 from mca_mpi.compiled.portable import each
+from mca_mpi.compiled.vector import aligned_zeros
 from mca_mpi.mca.method import EVIDENCE, Posterior, Wanted
-from mca_mpi.mca.params import Params
+from mca_mpi.mca.params import VACANT, Params
+from mca_mpi.mca.search.by_column import ColumnShares, Summed
 from mca_mpi.mca.search.engine import CHUNK, Engine, Tally
 from mca_mpi.mca.search.graded import posterior, visit
 from mca_mpi.mca.search.graded.moves import Effort
 from mca_mpi.mca.search.graded.projected import Projection
+from mca_mpi.mca.search.graded.projected_sums import Columns
 from mca_mpi.mca.search.graded.settle import Slabs, make_fit
 from mca_mpi.mca.search.kernels import row
 from mca_mpi.mca.search.kernels.draws import NONE, Visit
 from mca_mpi.mca.search.kernels.found import N_STATES
+from mca_mpi.mca.search.kernels.sums import Scales
+from mca_mpi.mca.search.kernels.visit import Stored
 from mca_mpi.mca.search.schedule import Plan
 from mca_mpi.mca.search.survey import SPARSE
+from mca_mpi.parallel.shares import Shares
 from mca_mpi.parallel.threads import share_out
 
-_EFFORT = Effort(shortlist=8, margin=1.0, tries=2)
+_EFFORT = Effort(*eval(__import__("os").environ.get("EF", "8,1.0,2")), is_exact=False)
 _WHILE_LEARNING, _FOR_INFERENCE = 0.02, 1e-3  # nats
+_LARGEST = 1e15
+"""Of a projected weight, so that no product overflows."""
 _PRIOR_COUNTS, _FEWER = 1.0, 0.1
 """That each weight is taken to have seen, at the share that its column has in all rows. Dense
 Poisson counts need fewer."""
@@ -32,7 +41,9 @@ Poisson counts need fewer."""
 
 def rescaled(params: Params, factors: np.ndarray) -> Params:
     """The same model, with each field times its factor."""
-    weights = (params.weights * factors[:, None]).astype(np.float32)
+    weights = np.multiply(
+        params.weights, factors[:, None], out=np.empty(params.weights.shape, "f4")
+    )
     return replace(params, weights=weights, prior=params.prior.scaled(1 / factors))
 
 
@@ -54,23 +65,41 @@ class GradedEngine(Engine):
     @property
     def projects(self) -> bool:
         settings = self.settings
-        return settings.fast_paths and settings.rule.additive and settings.noise.is_steady
+        are_known = settings.rule.is_built_in() and settings.noise.is_built_in()
+        return settings.fast_paths and are_known and settings.noise.is_steady
 
     @property
     def is_sparse(self) -> bool:
         return self.survey.density < SPARSE
 
-    def _whitened(self, params: Params) -> tuple[np.ndarray, np.ndarray]:
-        """The fields times the root of the noise's curvature at their mean, and that root."""
-        means = params.weights.mean(axis=0, dtype=float)[None]
-        roots = np.sqrt(params.noise.curvatures(means))
-        return params.weights * roots, roots
-
     def most_alike(self, params: Params) -> np.ndarray:
-        whitened = self._whitened(params)[0]
+        means = params.weights.mean(axis=0, dtype=float)[None]
+        whitened = params.weights * np.sqrt(params.noise.curvatures(means))
         return _nearest(products(whitened, whitened))
 
-    def _slabs(self, params: Params, prices: np.ndarray | float, tolerance: float) -> list[Slabs]:
+    def _projections(
+        self, params: Params, cap: int, shares: Shares
+    ) -> tuple[list[Projection], np.ndarray]:
+        """For each thread; and the unit that is most like each."""
+        (n_units, n_features), is_used = params.weights.shape, self.projects
+        columns = np.zeros((2, n_features * is_used), np.float32)
+        fields = aligned_zeros((n_units * is_used, n_features + -n_features % INTS))
+        if is_used:
+            columns[:] = params.offsets, 1 / params.noise.levels(n_features)
+            np.multiply(params.weights, columns[1], out=fields[:, :n_features])
+            np.clip(fields, 0 if params.is_non_negative else -_LARGEST, _LARGEST, out=fields)
+        gram = aligned_zeros((len(fields),) * 2)
+        if is_used:
+            gram[shares.mine] = single_products(fields[shares.mine], fields)
+            shares.join(gram)
+        alike = _nearest(gram.astype(float)) if is_used else self.most_alike(params)
+        return Projection.of(
+            params.rule.additive, fields, gram, columns, cap, len(self.threads)
+        ), alike
+
+    def _slabs(
+        self, params: Params, cap: int, prices: np.ndarray | float, tolerance: float, shares: Shares
+    ) -> list[Slabs]:
         """For each thread."""
         n_units, prior, rule = params.n_units, params.prior, params.rule
         negative = prior.negative_shares(n_units) * (not params.is_non_negative)
@@ -79,15 +108,13 @@ class GradedEngine(Engine):
         ]
         odds = np.column_stack(signs) + (params.log_prior.odds - prices)[:, None]
         precisions, of_size = 1 / prior.variances(n_units), 1 / max(params.sizes.variance, 1e-30)
-        whitened, roots = self._whitened(params)
-        gram, either_sign = products(whitened, whitened), signs[1] > signs[0] - 10
-        panels = as_panels(whitened * roots if self.projects else np.zeros((0, 0)))
-        others = _nearest(gram), rule.additive, rule.exclusive, tolerance
+        (projections, alike), either_sign = (
+            self._projections(params, cap, shares),
+            signs[1] > signs[0] - 10,
+        )
+        others = alike, rule.additive, rule.exclusive, tolerance
         return [
-            Slabs(
-                precisions, odds.copy(), either_sign, of_size, Projection.of(panels, gram), *others
-            )
-            for _ in self.threads
+            Slabs(precisions, odds.copy(), either_sign, of_size, it, *others) for it in projections
         ]
 
     def evaluate(self, params: Params, wanted: Wanted = EVIDENCE) -> Posterior:
@@ -97,7 +124,7 @@ class GradedEngine(Engine):
         out.states[:], out.log_probabilities[:] = NONE, -np.inf
         scaled, typical = at_typical_size(params), params.prior.amplitudes(params.n_units)
         model = row.pack(scaled, settings.max_active, self.pools_zeros)
-        slabs = self._slabs(scaled, 0.0, _FOR_INFERENCE)
+        slabs = self._slabs(scaled, model.cap, 0.0, _FOR_INFERENCE, Shares())
         rooms = [(row.make_room(model), make_fit(model)) for _ in self.threads]
 
         def work(thread: int, part: slice) -> None:
@@ -107,7 +134,14 @@ class GradedEngine(Engine):
             results = posterior.Results._make(
                 (out.evidence[part], out.errors[part], *by_unit, *lists)
             )
-            posterior.infer_rows(model, *room, chunk, slabs[thread], fit, results)
+            shape = len(results.evidence), 1
+            none = Stored(
+                np.full(shape, VACANT, np.uint16),
+                np.zeros(shape, "f4"),
+                np.zeros(0, int),
+                np.zeros(0),
+            )
+            posterior.infer_rows(model, *room, chunk, slabs[thread], fit, results, none)
             if wanted.marginals:
                 out.marginals[part] = results.marginals
             if wanted.amplitudes:
@@ -119,17 +153,46 @@ class GradedEngine(Engine):
         out.evidence[:] += params.log_prior.none
         return out
 
+    def _make_room(self, params: Params) -> None:
+        super()._make_room(params)
+        self._units = Shares(self.comm, *params.weights.shape)
+        """Who finds each unit's products with the others."""
+
     def _visitor(self, params: Params, how: Visit) -> tuple[Callable[..., None], Callable]:
-        def for_threads(model: row.Model) -> list[visit.GradedVisit]:
-            (known, groups, n_pinned), visits = self.shard.pinned, []
-            for own in self._slabs(params, self.prices, _WHILE_LEARNING):
-                backgrounds = own.log_odds[len(known) : n_pinned]
+        def for_threads(model: row.Model, scales: Scales) -> list[visit.GradedVisit]:
+            (known, groups, n_pinned), visits, n = self.shard.pinned, [], params.n_features
+            levels = params.noise.levels(n) if self.projects else np.ones(n)
+            of_values = np.array(
+                [scales.of_residuals[:n] * levels, scales.at_rest[:n] / levels], "f4"
+            )
+            constant = math.fsum(model.columns[1, :n].tolist()) if self.projects else 0.0
+            columns = Columns(*of_values, constant, self._learns_resting(params))
+            for own in self._slabs(params, model.cap, self.prices, _WHILE_LEARNING, self._units):
+                of_groups = groups, own.log_odds[len(known) : n_pinned]
                 visits.append(
-                    visit.GradedVisit(own, make_fit(model), _EFFORT, how.key, groups, backgrounds)
+                    visit.GradedVisit(own, make_fit(model), _EFFORT, how.key, *of_groups, columns)
                 )
             return visits
 
         return visit.visit_rows, for_threads
+
+    def _collected(
+        self, found: Summed, params: Params, fields: np.ndarray, columns: ColumnShares
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """With what projected rows have left to be done for all at once."""
+        (residuals, counts), sums = super()._collected(found, params, fields, columns), found.sums
+        sums.columns[1] += sums.columns[1, params.n_features]
+        if len(sums.covariances):
+            levels = params.noise.levels(params.n_features)[columns.mine]
+            whitened = np.divide(fields[:-1], levels, out=np.empty(fields[:-1].shape, "f4"))
+            uncertain = single_products(sums.covariances[:-1, :-1], whitened.T)
+            residuals[:-1] -= uncertain * levels
+            variances = np.cumsum(uncertain * whitened, axis=0)[-1:]  # in one order, on any ranks
+            sums.columns[0, : params.n_features] += columns.joined(variances)[0]
+        return residuals, counts
+
+    def _learns_fields(self) -> bool:
+        return super()._learns_fields() and not self.holds_fields
 
     def _learns_resting(self, params: Params) -> bool:
         """Counts have no background but what is learnt as a cause. A baseline of 0 stays so."""
@@ -137,23 +200,25 @@ class GradedEngine(Engine):
             super()._learns_resting(params) and bool(params.offsets.any()) and not self.holds_fields
         )
 
-    def _shrunk(self, params: Params, weights: np.ndarray, plan: Plan) -> np.ndarray:
-        """Toward the columns' means. Else each row would keep the unit that its own rare counts
-        have shaped, and a count that a unit has not seen would be impossible."""
+    def _shrunk(
+        self, params: Params, weights: np.ndarray, counts: np.ndarray, plan: Plan
+    ) -> np.ndarray:
+        """Counts go toward the columns' means. Else each row would keep the unit that its own rare
+        counts have shaped, and a count that a unit has not seen would be impossible."""
+        if not params.noise.is_positive():
+            return weights
         means = params.noise.typical_means(self.survey.moments)
-        exposure = self.running["counts"][:-1] * params.prior.amplitudes(params.n_units)[:, None]
-        added = (_FEWER if params.noise.poolable and not self.is_sparse else _PRIOR_COUNTS) * (
-            1 - plan.decay
-        )
-        unseen = np.outer(added * means.sum() / weights.sum(axis=1), 1 / means)
-        return (weights * exposure + added) / (exposure + unseen)
+        sizes = params.weights[params.n_units - len(weights) :].sum(axis=1, dtype=float)
+        added = _FEWER if params.noise.poolable and not self.is_sparse else _PRIOR_COUNTS
+        added *= 1 - plan.decay
+        unseen = np.outer(added * means.sum() / sizes, 1 / means[self._columns.mine])
+        return (weights * counts + added) / (counts + unseen)
 
     def learn(self, params: Params, batch: range, how: Visit, plan: Plan) -> tuple[Params, Tally]:
         learnt, tally = super().learn(at_typical_size(params), batch, how, plan)
-        weights = learnt.weights / params.prior.amplitudes(params.n_units)[:, None]
-        if self.holds_fields:
-            weights = params.weights
-        elif params.noise.is_positive():
-            n_known = len(self.shard.pinned.known)
-            weights[n_known:] = self._shrunk(params, weights, plan)[n_known:]
-        return replace(params, weights=weights.astype(np.float32), noise=learnt.noise), tally
+        weights = params.weights
+        if not self.holds_fields:
+            weights = np.divide(
+                learnt.weights, params.prior.amplitudes(params.n_units)[:, None], out=learnt.weights
+            )
+        return replace(params, weights=weights, noise=learnt.noise), tally

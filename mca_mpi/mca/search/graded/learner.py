@@ -30,6 +30,7 @@ _PERIOD = 3
 _IN_VAIN, _CHEAP = (2, 8), 1e6
 """The overhauls that may be in vain: more for data of few values, where they cost little."""
 _LAST_PASSES = 2
+_AMPLE_ROWS, _AMPLE_ROWS_A_UNIT = 30_000, 1000
 _ROWS_BEHIND = 2000
 _HASTY_PASSES = 8
 """Positive fields start alike, and part sooner if each batch has its way."""
@@ -125,6 +126,17 @@ class GradedLearner(Learner):
 
     # A pass
 
+    def _rows(self, iteration: int, params: Params) -> range:
+        """A few units are found as well from a sample. All rows then make them precise."""
+        n_total, settings = self.e_step.shard.n_total, self.settings
+        is_late = iteration + _LAST_PASSES + 1 >= settings.n_iterations
+        if is_late or schedule.review(iteration, settings) or not self._is_small_sum(params):
+            return range(n_total)
+        wanted = max(_AMPLE_ROWS, _AMPLE_ROWS_A_UNIT * params.n_units)
+        return range(
+            0, n_total, schedule.stride_for(n_total, wanted) if n_total >= 2 * wanted else 1
+        )
+
     def _plan(self, iteration: int, n_rows: int, params: Params) -> schedule.Plan:
         """Summed fields that jitter drift apart, since a wider cone still holds all rows."""
         plan = super()._plan(iteration, n_rows, params)
@@ -198,13 +210,13 @@ class GradedLearner(Learner):
         moved = replace(update, params=at_typical_size(update.params))
         if self._tries_left[0] < 0:
             if iteration % _PERIOD == 2:
-                self._measure_misfit(moved, rng)
+                self._measure_misfit(moved, self._rows(iteration, moved.params), rng)
             if not self._is_small_sum(moved.params):
                 moved = self.thinned(moved, iteration)
         elif not self._tries_left[0] or 3 * iteration >= 2 * settings.n_iterations:
             are_few = moved.params.n_units <= _FEW_UNITS + self.n_pinned
             if schedule.is_early(iteration, settings) and are_few:
-                moved = self._finally_moved(moved, rng)
+                moved = self._finally_moved(moved, self._rows(iteration, moved.params), rng)
             self._tries_left[0] = -1
             if settings.is_auto:
                 self.end_soon(iteration + _PERIOD * is_mixture(moved.params))
@@ -225,17 +237,17 @@ class GradedLearner(Learner):
     def _has_stopped_growing(self, iteration: int) -> None:
         self._tries_left[0] = 0
 
-    def _measure_misfit(self, update: Update, rng: np.random.Generator) -> None:
+    def _measure_misfit(self, update: Update, rows: range, rng: np.random.Generator) -> None:
         if is_mixture(update.params):
-            sample = Sample.of(self.e_step, update.params, range(update.n_used))
+            sample = Sample.of(self.e_step, update.params, rows)
             self._misfit[0] = max(sample.misfit(rng), 1)
 
-    def _finally_moved(self, update: Update, rng: np.random.Generator) -> Update:
+    def _finally_moved(self, update: Update, rows: range, rng: np.random.Generator) -> Update:
         overhaul = Overhaul.of(self, update, rng)
         if self.settings.is_auto and self._is_small_sum(update.params):
             update = overhaul.without_variants(update)
         params = (update := overhaul.thinned(update) if self.settings.thin else update).params
-        self._measure_misfit(update, rng)
+        self._measure_misfit(update, rows, rng)
         return overhaul.anchored(update) if self._has_few_corners(params) else update
 
     def _pass(
@@ -259,7 +271,7 @@ class GradedLearner(Learner):
         update = self.trained(update, every, 2, rng)
         if self._has_few_corners(update.params):
             update = self.trained(update, every, 2, rng)
-            self._measure_misfit(update, rng)
+            self._measure_misfit(update, every, rng)
             update = self.trained(Overhaul(self, every, rng).anchored(update), every, 4, rng)
             self.e_step.holds_fields = True
             update = self.trained(update, every, _LAST_PASSES, rng)

@@ -7,8 +7,9 @@ import numpy as np
 
 from mca_mpi.compiled.columns import weighted_sums
 from mca_mpi.compiled.jit import inlined, unwrapped
+from mca_mpi.compiled.lines import INTS, fill, greatest, load, maximum, where_above
 from mca_mpi.compiled.portable import dot, exp, log
-from mca_mpi.mca.search.graded import projected
+from mca_mpi.mca.search.graded import contest, projected
 from mca_mpi.mca.search.graded.settle import (
     MOST_CANDIDATES,
     Fit,
@@ -26,6 +27,7 @@ from mca_mpi.mca.search.kernels.row import Row, apply, field, join, loss
 from mca_mpi.parts.loops import call_join
 
 _MOST_MOVES = 200
+_BARRED = -(2**31)
 _OVERLAP = 0.1  # the squared cosine from which a unit that hides others may stand in for one
 
 
@@ -36,37 +38,42 @@ class Effort(NamedTuple):
     """A move is tried unless it is foreseen to lose this many nats."""
     tries: int
     """The failures after which a state is taken to be the best."""
+    is_exact: bool
+    """Whether the screen of a projected maximum takes the true residual after every move."""
 
 
 @unwrapped
 def _with_slab(
-    row: Row, slabs: Slabs, fit: Fit, unit: int, slope: float, curvature: float
+    row: Row, slabs: Slabs, fit: Fit, unit: int, slope: float, curvature: float, bar: float
 ) -> tuple[float, float]:
-    """A unit's gain and amplitude t, if the likelihood rises by slope·t − curvature·t²/2."""
-    centre, of_size = log_size(row, slabs, fit)
-    precision = 1 / (1 / slabs.precisions[unit] + 1 / of_size)
+    """A unit's gain and amplitude t, if the likelihood rises by slope·t − curvature·t²/2.
+
+    Where the gain cannot reach the `bar`, a bound will do for it, and a guess for t.
+    """
+    centre, of_size, typical = fit.size[0], fit.size[1], fit.size[2]
     free = slope * slope / (2 * curvature + 1e-300)
     for_plus = slabs.log_odds[unit, 0] + free * (slope > 0)
     sign = 1.0 if for_plus >= slabs.log_odds[unit, 1] + free * (slope < 0) else -1.0
-    slope, typical = slope * sign, exp(centre)
+    slope, odds = slope * sign, log_odds(row, slabs, unit, sign)
     t = min(1 / math.sqrt(curvature + 1e-300), typical)
     t = min(max(t, slope / (curvature + 1e-9 / (typical * typical))), 1e6 * typical)
-    off = log(t) - centre
+    if odds + free * (slope > 0) < bar:
+        return odds + free * (slope > 0), sign * t
+    precision, off = 1 / (1 / slabs.precisions[unit] + 1 / of_size), log(t) - centre
     for _ in range(2):
         bend = curvature * t * t + precision + max(-slope * t, 0.0)
         t *= max(1 + (t * (slope - curvature * t) - precision * off) / bend, 0.2)
         off = log(t) - centre
     occam = log(1 + curvature * t * t / precision)
-    gain = t * (slope - curvature * t / 2) - (precision * off * off + occam) / 2
-    return gain + log_odds(row, slabs, unit, sign), sign * t
+    return t * (slope - curvature * t / 2) - (precision * off * off + occam) / 2 + odds, sign * t
 
 
 @unwrapped
-def _likenesses(row: Row, slabs: Slabs, fit: Fit) -> None:
+def _likenesses(row: Row, slabs: Slabs, fit: Fit, is_exact: bool) -> None:
     """Into the first `scores`: how like the residual each unit's field is."""
     model, room, scores, squares = row.model, row.room, row.room.scores[0], row.room.scores[1]
     if row.state.now.is_projected:
-        projected.slopes(row, slabs.projection, room.scores)
+        projected.slopes(row, slabs.projection, is_exact, room.scores)
     else:
         slopes, curvatures, last = fit.singles[0], fit.singles[1], row.length - 1
         of_zeros = fit.slopes[last] if model.pools_zeros else 0.0
@@ -80,19 +87,31 @@ def _likenesses(row: Row, slabs: Slabs, fit: Fit) -> None:
 
 
 @unwrapped
-def _screen(row: Row, slabs: Slabs, fit: Fit, length: int) -> int:
+def _screen(row: Row, slabs: Slabs, fit: Fit, effort: Effort) -> int:
     """List the idle units whose fields are most like the residual, and some like active ones."""
-    room, scores, count, to_beat = row.room, row.room.scores[0], 0, np.float32(-np.inf)
-    _likenesses(row, slabs, fit)
+    room, keys, n_units, length = (
+        row.room,
+        row.room.scores[0].view(np.int32),
+        len(slabs.precisions),
+        effort.shortlist,
+    )
+    _likenesses(row, slabs, fit, effort.is_exact)
+    low_bits, count, last = (
+        np.int32(255 if n_units < 256 else 1023 if n_units < 1024 else 65535),
+        0,
+        -_BARRED - 1,
+    )
+    for h in range(len(keys)):  # a score's leading bits, in its order, and then the unit
+        key = np.int32(keys[h] ^ (keys[h] >> 31) & 0x7FFFFFFF)
+        keys[h] = key & ~low_bits | np.int32(h) if h < n_units else _BARRED
     for unit in active(row):
-        scores[unit] = -np.inf
-    for h in range(len(slabs.precisions)):
-        if scores[h] > to_beat:
-            place, count = min(count, length - 1), min(count + 1, length)
-            while place and scores[room.candidates[place - 1].unit] < scores[h]:
-                room.candidates[place].unit, place = room.candidates[place - 1].unit, place - 1
-            room.candidates[place].unit = h
-            to_beat = scores[room.candidates[count - 1].unit] if count == length else to_beat
+        keys[unit] = _BARRED
+    while count < min(length, n_units - row.state.now.count):
+        below = fill(_BARRED)
+        for h in range(0, n_units, INTS):
+            below = maximum(below, where_above(last, load(keys, h), load(keys, h), _BARRED))
+        last = greatest(below)
+        room.candidates[count].unit, count = last & low_bits, count + 1
     for i in range(min(row.state.now.count, length // 2, MOST_CANDIDATES - length)):
         unit = row.state.units[(row.key + i) % row.state.now.count]
         count = enlist(room.candidates, count, active(row), slabs.alike[unit])
@@ -116,7 +135,8 @@ def _list_removals(row: Row, slabs: Slabs, fit: Fit) -> int:
     """
     (units, amplitudes, _, now), weakest = row.state, 0
     size, of_size = log_size(row, slabs, fit)
-    if not slabs.additive:
+    fit.size[0], fit.size[1], fit.size[2] = size, of_size, exp(size)
+    if not (slabs.additive or now.is_projected):
         leave_each_out(row)
     for i in range(now.count):
         own, variance, t = slabs.precisions[units[i]], fit.covariance[i, i], amplitudes[i]
@@ -125,7 +145,9 @@ def _list_removals(row: Row, slabs: Slabs, fit: Fit) -> int:
         of_prior = log_odds(row, slabs, units[i], t) - pull * pull / (2 * precision)
         of_prior += log(variance * precision) / 2
         worth = curvature / 2 + pull
-        if not slabs.additive:
+        if not slabs.additive and now.is_projected:
+            worth = slabs.projection.tallies[2, i]
+        elif not slabs.additive:
             worth = loss(row, row.room.without[i]) - now.loss
         fit.vectors[0, i], fit.vectors[1, i] = (pull + curvature) / t, curvature / (t * t)
         fit.vectors[2, i] = of_prior
@@ -140,8 +162,10 @@ def _overlaps(row: Row, slabs: Slabs, fit: Fit, unit: int) -> float:
     (units, amplitudes, _, now), weights, weighted = row.state, field(row, unit), fit.values[0]
     if now.is_projected:
         for i in range(now.count):
-            fit.vectors[3, i] = amplitudes[i] * slabs.projection.gram[units[i], unit]
-        return slabs.projection.norms[unit]
+            it = slabs.projection
+            shown = 1.0 if slabs.additive else it.tallies[1, i] / (it.norms[units[i]] + 1e-300)
+            fit.vectors[3, i] = amplitudes[i] * shown * it.gram[units[i], unit]
+        return np.float64(slabs.projection.norms[unit])
     multiply(fit.curvatures, weights, weighted, row.width)
     for i in range(now.count):
         shared = dot(weighted, direction(row, slabs, fit, i), row.width)
@@ -150,7 +174,9 @@ def _overlaps(row: Row, slabs: Slabs, fit: Fit, unit: int) -> float:
 
 
 @unwrapped
-def _list_summed(row: Row, slabs: Slabs, fit: Fit, unit: int, count: int) -> tuple[int, float]:
+def _list_summed(
+    row: Row, slabs: Slabs, fit: Fit, unit: int, count: int, bar: float
+) -> tuple[int, float]:
     """The score test of an idle unit, with the active ones projected out; and its best swap."""
     (_, amplitudes, _, now), weights, shared = row.state, field(row, unit), fit.vectors[3]
     whole = curvature = _overlaps(row, slabs, fit, unit)
@@ -170,67 +196,126 @@ def _list_summed(row: Row, slabs: Slabs, fit: Fit, unit: int, count: int) -> tup
     curvature = max(curvature, 1e-9 * whole)
     if partner != NONE:
         about = slope + handed * fit.vectors[0, partner], curvature + most
-        gain, amplitude = _with_slab(row, slabs, fit, unit, *about)
+        gain, amplitude = _with_slab(
+            row, slabs, fit, unit, *about, fit.bars[partner] - fit.moves[partner].gain
+        )
         count = _note(fit, count, partner, unit, gain + fit.moves[partner].gain, amplitude)
     rise = slope / row.model.totals[unit] if row.model.pools_zeros else 0.0
     if rise > 0.1:  # The likelihood of counts is a log, which a parabola at 0 would cut short.
         bent = 2 * (log(1 + rise) - rise / (1 + rise)) / (rise * rise)
         slope, curvature = slope * bent * (1 + rise), curvature * bent
-    gain, amplitude = _with_slab(row, slabs, fit, unit, slope, curvature)
+    gain, amplitude = _with_slab(row, slabs, fit, unit, slope, curvature, bar)
     return _note(fit, count, NONE, unit, gain, amplitude), gain
 
 
 @unwrapped
-def _tuned(
-    row: Row, slabs: Slabs, fit: Fit, mean: np.ndarray, unit: int, t: float
-) -> tuple[float, float]:
-    """The gain of the row's state becoming this mean and the unit, and its amplitude, from `t`."""
+def _challenge(row: Row, fit: Fit, unit: int, t: float, leaves: int) -> tuple[float, float]:
+    """The slope and the curvature in an idle unit's amplitude. `values[0]` gets the mean."""
     trial, slopes, curvatures, own = fit.values[0], fit.values[1], fit.values[2], fit.values[3]
-    weights, width, gain = field(row, unit), row.width, 0.0
-    for _ in range(2):
-        join(row, mean, unit, t, trial)
-        apply(row, row.model.noise.derivatives, trial, slopes, curvatures)
-        call_join(row.model.rule.slope, trial, weights, t, own, 0, width)
-        slope = dot(slopes, own, width)
-        multiply(curvatures, own, slopes, width)
-        curvature = dot(slopes, own, width)
-        so_far = t * (slope + curvature * t / 2)
-        gain, t = _with_slab(row, slabs, fit, unit, slope + curvature * t, curvature)
-        gain -= so_far
-    return gain + (row.state.now.loss - loss(row, trial)), t
+    join(row, row.state.mean if leaves == NONE else row.room.without[leaves], unit, t, trial)
+    apply(row, row.model.noise.derivatives, trial, slopes, curvatures)
+    call_join(row.model.rule.slope, trial, field(row, unit), t, own, 0, row.width)
+    slope = dot(slopes, own, row.width)
+    multiply(curvatures, own, slopes, row.width)
+    return slope, dot(slopes, own, row.width)
 
 
 @unwrapped
-def _list_joined(row: Row, slabs: Slabs, fit: Fit, unit: int, count: int) -> tuple[int, float]:
+def _tuned(
+    row: Row, slabs: Slabs, fit: Fit, leaves: int, unit: int, t: float, bar: float
+) -> tuple[float, float]:
+    """The gain of an idle unit taking this place, or NONE, and its amplitude, from `t`.
+
+    It lacks what the prior of the unit that leaves had added.
+    """
+    it, is_projected, gain, saved = slabs.projection, row.state.now.is_projected, 0.0, 0.0
+    for _ in range(2):
+        if is_projected:
+            slope, curvature, saved = contest.challenge(it.contest, it.fields[unit], t, leaves)
+            saved -= 0.0 if leaves == NONE else it.tallies[2, leaves]
+        else:
+            slope, curvature = _challenge(row, fit, unit, t, leaves)
+        at_zero, least = saved - t * (slope + curvature * t / 2), bar if is_projected else -np.inf
+        gain, t = _with_slab(
+            row, slabs, fit, unit, slope + curvature * t, curvature, least - at_zero
+        )
+        gain += at_zero
+        if gain < least:
+            break
+    return gain if is_projected else gain + (row.state.now.loss - loss(row, fit.values[0])), t
+
+
+@unwrapped
+def _list_joined(
+    row: Row, slabs: Slabs, fit: Fit, unit: int, count: int, bar: float
+) -> tuple[int, float]:
     """Under other rules: an idle unit beside the active ones, and for the one it overlaps."""
     whole, weights, mean = _overlaps(row, slabs, fit, unit), field(row, unit), row.state.mean
-    alone = dot(fit.slopes, weights, row.width) + dot(fit.values[0], mean, row.width)
-    first = _with_slab(row, slabs, fit, unit, alone, whole)[1]
+    if row.state.now.is_projected:
+        alone, rough = projected.product(slabs.projection, unit), np.inf
+    else:
+        alone, rough = (
+            dot(fit.slopes, weights, row.width) + dot(fit.values[0], mean, row.width),
+            -np.inf,
+        )
+    first = _with_slab(row, slabs, fit, unit, alone, whole, rough)[1]
     partner, most = NONE, _OVERLAP * whole
     for i in range(row.state.now.count):
         overlap = fit.vectors[3, i] * fit.vectors[3, i] * fit.covariance[i, i]
         partner, most = (i, overlap) if overlap > most else (partner, most)
     if partner != NONE:
-        gain, amplitude = _tuned(row, slabs, fit, row.room.without[partner], unit, first)
-        count = _note(fit, count, partner, unit, gain - fit.vectors[2, partner], amplitude)
-    gain, amplitude = _tuned(row, slabs, fit, mean, unit, first)
+        of_prior = fit.vectors[2, partner]
+        gain, amplitude = _tuned(
+            row, slabs, fit, partner, unit, first, fit.bars[partner] + of_prior
+        )
+        count = _note(fit, count, partner, unit, gain - of_prior, amplitude)
+    gain, amplitude = _tuned(row, slabs, fit, NONE, unit, first, bar)
     return _note(fit, count, NONE, unit, gain, amplitude), gain
 
 
 @unwrapped
-def _list_moves(row: Row, slabs: Slabs, fit: Fit, shortlist: int) -> int:
-    n_candidates, weakest = _screen(row, slabs, fit, shortlist), _list_removals(row, slabs, fit)
-    count = row.state.now.count
+def _may_matter(row: Row, slabs: Slabs, fit: Fit, unit: int, bar: float) -> bool:
+    """Whether the glance alone gives an idle unit a chance: beside the others, or for one of them."""
+    it, (units, amplitudes, _, now) = slabs.projection, row.state
+    slope, whole = np.float64(it.rough[unit]), it.norms[unit] + 1e-300
+    for i in range(now.count):
+        slope -= amplitudes[i] * it.gram[units[i], unit]
+    odds, factor = (
+        max(log_odds(row, slabs, unit, 1.0), log_odds(row, slabs, unit, -1.0)),
+        fit.size[3] / (2 * whole),
+    )
+    may = factor * slope * slope + odds >= bar
+    for i in range(now.count):
+        shared = it.gram[units[i], unit]
+        freed = slope + amplitudes[i] * shared * it.tallies[1, i] / (it.norms[units[i]] + 1e-300)
+        is_partner = shared * shared > fit.size[4] * whole * it.norms[units[i]]
+        may |= is_partner and factor * freed * freed + odds + fit.moves[i].gain >= fit.bars[i]
+    return may
+
+
+@unwrapped
+def _list_moves(row: Row, slabs: Slabs, fit: Fit, effort: Effort) -> int:
+    """A move matters if it may be tried, or if it tells best what an active unit is worth."""
+    n_candidates, weakest = _screen(row, slabs, fit, effort), _list_removals(row, slabs, fit)
+    count, is_full = row.state.now.count, row.state.now.count == row.model.cap
+    is_rough = row.state.now.is_projected and projected.is_rough(slabs.projection, effort.is_exact)
+    for i in range(count):
+        fit.bars[i] = min(fit.moves[i].gain, -effort.margin)
     for i in range(n_candidates):
         unit, first = row.room.candidates[i].unit, count
+        bar = fit.bars[weakest] - fit.moves[weakest].gain if is_full else -effort.margin
+        if is_rough and not _may_matter(row, slabs, fit, unit, bar):
+            continue
         if slabs.additive:
-            count, gain = _list_summed(row, slabs, fit, unit, count)
+            count, gain = _list_summed(row, slabs, fit, unit, count, bar)
         else:
-            count, gain = _list_joined(row, slabs, fit, unit, count)
-        if row.state.now.count == row.model.cap:  # it can only take a place
+            count, gain = _list_joined(row, slabs, fit, unit, count, bar)
+        if is_full:  # it can only take a place
             last = fit.moves[count - 1]
             last.leaves, last.gain = weakest, gain + fit.moves[weakest].gain
             count -= count - first == 2 and fit.moves[first].leaves == weakest
+        for move in fit.moves[first:count]:
+            fit.bars[move.leaves] = min(max(fit.bars[move.leaves], move.gain), -effort.margin)
     return count
 
 
@@ -259,7 +344,7 @@ def improve(row: Row, slabs: Slabs, fit: Fit, effort: Effort) -> tuple[float, in
     """Make moves until none gains. Returns the evidence, and the number of the state's `moves`."""
     best, (units, amplitudes, _, now) = settle(row, slabs, fit), row.state
     for _ in range(_MOST_MOVES):
-        n_kept, n_moves, failures = now.count, _list_moves(row, slabs, fit, effort.shortlist), 0
+        n_kept, n_moves, failures = now.count, _list_moves(row, slabs, fit, effort), 0
         for i in range(n_kept):
             fit.kept_units[i], fit.kept_amplitudes[i] = units[i], amplitudes[i]
         while True:

@@ -21,6 +21,7 @@ from mca_mpi.mca.shard import Pinned
 _ROWS, _ROWS_A_UNIT = 4000, 100
 _MOST_TRIALS = 8
 _MOST_GROWN = 100
+_SPLIT_STEPS, _SPLIT_PARTS = 6, 3
 _FEW_ROWS = 4 * LEAST_SUPPORT
 """A field that was fitted to so few follows their noise, and seems worth more than it is."""
 _DOUBTFUL = 2  # A unit's worth over its cost. The other units will learn to do without it.
@@ -64,8 +65,8 @@ class Overhaul:
     @classmethod
     def of(cls, learner: Trainer, update: Update, rng: np.random.Generator) -> "Overhaul":
         wanted = max(_ROWS, _ROWS_A_UNIT * update.params.n_units)
-        stride = schedule.stride_for(update.n_used, wanted)
-        return cls(learner, range(int(rng.integers(stride)), update.n_used, stride), rng)
+        stride = schedule.stride_for(n_total := learner.e_step.shard.n_total, wanted)
+        return cls(learner, range(int(rng.integers(stride)), n_total, stride), rng)
 
     def renewed(self, update: Update) -> tuple[Update, bool]:
         """Learn with half as many units again, and keep those that are worth most.
@@ -73,11 +74,9 @@ class Overhaul:
         Spare units let EM out of most of its local optima. Also says whether much was gained.
         """
         n_units, before = update.params.n_units, self.learner.snapshot(update)
-        trial, n_spare = self._settled(update, 2), n_units // 2 + 1
+        trial, n_spare = self._rival(update), n_units // 2 + 1
         to_beat = self._score(self._costs(trial))
-        born = self._sample(trial).births(trial.params, n_spare, self.rng)
-        trial = self._stirred(self.learner.resized(trial, np.arange(n_units), born), 4)
-        shears = True
+        trial, shears = self._enlarged(trial, n_spare), True
         for left in (n_spare // 2, n_spare // 4, 0):
             trial, shears = self._purified(trial, shears)
             trial = self._pruned(trial, n_units + left)
@@ -96,14 +95,12 @@ class Overhaul:
         Also says whether much was gained.
         """
         n_units, before = update.params.n_units, self.learner.snapshot(update)
-        trial = self._settled(update, 2)
+        trial = self._rival(update)
         if not may_grow(trial.params):
             return replace(trial, n_moves=1), False
         to_beat = self._score(self._costs(trial))
         n_spare = min(max(n_units // 2, 3), _MOST_GROWN + self._pinned.n_units - n_units)
-        born = self._sample(trial).births(trial.params, n_spare, self.rng)
-        trial = self._stirred(self.learner.resized(trial, np.arange(n_units), born), 4)
-        shears = True
+        trial, shears = self._enlarged(trial, n_spare), True
         for left in (n_spare // 2, n_spare // 4, -n_units):
             trial, shears = self._purified(trial, shears)
             trial = self._weeded(trial, SLIGHT / 2, n_units + left)
@@ -115,6 +112,41 @@ class Overhaul:
             return replace(trial, n_moves=n_spare + 1), bool(gain > np.median(costs) / 2)
         self.learner.resume(before)
         return update, False
+
+    def _is_sparse(self, params: Params) -> bool:
+        return params.noise.is_positive() and self.learner.e_step.is_sparse
+
+    def _rival(self, update: Update) -> Update:
+        """What a trial must beat. Fields go on fitting the same sparse rows for several passes."""
+        return self._settled(update, 5 if self._is_sparse(update.params) else 2)
+
+    def _enlarged(self, update: Update, count: int) -> Update:
+        """With further units. A few rows of sparse counts hardly show a field, so there up to half
+        of them come from splitting units."""
+        params, born = update.params, self._sample(update).births(update.params, count, self.rng)
+        if self._is_sparse(params):
+            parents, halves = self._splits(params, -(-count // 2))
+            params = replace(params, weights=params.weights.copy())
+            params.weights[parents], born[: len(parents)] = halves[:, 0], halves[:, 1]
+        wider = self.learner.resized(
+            replace(update, params=params), np.arange(params.n_units), born
+        )
+        return self._stirred(wider, 4)
+
+    def _splits(self, params: Params, most: int) -> tuple[np.ndarray, np.ndarray]:
+        """The units that gain most by it, and their halves (·, 2, D), by 2-means on fresh rows."""
+        engine, none = self.learner.e_step, np.zeros((0, params.n_features), np.float32)
+        directions = engine.first_directions(params, self.rng)
+        for step in range(_SPLIT_STEPS):
+            sums = engine.probe(
+                params, self.rows[step % _SPLIT_PARTS :: _SPLIT_PARTS], directions, none
+            ).fields
+            sums = sums.reshape(params.n_units, 2, 2, params.n_features)
+            gains = engine.compare(params, sums, directions)
+        gains[: self._pinned.n_units] = 0
+        parents = np.argsort(-gains, kind="stable")[: min(most, (gains > 0).sum())]
+        old = params.weights[parents, None]
+        return parents, np.maximum(engine.estimate(params, sums[parents], old, 1, False), old / 16)
 
     def without_variants(self, update: Update) -> Update:
         """Real causes vary, so a mixture's evidence goes on rising with units that follow that."""

@@ -5,16 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mca_mpi.compiled.jit import unwrapped, unwrapped_kernel
+from mca_mpi.compiled.jit import long_kernel, unwrapped
 from mca_mpi.compiled.references import shared
 from mca_mpi.mca.search.graded import projected
 from mca_mpi.mca.search.graded.moments import mean_over_mode, spread
 from mca_mpi.mca.search.graded.moves import Effort, improve
 from mca_mpi.mca.search.graded.settle import Fit, Slabs
 from mca_mpi.mca.search.kernels.draws import NONE
+from mca_mpi.mca.search.kernels.moves import refresh
 from mca_mpi.mca.search.kernels.row import Chunk, Model, Room, Row, State, constant, load
+from mca_mpi.mca.search.kernels.visit import Stored
 
-_QUICK, _THOROUGH = Effort(8, 0.0, 1), Effort(20, 6.0, 64)
+_QUICK, _THOROUGH = Effort(8, 0.0, 1, False), Effort(20, 6.0, 64, True)
 _ROUNDS = 5
 
 
@@ -33,18 +35,31 @@ class Results(NamedTuple):
     log_probabilities: np.ndarray
 
 
-@unwrapped_kernel
+@long_kernel
 def infer_rows(
-    model: Model, room: Room, state: State, chunk: Chunk, slabs: Slabs, fit: Fit, out: Results
+    model: Model,
+    room: Room,
+    state: State,
+    chunk: Chunk,
+    slabs: Slabs,
+    fit: Fit,
+    out: Results,
+    stored: Stored,
 ) -> None:
+    """`stored` has no units."""
     model, room, slabs, fit = shared(model), shared(room), shared(slabs), shared(fit)
     out = shared(out)
     for n in range(len(out.evidence)):
+        state.now.is_projected = False  # the true loss needs the values
         row, n_moves, best = load(model, room, state, chunk, n, 0), 0, 0.0
-        projected.project(row, chunk, n, slabs.projection)
+        state.now.is_projected = projected.project(
+            slabs.projection, chunk, n, stored.units, stored.amplitudes, state.units
+        )
         for effort in (_QUICK, _THOROUGH):
             best, n_moves = improve(row, slabs, fit, effort)
-        best += projected.restore(row, slabs.projection)
+        refresh(row)
+        if state.now.is_projected:
+            best += projected.loss(row, slabs.projection) - state.now.loss
         moves, mass = fit.moves[:n_moves], 1.0
         for move in moves:
             move.gain = move.gain if move.is_tried else -np.inf

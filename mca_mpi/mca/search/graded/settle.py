@@ -76,6 +76,10 @@ class Fit(NamedTuple):
     """The amplitudes of the kept units after each move that was tried."""
     messages: np.ndarray
     """(3, moves), for a posterior."""
+    bars: np.ndarray
+    """What a move must gain to matter, by the place that it frees. The last is not read."""
+    size: np.ndarray
+    """While moves are listed: the mean and the precision of the log size, and the size there."""
 
 
 def make_fit(model: Model) -> Fit:
@@ -84,8 +88,12 @@ def make_fit(model: Model) -> Fit:
     shapes = width, width, (most, width), most, most, (most, most), (4, most), (4, width)
     kept = np.zeros(most, int), np.zeros(most)
     of_moves = np.zeros(n_moves, MOVE), np.zeros((n_moves, most)), np.zeros((3, n_moves))
+    of_listing = (
+        np.zeros(most),
+        np.array([0, 0, 0, *eval(__import__("os").environ.get("Q", "1.2,.1"))], float),
+    )
     arrays = (aligned_zeros(shape, float) for shape in shapes)
-    return Fit._make((*arrays, aligned_zeros((2, width)), *kept, *of_moves))
+    return Fit._make((*arrays, aligned_zeros((2, width)), *kept, *of_moves, *of_listing))
 
 
 @inlined
@@ -161,12 +169,13 @@ def _linearise(row: Row, slabs: Slabs, fit: Fit) -> float:
         curvatures[d] = curvatures[d] * y[d] / mean[d] if y[d] > 0 else 0.0
     (size, of_size), least, of_priors = log_size(row, slabs, fit), fit.vectors[0], 0.0
     for i in range(now.count):
-        if not slabs.additive:
+        if not (slabs.additive or now.is_projected):
             weights = field(row, units[i])
             call_join(row.model.rule.slope, mean, weights, amplitudes[i], fit.jacobian[i], 0, width)
         own, precision = direction(row, slabs, fit, i), slabs.precisions[units[i]]
         if now.is_projected:
-            slope = projected.slope(row, slabs.projection, units[i])
+            projected.tally(row, slabs.projection, i)
+            slope = slabs.projection.tallies[0, i]
         else:
             slope = dot(slopes, own, width)
             multiply(curvatures, own, weighted, width)
@@ -174,7 +183,8 @@ def _linearise(row: Row, slabs: Slabs, fit: Fit) -> float:
         for j in range(i + 1):
             shared = 0.0
             if now.is_projected:
-                shared = slabs.projection.gram[units[i], units[j]]
+                shared = np.float64(slabs.projection.gram[units[i], units[j]]) * slabs.additive
+                shared = slabs.projection.tallies[1, i] if i == j else shared
             elif i == j or not slabs.exclusive:
                 shared = dot(weighted, direction(row, slabs, fit, j), width)
             by_size = precision * slabs.precisions[units[j]] / of_size

@@ -5,14 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mca_mpi.compiled.jit import unwrapped, unwrapped_kernel
+from mca_mpi.compiled.jit import long_kernel, unwrapped
 from mca_mpi.compiled.references import shared
 from mca_mpi.mca.params import VACANT
-from mca_mpi.mca.search.graded import projected
+from mca_mpi.mca.search.graded import projected, projected_sums
 from mca_mpi.mca.search.graded.moments import mean_over_mode, spread
 from mca_mpi.mca.search.graded.moves import Effort, improve
 from mca_mpi.mca.search.graded.settle import Fit, Slabs, log_size
 from mca_mpi.mca.search.kernels.draws import mixed
+from mca_mpi.mca.search.kernels.moves import refresh
 from mca_mpi.mca.search.kernels.row import Chunk, Model, Row, constant, load
 from mca_mpi.mca.search.kernels.sums import (
     LARGE,
@@ -42,18 +43,24 @@ class GradedVisit(NamedTuple):
     """The batch of each of all ranks' rows, or none."""
     background_odds: np.ndarray
     """The part of the slabs' log odds that is the batches'. Each row may have only its own."""
+    columns: projected_sums.Columns
 
 
-@unwrapped_kernel
+@long_kernel
 def visit_rows(
     model: Model, scales: Scales, worker: Worker, chunk: Chunk, stored: Stored, visit: GradedVisit
 ) -> None:
     """Improve each row's state, and add it to the sums. Its result is that state's evidence."""
-    (room, state, work, sums), (_, _, effort, key, groups, background_odds) = opened(worker), visit
+    (room, state, work, sums), (_, _, effort, key, groups, background_odds, columns) = (
+        opened(worker),
+        visit,
+    )
     model, scales, slabs, fit = shared(model), shared(scales), shared(visit[0]), shared(visit[1])
     for n in range(len(stored.units)):
+        state.now.is_projected = projected.project(
+            slabs.projection, chunk, n, stored.units, stored.amplitudes, state.units
+        )
         row = load(model, room, state, chunk, n, mixed(key, stored.indices[n]) if key else 0)
-        projected.project(row, chunk, n, slabs.projection)
         recall(state, stored, n)
         for group in range(len(background_odds)):
             background_odds[group, 0] = 0.0 if group == groups[stored.indices[n]] else NEVER
@@ -74,12 +81,17 @@ def visit_rows(
             fit.logs[i] += fit.vectors[3, i]
         _add_amplitudes(row, slabs, fit, scales, sums)
         _move_to_mean(row, fit)
-        stored.results[n] = evidence + projected.restore(row, slabs.projection) - constant(row)
         weight = _add_pairs(row, fit, scales, sums) if len(sums.pairs) else 1.0
         if state.now.is_projected:
-            projected.add_row(row, fit.covariance, weight, scales, sums)
+            evidence += projected.set_residuals(row, slabs.projection) - columns.constant
+            projected_sums.add_row(
+                row, slabs.projection, fit.covariance, weight, columns, scales, sums
+            )
         else:
+            refresh(row)
+            evidence -= constant(row)
             _add_fields(row, slabs, fit, weight, scales, work, sums, stored.indices[n])
+        stored.results[n] = evidence
 
 
 @unwrapped

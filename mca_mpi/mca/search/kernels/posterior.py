@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mca_mpi.compiled.jit import unwrapped, unwrapped_kernel, viewing
+from mca_mpi.compiled.jit import long_kernel, unwrapped, viewing
 from mca_mpi.compiled.portable import exp
 from mca_mpi.compiled.references import shared
 from mca_mpi.mca.search.kernels import moves
@@ -47,7 +47,7 @@ class Results(NamedTuple):
     log_probabilities: np.ndarray
 
 
-@unwrapped_kernel
+@long_kernel
 def explore(model: Model, room: Room, state: State, chunk: Chunk, found: Found) -> None:
     """Each row removes no unit and then each of its units, in turn, until none of that helps.
 
@@ -85,7 +85,7 @@ def _mean_after(row: Row, leaves: int, comes: int) -> np.ndarray:
     return row.room.scratch[1]
 
 
-@unwrapped_kernel
+@long_kernel
 def weigh(model: Model, room: Room, state: State, chunk: Chunk, found: Found, out: Results) -> None:
     joints, losses, q = room.by_state[0], room.by_state[1], room.by_state[2]
     model, room, odds = shared(model), shared(room), model.log_odds

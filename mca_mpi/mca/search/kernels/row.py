@@ -199,8 +199,11 @@ def _count(room: Room, state: State, width: int) -> None:
 
 @viewing
 def load(model: Model, room: Room, state: State, chunk: Chunk, n: int, key: int) -> Row:
-    """Row n of the chunk, with no active unit. The mean is not yet set."""
-    length = _read(model, room, chunk, n)
+    """Row n of the chunk, with no active unit. The mean is not yet set.
+
+    The values of one that `is_projected` are not read.
+    """
+    length = model.n_features if state.now.is_projected else _read(model, room, chunk, n)
     width = (length + STRIDE - 1) // STRIDE * STRIDE
     room.y[length:width] = np.nan
     state.now.count = 0

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mca_mpi.compiled.jit import inlined, unwrapped, unwrapped_kernel, viewing
+from mca_mpi.compiled.jit import inlined, long_kernel, unwrapped, viewing
 from mca_mpi.compiled.portable import total
 from mca_mpi.compiled.references import shared
 from mca_mpi.mca.params import VACANT
@@ -72,7 +72,7 @@ def recall(state: State, stored: Stored, n: int) -> None:
             state.now.count = i + 1
 
 
-@unwrapped_kernel
+@long_kernel
 def visit_rows(
     model: Model, scales: Scales, worker: Worker, chunk: Chunk, stored: Stored, visit: Visit
 ) -> None:
@@ -136,7 +136,7 @@ class Probe(NamedTuple):
     """Whether a further cause can only raise the mean."""
 
 
-@unwrapped_kernel
+@long_kernel
 def probe_rows(
     model: Model, scales: Scales, worker: Worker, chunk: Chunk, stored: Stored, probe: Probe
 ) -> None:

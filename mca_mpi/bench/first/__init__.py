@@ -1,0 +1,1 @@
+"""A first run, which must compile its kernels."""
