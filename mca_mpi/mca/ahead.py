@@ -9,11 +9,14 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from mca_mpi.compiled.jit import before_compiling, cache_root
 from mca_mpi.mca.em import compile_kernels
 from mca_mpi.mca.settings import Settings
+
+_ROOT = Path(__file__).parents[2]
 
 
 @contextmanager
@@ -27,7 +30,9 @@ def compiling_ahead(models: Sequence[Mapping[str, Any]]) -> Iterator[Callable[[]
     def start() -> None:
         if models and cache_root():
             command = [sys.executable, "-P", "-m", __name__, *map(json.dumps, models)]
-            env = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+            env = os.environ | {
+                "PYTHONPATH": os.pathsep.join([*filter(None, sys.path), str(_ROOT)])
+            }
             silent: dict[str, Any] = dict.fromkeys(
                 ("stdin", "stdout", "stderr"), subprocess.DEVNULL
             )

@@ -226,7 +226,7 @@ def choose(
     hardware: Hardware,
     comm: Comm,
 ) -> Choice:
-    """Collective. `settings_for` takes options that the user has not set, or raises an InputError."""
+    """Collective. `settings_for` takes options that are not set, or raises an InputError."""
     few = shard.spaced(_WHOLE_ROWS, comm)
     are_counts = _are_counts(shard, few)
     rows = _sample(shard, few, are_counts, comm)

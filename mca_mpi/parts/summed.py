@@ -31,6 +31,6 @@ class Sum(Rule):
             return super().step(sums, prior_count)
         # One system serves all columns. One with fewer observed values has a smaller multiple.
         behind = (sums.counts + prior_count) / (sums.pairs.diagonal()[:, None] + prior_count)
-        return solve(sums.pairs, prior_count, sums.residuals, np.float32) / np.maximum(
-            behind.max(axis=0), 0.5
-        )
+        sizes = np.abs(sums.residuals).max(axis=0) + 1e-300  # so that float32 holds any data
+        steps = solve(sums.pairs, prior_count, sums.residuals / sizes, np.float32)
+        return steps * (sizes / np.maximum(behind.max(axis=0), 0.5))

@@ -1,6 +1,7 @@
 """The suite `causes`: its table, its scores, what it skips and what it refuses."""
 
 import csv
+import itertools
 import sys
 
 import numpy as np
@@ -37,6 +38,22 @@ def test_an_absent_or_broken_peer_is_skipped(tmp_path, monkeypatch, capsys):
         (tmp_path / "cnmf.py").write_text(f"raise ModuleNotFoundError(name={name!r})")
         assert main(line.split()) == 0
         assert said in capsys.readouterr().out.partition("cNMF is skipped on wine")[2]
+
+
+@pytest.mark.parametrize(("goal", "last"), [(3, 3), (99, 6)])
+def test_a_race_with_nmf_ends_at_its_score(monkeypatch, goal, last):
+    """Each score of ours is 1 higher. The table takes one of the whole fit, and one at the end."""
+    counter = itertools.count(1)
+
+    def score(fields, _):
+        return {"gain": goal if len(fields) == 1 else next(counter)}
+
+    case = cases.Case(np.random.default_rng(0).random((60, 8)), 1, score, raced="gain")
+    monkeypatch.setitem(cases.MAKERS, "wine", (lambda: case, ()))
+    options = {"suite": "causes", "cases": "wine", "units": 2, "iterations": 5, "repeats": 1}
+    *_, raced = bench.run_study(**options, **FAMILY).suites["causes"]["causes"]
+    assert raced["method"] == "MCA, up to NMF's gain"
+    assert raced["scores"]["gain"] == last + 1
 
 
 def test_a_chosen_number_is_also_reduced(tmp_path, monkeypatch):

@@ -25,9 +25,16 @@ def test_the_causes_of_the_generated_file_are_found(tmp_path):
         ({"suite": "counts", "patches": 100}, "--patches is not for --suite counts"),
         ({"suite": "counts", "units": "auto"}, "needs a number of --units"),
         ({"suite": ["counts", "stages"]}, "takes no other suite"),
+        ({"suite": "first", "units": 3}, "--units is not for --suite first"),
         ({"cells": 1000}, "--cells is only for --suite counts"),
     ],
 )
 def test_what_it_cannot_use_is_refused(options, message):
     with pytest.raises(InputError, match=message):
         bench.run_study(**options)
+
+
+@pytest.mark.long
+def test_a_first_run_takes_longer_than_the_second():
+    first, second = bench.run_study(suite="first").suites["first"]["first"]
+    assert first["seconds"] > second["seconds"] > 0 < first["products"]

@@ -149,14 +149,17 @@ def test_many_starts(cli, tmp_path):
 @pytest.mark.any_mpi
 @pytest.mark.timeout(3 * 3600)
 def test_same_bits_on_64_ranks(tmp_path, monkeypatch):
-    """The first two models are large enough for the ranks to share out their units."""
+    """The first four models are large enough for the ranks to share out their update."""
     monkeypatch.chdir(tmp_path)
     np.save("wide.npy", problem(400, 12, 256)[0])
     np.save("narrow.npy", np.abs(problem(200, 3, 16)[0]))
     plain = "--amplitudes binary --combine max --noise-model gaussian"
+    graded = "--units 104 --iterations 3 --amplitudes graded --noise-model gaussian"
     lines = {
         "published": "wide.npy --method published --units 70 --candidates 5 --iterations 3",
         "search": f"wide.npy --units 70 --iterations 5 {plain}",
+        "graded sum": f"wide.npy {graded} --combine sum",
+        "graded max": f"wide.npy {graded} --combine max",
         "graded": "narrow.npy --units 3 --iterations 4 --amplitudes graded --combine sum",
         "auto": f"narrow.npy --units auto --iterations 8 {plain}",
     }

@@ -102,7 +102,14 @@ def test_an_error_on_one_rank_is_raised_on_all(comm):
     assert len(stopped.history) == 1
 
 
-@pytest.mark.parametrize("options", [None, {}, {"freeze": ("W",)}, SUM, POISSON], ids=str)
+GRADED = {"amplitudes": "graded"}
+BY_COLUMN = [GRADED | {"column_noise": True}, GRADED | SUM, GRADED | SUM | {"missing": True}]
+BY_COLUMN += [GRADED | SUM | POISSON, GRADED | POISSON, SUM | POISSON, SUM | {"fast_paths": False}]
+
+
+@pytest.mark.parametrize(
+    "options", [None, {}, {"freeze": ("W",)}, SUM, POISSON, *BY_COLUMN], ids=str
+)
 def test_a_shared_update_gives_the_same_bits_after_a_change_of_ranks(comm, monkeypatch, options):
     rows = np.rint(np.abs(problem(400)[0]))
     settings = SETTINGS if options is None else by_search(units=14, iterations=8, **options)

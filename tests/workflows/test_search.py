@@ -183,6 +183,20 @@ def test_bench_times_a_pass_and_runs_the_race(command, tmp_path):
     assert (tmp_path / "b/race.png").exists()
 
 
+def test_a_graded_sum_races_to_the_fit_of_each_peer(monkeypatch):
+    """A stand-in with the interface of SPAMS, whose atoms are single pixels."""
+    atoms = np.eye(25, 10)
+    monkeypatch.setitem(
+        sys.modules, "spams", SimpleNamespace(trainDL=lambda *_, **how: (atoms, {}))
+    )
+    options = {"preset": "bars", "suite": "race", "patches": 600, "iterations": 3, "repeats": 1}
+    tables = bench.run_study(amplitudes="graded", combine="sum", **options).suites["race"]
+    first = next(row for row in tables["race"] if row["learner"] == "search")
+    _, theirs = tables["sooner"]
+    assert theirs["peer"] == "SPAMS" and theirs["its best R²"] < 0.3 < first["R² by pursuit"]
+    assert theirs["times sooner"] == theirs["its seconds"] / first["seconds"]
+
+
 def test_the_race_scores_what_evo_learns(monkeypatch):
     """A stand-in with evo's interface, which knows the bars at once."""
     truth = generate("bars", {}, Comm()).truth
@@ -195,5 +209,5 @@ def test_the_race_scores_what_evo_learns(monkeypatch):
     monkeypatch.setattr("mca_mpi.bench.mca.peers.lone_communicator", lambda: None)
     options = {"preset": "bars", "suite": "race", "patches": 600, "iterations": 2, "repeats": 1}
     tables = bench.run_study(**options).suites["race"]
-    assert list(tables) == ["race"]
+    assert [it["peer"] for it in tables["absent"]] == ["SPAMS"]
     assert max(tables["race"], key=lambda row: row["evidence"] or -np.inf)["learner"] == "evo"

@@ -43,7 +43,15 @@ def run(call: Call) -> list[dict[str, Any]]:
         np.savetxt(table := Path(folder, "wine.csv"), load_wine().data, delimiter=",")
         env = os.environ | {"MCA_MPI_CACHE": str(Path(folder, "cache"))}
         for name in ("first", "second"):
-            command = [sys.executable, "-m", "mca_mpi", "run", table, "--out", Path(folder, name)]
+            command = [
+                sys.executable,
+                "-m",
+                "mca_mpi",
+                "run",
+                str(table),
+                "--out",
+                f"{folder}/{name}",
+            ]
             before, begun = _product(), time.perf_counter()
             subprocess.run(command, env=env, stdout=subprocess.DEVNULL, check=True)
             seconds, product = time.perf_counter() - begun, (before + _product()) / 2

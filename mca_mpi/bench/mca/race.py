@@ -37,7 +37,7 @@ def _ours(shard: Shard, settings: Settings) -> Iterator[tuple[int, Params]]:
 def _timed(
     steps: Iterator[tuple[int, Any]], score: Callable[[Any], Row], first: float, limit: float
 ) -> list[Row]:
-    """Score after `first` seconds, whenever the time has grown by half, and at the end or the limit."""
+    """Score after `first` seconds, whenever the time has grown by half, and at the end."""
     table: list[Row] = []
     spent, due, begun = 0.0, first, time.perf_counter()
     for seen, model in steps:
@@ -112,9 +112,7 @@ def race(work: Workload, comm: Comm) -> dict[str, list[Row]]:
     others: list[tuple[str, Callable, Callable]] = [
         ("MiniBatchDictionaryLearning", peers.dictionary_learning, as_linear)
     ]
-    others += [("SPAMS", peers.spams, as_linear)] + [
-        ("evo, branch bars_mca", peers.evo, as_mca)
-    ] * is_original
+    others += [("SPAMS", peers.spams, as_linear)] + [("evo", peers.evo, as_mca)] * is_original
     with threadpool_limits(1):
         for method in METHODS if is_original else ["search"]:
             em.compile_kernels(settings := work.settings_for(method), shard.n_features)

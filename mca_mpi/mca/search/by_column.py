@@ -21,7 +21,9 @@ class ColumnShares:
     """Arrays have a row for each field. Making one is collective, and so is all but `own`."""
 
     def __init__(self, comm: Comm, n_features: int, n_fields: int) -> None:
-        self._shares, self._n_features = Shares(comm, n_features, n_fields), n_features
+        """With no fields, every rank has all columns."""
+        self._shares = Shares(comm, n_features, n_fields) if n_fields else Shares()
+        self._comm, self._n_features = comm, n_features
         self.mine = self._shares.mine
 
     def own(self, array: np.ndarray) -> np.ndarray:
@@ -29,16 +31,17 @@ class ColumnShares:
         return array[:, self.mine] if array.shape[1] > 1 else array
 
     def collected(self, found: Summed, are_even: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The fields' residuals and counts in this rank's columns, and the term after the residuals.
+        """The residuals and the counts in this rank's columns, and the term after the residuals.
 
         Counts that `are_even` have one column. The other sums are added up in place.
         """
-        comm, fields, n_features = self._shares.comm, found.sums.fields, self._n_features
+        comm, fields, n_features = self._comm, found.sums.fields, self._n_features
         totals, after = fields[:, : 2 - are_even, :n_features], fields[..., n_features]
         after[:, 1] += fields[:, 1, 0] * are_even
         if self._shares.levels:
             small = comm.allreduce(np.append(after, found.message[fields.size :]))
-            after.flat, found.message[fields.size :] = small[: after.size], small[after.size :]
+            after[:] = small[: after.size].reshape(after.shape)
+            found.message[fields.size :] = small[after.size :]
             totals = self._shares.summed(totals.transpose(2, 0, 1).copy()).transpose(1, 2, 0).copy()
         else:
             comm.allreduce(found.message)

@@ -280,46 +280,38 @@ class Engine:
 
     def learn(self, params: Params, batch: range, how: Visit, plan: Plan) -> tuple[Params, Tally]:
         """Visit the batch, and update the fields and the mean of no cause."""
-        n_units, columns, (kernel, for_threads) = (
-            params.n_units,
-            self._columns,
-            self._visitor(params, how),
-        )
-        found, mine = (
-            self._run(kernel, params, batch, for_threads, n_units + 1, self._joints),
-            self.mine(batch),
-        )
-        self._joints[mine.start :: mine.step] += params.log_prior.none
-        fields = np.vstack(
-            [params.weights[:, columns.mine], params.resting[columns.mine]], dtype=float
-        )
-        (residuals, counts), sums = self._collected(found, params, fields, columns), found.sums
-        behind, pairs = columns.own(self.running["counts"]), self.running["pairs"]
-        for running, new in ((behind, counts), (pairs, sums.pairs)):
-            running *= (running > 1e-9) * plan.decay
-            running += new
-        first = len(self.shard.pinned.known) if self._learns_fields() else n_units
-        free = slice(first, n_units + self._learns_resting(params))
-        if free.stop > first:
-            step = params.rule.step(
-                FieldSums(residuals[free], behind[free], pairs[free, free]), plan.prior_count
-            )
-            fields[free] += step
-        units = slice(first, n_units)
-        fields[units] = self._shrunk(
-            params, self._clipped(params, fields[units], behind[units]), behind[units], plan
-        )
-        if free.stop > n_units and params.noise.is_positive():  # a baseline has no bound
-            least = 0.5 / self.shard.n_total * params.noise.discrete  # half a count in all the rows
-            fields[-1] = np.maximum(self._clipped(params, fields[-1], behind[-1]), least)
-        self.clock.lap("shared m-step")
-        fields = columns.joined(fields.astype(np.float32))
+        kernel, for_threads = self._visitor(params, how)
+        found = self._run(kernel, params, batch, for_threads, params.n_units + 1, self._joints)
+        self._joints[self.mine(batch).start :: batch.step] += params.log_prior.none
+        fields, sums = self._columns.joined(self._updated(params, found, plan)), found.sums
         if params.noise.is_positive():
-            columns.join(self.running["counts"][-1:])
+            self._columns.join(self.running["counts"][-1:])
         noise = params.noise.with_resting(fields[-1])
         of_noise = noise.statistics(*sums.columns[:, : params.n_features])
         tally = Tally(sums.usage[:-1], sums.worth[:-1], of_noise, sums.logs)
         return replace(params, weights=fields[:-1], noise=noise), tally
+
+    def _updated(self, params: Params, found: Summed, plan: Plan) -> np.ndarray:
+        """This rank's columns of the fields, and of the mean of no cause."""
+        n_units, mine = params.n_units, self._columns.mine
+        fields = np.vstack([params.weights[:, mine], params.resting[mine]], dtype=float)
+        residuals, counts = self._collected(found, params, fields, self._columns)
+        behind, pairs = self._columns.own(self.running["counts"]), self.running["pairs"]
+        for running, new in ((behind, counts), (pairs, found.sums.pairs)):
+            running *= (running > 1e-9) * plan.decay
+            running += new
+        first = len(self.shard.pinned.known) if self._learns_fields() else n_units
+        units, free = slice(first, n_units), slice(first, n_units + self._learns_resting(params))
+        if free.stop > first:
+            sums = FieldSums(residuals[free], behind[free], pairs[free, free])
+            fields[free] += params.rule.step(sums, plan.prior_count)
+        clipped = self._clipped(params, fields[units], behind[units])
+        fields[units] = self._shrunk(params, clipped, behind[units], plan)
+        if free.stop > n_units and params.noise.is_positive():  # a baseline has no bound
+            least = 0.5 / self.shard.n_total * params.noise.discrete  # half a count in all the rows
+            fields[-1] = np.maximum(self._clipped(params, fields[-1], behind[-1]), least)
+        self.clock.lap("shared m-step")
+        return fields.astype(np.float32)
 
     def _shrunk(
         self, params: Params, weights: np.ndarray, counts: np.ndarray, plan: Plan
@@ -474,9 +466,8 @@ class Engine:
 
     def restart(self, unit: int, counts: np.ndarray) -> None:
         """The unit has been made anew, from so many rows (D,)."""
-        self.running["counts"][unit] = (
-            counts if self.running["counts"].shape[1] > 1 else counts.max()
-        )
+        running = self.running["counts"]
+        running[unit] = counts if running.shape[1] > 1 else counts.max()
         if len(pairs := self.running["pairs"]):
             pairs[unit] = pairs[:, unit] = 0
             pairs[unit, unit] = counts.max()

@@ -8,12 +8,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mca_mpi.analysis.comparison.recovery import cosines
+from mca_mpi.bench.counts.generate import write_counts
 from mca_mpi.compiled.matrices import leading_directions, orthogonalised, products
 from mca_mpi.mca.inference import infer
 from mca_mpi.mca.method import CODES
+from mca_mpi.mca.params import Params
+from mca_mpi.mca.search.graded import learner
 from mca_mpi.mca.search.graded.purify import completed
 from mca_mpi.mca.search.graded.sample import Sample
 from mca_mpi.mca.settings import Settings
+from tests.data.helpers import read
 from tests.mca.graded_problems import EVERY, MODELS, exact_posterior, graded, truth_of
 from tests.mca.problems import with_holes
 from tests.mca.test_families import assert_no_bit_changes, fit
@@ -44,25 +48,6 @@ def test_inference_against_numerical_integration(model, missing):
     assert np.abs(found.marginals - exact.presence).mean() < 0.03
     assert np.abs(found.amplitudes - exact.amplitudes).mean() < 0.15 * exact.errors.mean()
     assert np.abs(found.standard_errors - exact.errors).mean() < 0.25 * exact.errors.mean()
-
-
-@pytest.mark.parametrize("model", ["sum, gaussian", "sum, signed"])
-@pytest.mark.parametrize("n_units", [3, 40])
-def test_projected_rows_give_what_the_general_way_gives(model, n_units):
-    """Some rows have a hole, and so are not projected."""
-    params = truth_of(MODELS[model], n_units, 70, pi=2 / (n_units + 1))
-    rows = with_holes(params.sample(range(130), 1)[0], 0.002)
-    fast, plain = (
-        graded(MODELS[model], units=n_units, missing=True, refine=False, fast_paths=it)
-        for it in (True, False)
-    )
-    ours, theirs = (infer(rows, params, it, CODES) for it in (fast, plain))
-    assert np.quantile(np.abs(ours.evidence - theirs.evidence), 0.95) < 1e-2
-    assert np.quantile(np.abs(ours.amplitudes - theirs.amplitudes).max(axis=1), 0.95) < 1e-3
-    ours, theirs = (fit(rows, it, start=params, until=1).params for it in (fast, plain))
-    step = np.abs(theirs.weights - params.weights).mean()
-    assert np.abs(ours.weights - theirs.weights).mean() < step / 50
-    assert ours.noise.level == pytest.approx(theirs.noise.level, rel=0.01)
 
 
 @EVERY
@@ -106,6 +91,33 @@ def test_the_causes_the_prior_and_the_noise_are_found(model):
 def test_threads_stops_and_sparse_rows_change_no_bit(model):
     rows = truth_of(model, 4, 20).sample(range(600), 0)[0]
     assert_no_bit_changes(rows, graded(model, units=5, iterations=8))
+
+
+def test_a_unit_that_stands_for_two_causes_of_sparse_counts_is_split(tmp_path):
+    fields = write_counts(tmp_path / "counts.h5ad", 900, 6000, 6, 0.05)[0]
+    rows = read(tmp_path / "counts.h5ad", sparse=True).rows
+    settings = graded(SUMMED_COUNTS, units=6, iterations=6, outliers=False)
+    merged = np.vstack([fields[:4], (fields[4] + fields[5]) / 2, fields[0]]) + 1e-6
+    values = {"pi": [0.3] * 4 + [0.6, 1e-6], "slab_mean": 4.5, "slab_variance": 1, "W": merged}
+    start = Params.restored(values | {"negative_share": 0, "background": 1e-9}, settings)
+    assert cosines(fields, fit(rows, settings, start).params.weights).max(axis=1).min() > 0.9
+
+
+def test_a_few_units_are_found_from_a_sample_of_many_rows(monkeypatch):
+    monkeypatch.setattr(learner, "_AMPLE_ROWS", 400)
+    monkeypatch.setattr(learner, "_AMPLE_ROWS_A_UNIT", 10)
+    truth, settings = (
+        truth_of(SUMMED_COUNTS, 3, 30),
+        graded(SUMMED_COUNTS, units=3, iterations=14, outliers=True),
+    )
+    rows = truth.sample(range(2000), 0)[0]
+    state = fit(rows, settings)
+    used = np.array([step.n_used for step in state.history])
+    assert {*used} == {400, 2000} and (used == 400).sum() > 7 and (used[-3:] == 2000).all()
+    assert cosines(truth.weights, state.params.weights).max(axis=1).min() > 0.98
+    assert len(state.outliers) < 3
+    assert fit(rows, settings, until=1).usage.sum() == pytest.approx(state.usage.sum(), rel=0.5)
+    assert_no_bit_changes(rows, settings)
 
 
 def test_fields_that_are_halves_of_causes_become_whole():

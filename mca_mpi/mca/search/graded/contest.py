@@ -43,10 +43,8 @@ def decide(it: Contest, fields: np.ndarray, units: np.ndarray, amplitudes: np.nd
             size, to_beat = magnitude(term), magnitude(mean)
             second = where_above(size, magnitude(second), term, second)
             second = where_above(size, to_beat, mean, second)
-            mean, winner = (
-                where_above(size, to_beat, term, mean),
-                where_above(size, to_beat, i, winner),
-            )
+            mean = where_above(size, to_beat, term, mean)
+            winner = where_above(size, to_beat, i, winner)
         store(means, d, mean)
         store(seconds, d, second)
         store(winners, d, winner)
@@ -56,15 +54,12 @@ def decide(it: Contest, fields: np.ndarray, units: np.ndarray, amplitudes: np.nd
 
 @unwrapped
 def tally(it: Contest, field: np.ndarray, place: int) -> tuple[float, float, float]:
-    """Of an active unit: the slope and the curvature in its amplitude, and the loss that it saves."""
+    """The slope and the curvature in an active unit's amplitude, and the loss that it saves."""
     y, means, seconds, winners = it.y, it.mean, it.second, it.winners
     slope = curvature = saved = fill(0.0)
     for d in range(0, len(y), INTS):
-        winner, residual, without = (
-            load(winners, d),
-            load(y, d) - load(means, d),
-            load(y, d) - load(seconds, d),
-        )
+        winner = load(winners, d)
+        residual, without = load(y, d) - load(means, d), load(y, d) - load(seconds, d)
         weights = where_equal(winner, place, load(field, d), 0.0)
         slope, curvature = slope + weights * residual, curvature + weights * weights
         saved = where_equal(winner, place, saved + (without * without - residual * residual), saved)
@@ -81,12 +76,8 @@ def challenge(
     for d in range(0, len(y), INTS):
         mean = where_equal(load(winners, d), leaves, load(seconds, d), load(means, d))
         term = load(field, d) * amplitude
-        size, to_beat, residual, without = (
-            magnitude(term),
-            magnitude(mean),
-            load(y, d) - term,
-            load(y, d) - mean,
-        )
+        size, to_beat = magnitude(term), magnitude(mean)
+        residual, without = load(y, d) - term, load(y, d) - mean
         weights = where_above(size, to_beat, load(field, d), 0.0)
         slope, curvature = slope + weights * residual, curvature + weights * weights
         saved = where_above(size, to_beat, saved + (without * without - residual * residual), saved)

@@ -12,7 +12,7 @@ from mca_mpi.compiled.matrices import products
 from mca_mpi.compiled.portable import each
 from mca_mpi.compiled.vector import aligned_zeros
 from mca_mpi.mca.method import EVIDENCE, Posterior, Wanted
-from mca_mpi.mca.params import VACANT, Params
+from mca_mpi.mca.params import Params
 from mca_mpi.mca.search.by_column import ColumnShares, Summed
 from mca_mpi.mca.search.engine import CHUNK, Engine, Tally
 from mca_mpi.mca.search.graded import posterior, visit
@@ -24,7 +24,6 @@ from mca_mpi.mca.search.kernels import row
 from mca_mpi.mca.search.kernels.draws import NONE, Visit
 from mca_mpi.mca.search.kernels.found import N_STATES
 from mca_mpi.mca.search.kernels.sums import Scales
-from mca_mpi.mca.search.kernels.visit import Stored
 from mca_mpi.mca.search.schedule import Plan
 from mca_mpi.mca.search.survey import SPARSE
 from mca_mpi.parallel.shares import Shares
@@ -81,21 +80,17 @@ class GradedEngine(Engine):
         self, params: Params, cap: int, shares: Shares
     ) -> tuple[list[Projection], np.ndarray]:
         """For each thread; and the unit that is most like each."""
-        (n_units, n_features), is_used = params.weights.shape, self.projects
-        columns = np.zeros((2, n_features * is_used), np.float32)
-        fields = aligned_zeros((n_units * is_used, n_features + -n_features % INTS))
-        if is_used:
+        n_units, n_features = params.weights.shape if self.projects else (0, 0)
+        fields = aligned_zeros((n_units, n_features + -n_features % INTS))
+        gram, columns = aligned_zeros((n_units, n_units)), np.zeros((2, n_features), np.float32)
+        if self.projects:
             columns[:] = params.offsets, 1 / params.noise.levels(n_features)
             np.multiply(params.weights, columns[1], out=fields[:, :n_features])
             np.clip(fields, 0 if params.is_non_negative else -_LARGEST, _LARGEST, out=fields)
-        gram = aligned_zeros((len(fields),) * 2)
-        if is_used:
             gram[shares.mine] = single_products(fields[shares.mine], fields)
             shares.join(gram)
-        alike = _nearest(gram.astype(float)) if is_used else self.most_alike(params)
-        return Projection.of(
-            params.rule.additive, fields, gram, columns, cap, len(self.threads)
-        ), alike
+        found = Projection.of(params.rule.additive, fields, gram, columns, cap, len(self.threads))
+        return found, _nearest(gram.astype(float)) if self.projects else self.most_alike(params)
 
     def _slabs(
         self, params: Params, cap: int, prices: np.ndarray | float, tolerance: float, shares: Shares
@@ -108,10 +103,8 @@ class GradedEngine(Engine):
         ]
         odds = np.column_stack(signs) + (params.log_prior.odds - prices)[:, None]
         precisions, of_size = 1 / prior.variances(n_units), 1 / max(params.sizes.variance, 1e-30)
-        (projections, alike), either_sign = (
-            self._projections(params, cap, shares),
-            signs[1] > signs[0] - 10,
-        )
+        projections, alike = self._projections(params, cap, shares)
+        either_sign = signs[1] > signs[0] - 10
         others = alike, rule.additive, rule.exclusive, tolerance
         return [
             Slabs(precisions, odds.copy(), either_sign, of_size, it, *others) for it in projections
@@ -134,13 +127,7 @@ class GradedEngine(Engine):
             results = posterior.Results._make(
                 (out.evidence[part], out.errors[part], *by_unit, *lists)
             )
-            shape = len(results.evidence), 1
-            none = Stored(
-                np.full(shape, VACANT, np.uint16),
-                np.zeros(shape, "f4"),
-                np.zeros(0, int),
-                np.zeros(0),
-            )
+            none = np.zeros((len(by_unit[0]), 0), np.uint16), np.zeros((len(by_unit[0]), 0), "f4")
             posterior.infer_rows(model, *room, chunk, slabs[thread], fit, results, none)
             if wanted.marginals:
                 out.marginals[part] = results.marginals
@@ -160,13 +147,12 @@ class GradedEngine(Engine):
 
     def _visitor(self, params: Params, how: Visit) -> tuple[Callable[..., None], Callable]:
         def for_threads(model: row.Model, scales: Scales) -> list[visit.GradedVisit]:
-            (known, groups, n_pinned), visits, n = self.shard.pinned, [], params.n_features
-            levels = params.noise.levels(n) if self.projects else np.ones(n)
-            of_values = np.array(
-                [scales.of_residuals[:n] * levels, scales.at_rest[:n] / levels], "f4"
-            )
-            constant = math.fsum(model.columns[1, :n].tolist()) if self.projects else 0.0
-            columns = Columns(*of_values, constant, self._learns_resting(params))
+            (known, groups, n_pinned), visits = self.shard.pinned, []
+            levels = params.noise.levels(n := params.n_features * self.projects)
+            factors = (scales.of_residuals[:n] * levels).astype(np.float32)
+            at_rest = (scales.at_rest[:n] / levels).astype(np.float32)
+            constant = math.fsum(model.columns[1, :n].tolist()) if n else 0.0
+            columns = Columns(factors, at_rest, constant, self._learns_resting(params), scales)
             for own in self._slabs(params, model.cap, self.prices, _WHILE_LEARNING, self._units):
                 of_groups = groups, own.log_odds[len(known) : n_pinned]
                 visits.append(

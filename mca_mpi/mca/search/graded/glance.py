@@ -35,11 +35,8 @@ class Glance(NamedTuple):
         rounded = np.rint(fields / steps[:, None]).astype(np.int8)
         panels, width = as_panels(rounded.view(np.int32)), fields.shape[1]
         shared = panels, steps, rounded.sum(axis=1, dtype=np.int32)
-        own = (
-            ((AT_ONCE, width), np.uint8),
-            (AT_ONCE, np.float32),
-            ((AT_ONCE, len(panels) * panels.shape[2]), np.int32),
-        )
+        n_padded = len(panels) * panels.shape[2]
+        own = ((AT_ONCE, width), "u1"), (AT_ONCE, "f4"), ((AT_ONCE, n_padded), "i4")
         return [cls(*shared, *(aligned_zeros(*it) for it in own)) for _ in range(n_threads)]
 
 
@@ -48,14 +45,10 @@ def put(it: Glance, n: int, residuals: np.ndarray) -> None:
     tops, out = fill(1e-20), it.rows[n]
     for d in range(0, len(out), INTS):
         tops = maximum(magnitude(load(residuals, d)), tops)
-    factor, zero, middle = (
-        np.float32(_MIDDLE - 1) / greatest(tops),
-        np.float32(0),
-        np.float32(_MIDDLE + 0.5),
-    )
+    factor = np.float32(_MIDDLE - 1) / greatest(tops)
     for d in range(len(out)):
-        value = residuals[d] * factor + middle
-        out[d] = np.int32(value if value > zero else zero)
+        value = residuals[d] * factor + np.float32(_MIDDLE + 0.5)
+        out[d] = np.int32(value if value > 0 else np.float32(0))  # a row may have NaN
     it.row_steps[n] = 1 / factor
 
 

@@ -5,13 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mca_mpi.compiled.columns import weighted_sums
 from mca_mpi.compiled.jit import inlined, unwrapped
-from mca_mpi.compiled.lines import INTS, fill, greatest, load, maximum, where_above
 from mca_mpi.compiled.portable import dot, exp, log
-from mca_mpi.mca.search.graded import contest, projected
+from mca_mpi.mca.search.graded import contest, projected, screen
 from mca_mpi.mca.search.graded.settle import (
-    MOST_CANDIDATES,
     Fit,
     Slabs,
     direction,
@@ -21,14 +18,13 @@ from mca_mpi.mca.search.graded.settle import (
     settle,
 )
 from mca_mpi.mca.search.kernels.draws import NONE
-from mca_mpi.mca.search.kernels.found import enlist
-from mca_mpi.mca.search.kernels.moves import active, leave_each_out
+from mca_mpi.mca.search.kernels.moves import leave_each_out
 from mca_mpi.mca.search.kernels.row import Row, apply, field, join, loss
 from mca_mpi.parts.loops import call_join
 
 _MOST_MOVES = 200
-_BARRED = -(2**31)
-_OVERLAP = 0.1  # the squared cosine from which a unit that hides others may stand in for one
+_NEAR, _NEAR_IF_HOPELESS = 0.05, 0.2
+"""The change in an amplitude below which a contest is not held again."""
 
 
 class Effort(NamedTuple):
@@ -39,7 +35,7 @@ class Effort(NamedTuple):
     tries: int
     """The failures after which a state is taken to be the best."""
     is_exact: bool
-    """Whether the screen of a projected maximum takes the true residual after every move."""
+    """Whether the screen of many projected units takes more than a glance."""
 
 
 @unwrapped
@@ -66,56 +62,6 @@ def _with_slab(
         off = log(t) - centre
     occam = log(1 + curvature * t * t / precision)
     return t * (slope - curvature * t / 2) - (precision * off * off + occam) / 2 + odds, sign * t
-
-
-@unwrapped
-def _likenesses(row: Row, slabs: Slabs, fit: Fit, is_exact: bool) -> None:
-    """Into the first `scores`: how like the residual each unit's field is."""
-    model, room, scores, squares = row.model, row.room, row.room.scores[0], row.room.scores[1]
-    if row.state.now.is_projected:
-        projected.slopes(row, slabs.projection, is_exact, room.scores)
-    else:
-        slopes, curvatures, last = fit.singles[0], fit.singles[1], row.length - 1
-        of_zeros = fit.slopes[last] if model.pools_zeros else 0.0
-        for d in range(row.length):
-            slopes[d], curvatures[d] = fit.slopes[d] - of_zeros, fit.curvatures[d]
-        slopes[last] = fit.slopes[last]  # there stands each unit's total for the pooled zeros
-        weighted_sums(model.by_column, room.places, fit.singles, row.length, room.scores)
-    for h in range(len(slabs.precisions)):
-        score = scores[h] * model.screened[h] / np.sqrt(squares[h] + np.float32(1e-30))
-        scores[h] = abs(score) if slabs.either_sign[h] else score
-
-
-@unwrapped
-def _screen(row: Row, slabs: Slabs, fit: Fit, effort: Effort) -> int:
-    """List the idle units whose fields are most like the residual, and some like active ones."""
-    room, keys, n_units, length = (
-        row.room,
-        row.room.scores[0].view(np.int32),
-        len(slabs.precisions),
-        effort.shortlist,
-    )
-    _likenesses(row, slabs, fit, effort.is_exact)
-    low_bits, count, last = (
-        np.int32(255 if n_units < 256 else 1023 if n_units < 1024 else 65535),
-        0,
-        -_BARRED - 1,
-    )
-    for h in range(len(keys)):  # a score's leading bits, in its order, and then the unit
-        key = np.int32(keys[h] ^ (keys[h] >> 31) & 0x7FFFFFFF)
-        keys[h] = key & ~low_bits | np.int32(h) if h < n_units else _BARRED
-    for unit in active(row):
-        keys[unit] = _BARRED
-    while count < min(length, n_units - row.state.now.count):
-        below = fill(_BARRED)
-        for h in range(0, n_units, INTS):
-            below = maximum(below, where_above(last, load(keys, h), load(keys, h), _BARRED))
-        last = greatest(below)
-        room.candidates[count].unit, count = last & low_bits, count + 1
-    for i in range(min(row.state.now.count, length // 2, MOST_CANDIDATES - length)):
-        unit = row.state.units[(row.key + i) % row.state.now.count]
-        count = enlist(room.candidates, count, active(row), slabs.alike[unit])
-    return count
 
 
 @inlined
@@ -235,81 +181,65 @@ def _tuned(
             saved -= 0.0 if leaves == NONE else it.tallies[2, leaves]
         else:
             slope, curvature = _challenge(row, fit, unit, t, leaves)
-        at_zero, least = saved - t * (slope + curvature * t / 2), bar if is_projected else -np.inf
-        gain, t = _with_slab(
-            row, slabs, fit, unit, slope + curvature * t, curvature, least - at_zero
-        )
+        at_zero, before = saved - t * (slope + curvature * t / 2), t
+        least = bar - at_zero if is_projected else -np.inf
+        gain, t = _with_slab(row, slabs, fit, unit, slope + curvature * t, curvature, least)
+        is_near = abs(t - before) < (_NEAR_IF_HOPELESS if gain < least else _NEAR) * abs(t)
         gain += at_zero
-        if gain < least:
+        if is_near and is_projected:
             break
     return gain if is_projected else gain + (row.state.now.loss - loss(row, fit.values[0])), t
 
 
 @unwrapped
 def _list_joined(
-    row: Row, slabs: Slabs, fit: Fit, unit: int, count: int, bar: float
+    row: Row, slabs: Slabs, fit: Fit, unit: int, count: int, bar: float, may_swap: bool
 ) -> tuple[int, float]:
     """Under other rules: an idle unit beside the active ones, and for the one it overlaps."""
     whole, weights, mean = _overlaps(row, slabs, fit, unit), field(row, unit), row.state.mean
     if row.state.now.is_projected:
-        alone, rough = projected.product(slabs.projection, unit), np.inf
+        first = _with_slab(
+            row, slabs, fit, unit, projected.product(slabs.projection, unit), whole, np.inf
+        )[1]
     else:
-        alone, rough = (
-            dot(fit.slopes, weights, row.width) + dot(fit.values[0], mean, row.width),
-            -np.inf,
-        )
-    first = _with_slab(row, slabs, fit, unit, alone, whole, rough)[1]
-    partner, most = NONE, _OVERLAP * whole
-    for i in range(row.state.now.count):
+        alone = dot(fit.slopes, weights, row.width) + dot(fit.values[0], mean, row.width)
+        first = _with_slab(row, slabs, fit, unit, alone, whole, -np.inf)[1]
+    partner, most = NONE, screen.OVERLAP * whole
+    for i in range(row.state.now.count if may_swap else 0):
         overlap = fit.vectors[3, i] * fit.vectors[3, i] * fit.covariance[i, i]
         partner, most = (i, overlap) if overlap > most else (partner, most)
     if partner != NONE:
-        of_prior = fit.vectors[2, partner]
-        gain, amplitude = _tuned(
-            row, slabs, fit, partner, unit, first, fit.bars[partner] + of_prior
-        )
-        count = _note(fit, count, partner, unit, gain - of_prior, amplitude)
+        paid = fit.vectors[2, partner]
+        gain, amplitude = _tuned(row, slabs, fit, partner, unit, first, fit.bars[partner] + paid)
+        count = _note(fit, count, partner, unit, gain - paid, amplitude)
+    if bar == np.inf:
+        return _note(fit, count, NONE, unit, -np.inf, first), -np.inf
     gain, amplitude = _tuned(row, slabs, fit, NONE, unit, first, bar)
     return _note(fit, count, NONE, unit, gain, amplitude), gain
 
 
 @unwrapped
-def _may_matter(row: Row, slabs: Slabs, fit: Fit, unit: int, bar: float) -> bool:
-    """Whether the glance alone gives an idle unit a chance: beside the others, or for one of them."""
-    it, (units, amplitudes, _, now) = slabs.projection, row.state
-    slope, whole = np.float64(it.rough[unit]), it.norms[unit] + 1e-300
-    for i in range(now.count):
-        slope -= amplitudes[i] * it.gram[units[i], unit]
-    odds, factor = (
-        max(log_odds(row, slabs, unit, 1.0), log_odds(row, slabs, unit, -1.0)),
-        fit.size[3] / (2 * whole),
-    )
-    may = factor * slope * slope + odds >= bar
-    for i in range(now.count):
-        shared = it.gram[units[i], unit]
-        freed = slope + amplitudes[i] * shared * it.tallies[1, i] / (it.norms[units[i]] + 1e-300)
-        is_partner = shared * shared > fit.size[4] * whole * it.norms[units[i]]
-        may |= is_partner and factor * freed * freed + odds + fit.moves[i].gain >= fit.bars[i]
-    return may
-
-
-@unwrapped
 def _list_moves(row: Row, slabs: Slabs, fit: Fit, effort: Effort) -> int:
     """A move matters if it may be tried, or if it tells best what an active unit is worth."""
-    n_candidates, weakest = _screen(row, slabs, fit, effort), _list_removals(row, slabs, fit)
-    count, is_full = row.state.now.count, row.state.now.count == row.model.cap
+    n_candidates = screen.shortlist(row, slabs, fit, effort.shortlist, effort.is_exact)
+    weakest, count = _list_removals(row, slabs, fit), row.state.now.count
+    is_full = count == row.model.cap
     is_rough = row.state.now.is_projected and projected.is_rough(slabs.projection, effort.is_exact)
     for i in range(count):
         fit.bars[i] = min(fit.moves[i].gain, -effort.margin)
     for i in range(n_candidates):
         unit, first = row.room.candidates[i].unit, count
         bar = fit.bars[weakest] - fit.moves[weakest].gain if is_full else -effort.margin
-        if is_rough and not _may_matter(row, slabs, fit, unit, bar):
+        may_join = may_swap = True
+        if is_rough:
+            may_join, may_swap = screen.chances(row, slabs, fit, unit, bar)
+        if not (may_join or may_swap):
             continue
         if slabs.additive:
             count, gain = _list_summed(row, slabs, fit, unit, count, bar)
         else:
-            count, gain = _list_joined(row, slabs, fit, unit, count, bar)
+            bar = bar if may_join else np.inf
+            count, gain = _list_joined(row, slabs, fit, unit, count, bar, may_swap)
         if is_full:  # it can only take a place
             last = fit.moves[count - 1]
             last.leaves, last.gain = weakest, gain + fit.moves[weakest].gain

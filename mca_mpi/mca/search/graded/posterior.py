@@ -14,7 +14,6 @@ from mca_mpi.mca.search.graded.settle import Fit, Slabs
 from mca_mpi.mca.search.kernels.draws import NONE
 from mca_mpi.mca.search.kernels.moves import refresh
 from mca_mpi.mca.search.kernels.row import Chunk, Model, Room, Row, State, constant, load
-from mca_mpi.mca.search.kernels.visit import Stored
 
 _QUICK, _THOROUGH = Effort(8, 0.0, 1, False), Effort(20, 6.0, 64, True)
 _ROUNDS = 5
@@ -44,17 +43,15 @@ def infer_rows(
     slabs: Slabs,
     fit: Fit,
     out: Results,
-    stored: Stored,
+    none: tuple[np.ndarray, np.ndarray],
 ) -> None:
-    """`stored` has no units."""
+    """`none` is what the rows remember: no units and no amplitudes."""
     model, room, slabs, fit = shared(model), shared(room), shared(slabs), shared(fit)
     out = shared(out)
     for n in range(len(out.evidence)):
         state.now.is_projected = False  # the true loss needs the values
         row, n_moves, best = load(model, room, state, chunk, n, 0), 0, 0.0
-        state.now.is_projected = projected.project(
-            slabs.projection, chunk, n, stored.units, stored.amplitudes, state.units
-        )
+        state.now.is_projected = projected.project(slabs.projection, chunk, n, *none, state.units)
         for effort in (_QUICK, _THOROUGH):
             best, n_moves = improve(row, slabs, fit, effort)
         refresh(row)

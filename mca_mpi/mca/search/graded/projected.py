@@ -1,9 +1,8 @@
 """The fast path of graded causes under Gaussian noise: rows in float32, screened many at once.
 
 Rows and fields are in units of the noise. With b = W·y and G = W·Wᵀ, summed amplitudes z lose
-½·zᵀGz − zᵀb beside no cause, so their search never reads the row. Under a maximum those only choose
-the candidates for a `contest`. A row with a missing value, or with next to no noise, takes the
-general way.
+½·zᵀGz − zᵀb beside no cause, so their search needs little else of the row. A maximum holds a
+`contest` instead. A row with a missing value, or with next to no noise, takes the general way.
 """
 
 from typing import NamedTuple
@@ -60,23 +59,17 @@ class Projection(NamedTuple):
         shared = is_additive, fields, gram, gram.diagonal().copy(), columns
         is_glanced = n_units > _FEW_UNITS and width <= glance.MOST_VALUES
         for glanced in Glance.of(fields[: n_units * is_glanced], n_threads):
-            of_units = (
-                *(aligned_zeros(it) for it in (n_units, n_units, cap + 1)),
-                np.zeros((3, cap + 1)),
-            )
-            residuals, *of_contest = aligned_zeros((5, width))
-            found.append(cls(*shared, glanced, *of_units, residuals, Contest(*of_contest)))
+            of_units = aligned_zeros(n_units), aligned_zeros(n_units)
+            of_places = aligned_zeros(cap + 1), np.zeros((3, cap + 1))
+            of_values = aligned_zeros(width), Contest(*aligned_zeros((4, width)))
+            found.append(cls(*shared, glanced, *of_units, *of_places, *of_values))
         return found
 
 
 @unwrapped
 def _read(it: Projection, chunk: Chunk, n: int) -> None:
-    values, offsets, factors, y = (
-        chunk.values[chunk.starts[n] :],
-        it.columns[0],
-        it.columns[1],
-        it.contest.y,
-    )
+    values, y = chunk.values[chunk.starts[n] :], it.contest.y
+    offsets, factors = it.columns[0], it.columns[1]
     for d in range(len(offsets)):
         y[d] = (values[d] - offsets[d]) * factors[d]
 
@@ -107,7 +100,7 @@ def project(
     amplitudes: np.ndarray,
     spare: np.ndarray,
 ) -> bool:
-    """For each of the chunk's rows in turn, with what they all remember. Whether it is projected."""
+    """Whether row n is projected. Call it for each in turn, with what they all remember."""
     if not len(it.fields):
         return False
     count = min(AT_ONCE, len(units) - n) if n % AT_ONCE == 0 and len(it.glance.steps) else 0
@@ -154,12 +147,8 @@ def is_rough(it: Projection, is_exact: bool) -> bool:
 def slopes(row: Row, it: Projection, is_exact: bool, out: np.ndarray) -> None:
     """Each field's product with the residual into `out[0]`, and with itself into `out[1]`."""
     rough, norms, found, squares = it.rough, it.norms, out[0, : len(it.norms)], out[1]
-    y, mean, residuals, by_gram = (
-        it.contest.y,
-        it.contest.mean,
-        it.residuals,
-        it.is_additive or is_rough(it, is_exact),
-    )
+    y, mean, residuals = it.contest.y, it.contest.mean, it.residuals
+    by_gram = it.is_additive or is_rough(it, is_exact)
     for d in range(0 if by_gram else len(y)):
         residuals[d] = y[d] - mean[d]
     for h in range(len(norms)):
@@ -178,11 +167,9 @@ def loss(row: Row, it: Projection) -> float:
         it.amplitudes[i] = amplitudes[i]
         if it.is_additive:
             found -= amplitudes[i] * (product(it, units[i]) + slope(row, it, units[i])) / 2
-    return (
-        found
-        if it.is_additive
-        else contest.decide(it.contest, it.fields, units[: now.count], it.amplitudes)
-    )
+    if it.is_additive:
+        return found
+    return contest.decide(it.contest, it.fields, units[: now.count], it.amplitudes)
 
 
 @unwrapped
@@ -192,9 +179,8 @@ def tally(row: Row, it: Projection, place: int) -> None:
     if it.is_additive:
         out[0, place], out[1, place] = slope(row, it, unit), it.norms[unit]
     else:
-        out[0, place], out[1, place], out[2, place] = contest.tally(
-            it.contest, it.fields[unit], place
-        )
+        found = contest.tally(it.contest, it.fields[unit], place)
+        out[0, place], out[1, place], out[2, place] = found
 
 
 @unwrapped

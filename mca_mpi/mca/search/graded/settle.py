@@ -77,7 +77,7 @@ class Fit(NamedTuple):
     messages: np.ndarray
     """(3, moves), for a posterior."""
     bars: np.ndarray
-    """What a move must gain to matter, by the place that it frees. The last is not read."""
+    """What a move must gain to matter, by the place that it frees; and a spare for NONE."""
     size: np.ndarray
     """While moves are listed: the mean and the precision of the log size, and the size there."""
 
@@ -88,10 +88,7 @@ def make_fit(model: Model) -> Fit:
     shapes = width, width, (most, width), most, most, (most, most), (4, most), (4, width)
     kept = np.zeros(most, int), np.zeros(most)
     of_moves = np.zeros(n_moves, MOVE), np.zeros((n_moves, most)), np.zeros((3, n_moves))
-    of_listing = (
-        np.zeros(most),
-        np.array([0, 0, 0, *eval(__import__("os").environ.get("Q", "1.2,.1"))], float),
-    )
+    of_listing = np.zeros(most), np.zeros(3)
     arrays = (aligned_zeros(shape, float) for shape in shapes)
     return Fit._make((*arrays, aligned_zeros((2, width)), *kept, *of_moves, *of_listing))
 

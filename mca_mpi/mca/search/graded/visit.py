@@ -51,15 +51,12 @@ def visit_rows(
     model: Model, scales: Scales, worker: Worker, chunk: Chunk, stored: Stored, visit: GradedVisit
 ) -> None:
     """Improve each row's state, and add it to the sums. Its result is that state's evidence."""
-    (room, state, work, sums), (_, _, effort, key, groups, background_odds, columns) = (
-        opened(worker),
-        visit,
-    )
+    room, state, work, sums = opened(worker)
+    _, _, effort, key, groups, background_odds, columns = visit
     model, scales, slabs, fit = shared(model), shared(scales), shared(visit[0]), shared(visit[1])
+    it, remembered = slabs.projection, (stored.units, stored.amplitudes)
     for n in range(len(stored.units)):
-        state.now.is_projected = projected.project(
-            slabs.projection, chunk, n, stored.units, stored.amplitudes, state.units
-        )
+        state.now.is_projected = projected.project(it, chunk, n, *remembered, state.units)
         row = load(model, room, state, chunk, n, mixed(key, stored.indices[n]) if key else 0)
         recall(state, stored, n)
         for group in range(len(background_odds)):
@@ -83,10 +80,8 @@ def visit_rows(
         _move_to_mean(row, fit)
         weight = _add_pairs(row, fit, scales, sums) if len(sums.pairs) else 1.0
         if state.now.is_projected:
-            evidence += projected.set_residuals(row, slabs.projection) - columns.constant
-            projected_sums.add_row(
-                row, slabs.projection, fit.covariance, weight, columns, scales, sums
-            )
+            evidence += projected.set_residuals(row, it) - columns.constant
+            projected_sums.add_row(row, it, fit.covariance, weight, columns, sums)
         else:
             refresh(row)
             evidence -= constant(row)
