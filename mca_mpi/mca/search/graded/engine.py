@@ -68,8 +68,8 @@ class GradedEngine(Engine):
         return settings.fast_paths and are_known and settings.noise.is_steady
 
     @property
-    def is_sparse(self) -> bool:
-        return self.survey.density < SPARSE
+    def has_sparse_counts(self) -> bool:
+        return self.settings.noise.is_positive() and self.survey.density < SPARSE
 
     def most_alike(self, params: Params) -> np.ndarray:
         means = params.weights.mean(axis=0, dtype=float)[None]
@@ -195,7 +195,7 @@ class GradedEngine(Engine):
             return weights
         means = params.noise.typical_means(self.survey.moments)
         sizes = params.weights[params.n_units - len(weights) :].sum(axis=1, dtype=float)
-        added = _FEWER if params.noise.poolable and not self.is_sparse else _PRIOR_COUNTS
+        added = _FEWER if params.noise.poolable and not self.has_sparse_counts else _PRIOR_COUNTS
         added *= 1 - plan.decay
         unseen = np.outer(added * means.sum() / sizes, 1 / means[self._columns.mine])
         return (weights * counts + added) / (counts + unseen)

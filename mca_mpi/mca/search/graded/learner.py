@@ -169,7 +169,7 @@ class GradedLearner(Learner):
         is_priced = not self.e_step.holds_fields
         prices = self.e_step.prices = self._prices(params) * is_priced
         learnt, tally = super().step(params, batch, visit, plan)
-        if self.e_step.pools_zeros and self.e_step.is_sparse and not self.settings.freeze:
+        if self.e_step.pools_zeros and self.e_step.has_sparse_counts and not self.settings.freeze:
             # Sparse counts do not show a weak cause. A slab would narrow to the strong instances.
             wide = np.maximum(learnt.prior.variances(params.n_units), 1)
             learnt = replace(learnt, prior=replace(learnt.prior, slab_variance=wide))  # type: ignore[call-arg]
@@ -223,9 +223,7 @@ class GradedLearner(Learner):
         elif not self._is_small_sum(moved.params):
             update = moved = super().refined(moved, iteration)
             update = replace(update, params=self.presented(update.params))
-        elif (iteration % _PERIOD == 1 or (settings.is_auto and iteration)) and schedule.is_early(
-            iteration, settings
-        ):
+        elif self._overhauls(iteration):
             left = int(self._tries_left[0])
             overhaul = Overhaul.of(self, moved, rng)
             moved, gained_much = (overhaul.grown if settings.is_auto else overhaul.renewed)(moved)
@@ -233,6 +231,14 @@ class GradedLearner(Learner):
         if moved.n_moves:
             update = replace(moved, params=self.presented(moved.params))
         return self.concluded(replace(update, memory=self._memory()), iteration)
+
+    def _overhauls(self, iteration: int) -> bool:
+        """One of sparse counts costs some twenty passes, so they first have a few of those."""
+        settings = self.settings
+        can_wait = iteration < _PERIOD and schedule.is_early(iteration + _PERIOD, settings)
+        is_due = iteration % _PERIOD == 1 and not (can_wait and self.e_step.has_sparse_counts)
+        is_due = iteration > 0 if settings.is_auto else is_due
+        return is_due and schedule.is_early(iteration, settings)
 
     def _has_stopped_growing(self, iteration: int) -> None:
         self._tries_left[0] = 0

@@ -113,18 +113,15 @@ class Overhaul:
         self.learner.resume(before)
         return update, False
 
-    def _is_sparse(self, params: Params) -> bool:
-        return params.noise.is_positive() and self.learner.e_step.is_sparse
-
     def _rival(self, update: Update) -> Update:
         """What a trial must beat. Fields go on fitting the same sparse rows for several passes."""
-        return self._settled(update, 5 if self._is_sparse(update.params) else 2)
+        return self._settled(update, 5 if self.learner.e_step.has_sparse_counts else 2)
 
     def _enlarged(self, update: Update, count: int) -> Update:
         """With further units. A few rows of sparse counts hardly show a field, so there up to half
         of them come from splitting units."""
         params, born = update.params, self._sample(update).births(update.params, count, self.rng)
-        if self._is_sparse(params):
+        if self.learner.e_step.has_sparse_counts:
             parents, halves = self._splits(params, -(-count // 2))
             params = replace(params, weights=params.weights.copy())
             params.weights[parents], born[: len(parents)] = halves[:, 0], halves[:, 1]
