@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NoReturn, TypeVar
 
 from mca_mpi.parallel import segments
 
@@ -22,6 +22,30 @@ T = TypeVar("T")
 
 # MPI before 4.0 counts in 32-bit integers, and some libraries count bytes that way too.
 MAX_MESSAGE_BYTES = 1 << 30
+
+
+class Transfer:
+    """Values on their way to this rank. MPI need move them only while it is called."""
+
+    _unfinished: ClassVar[set[Transfer]] = set()
+    """A request keeps its buffers, which MPI may still use after an error has dropped the rest."""
+
+    def __init__(self, received: np.ndarray, request: MPI.Request | None = None) -> None:
+        self._received, self._request = received, request
+        if request is not None:
+            self._unfinished.add(self)
+
+    def advance(self) -> None:
+        """Let MPI work on it, without waiting. For the thread that started it."""
+        if self._request is not None:
+            self._request.Test()
+
+    def result(self) -> np.ndarray:
+        """Wait for the values."""
+        if self._request is not None:
+            self._request.Wait()
+            self._unfinished.discard(self)
+        return self._received
 
 
 class Comm:
@@ -84,15 +108,19 @@ class Comm:
 
     def exchange(self, array: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         """Send each rank so many of the next values. Returns what came, in rank order."""
+        return self.start_exchange(array, sizes).result()
+
+    def start_exchange(self, array: np.ndarray, sizes: np.ndarray) -> Transfer:
+        """The same, but only the sizes are waited for. Until it ends, `array` must not change."""
         if self.size == 1:
-            return array[: sizes[0]]
+            return Transfer(array[: sizes[0]])
         import numpy as np
 
         theirs = np.empty_like(sizes)
         self.mpi.Alltoall(sizes, theirs)
         received = np.empty(theirs.sum(), array.dtype)
-        self.mpi.Alltoallv((array, sizes.tolist()), (received, theirs.tolist()))
-        return received
+        request = self.mpi.Ialltoallv((array, sizes.tolist()), (received, theirs.tolist()))
+        return Transfer(received, request)
 
     def concatenated(self, array: np.ndarray) -> np.ndarray:
         """Every rank's flat array, of any length, in rank order."""

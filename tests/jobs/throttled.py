@@ -16,12 +16,20 @@ from pathlib import Path
 from mca_mpi.bench.mca import projection, study
 from mca_mpi.bench.mca.played import Cast
 from mca_mpi.parallel import Comm, launch
+from mca_mpi.parallel.comm import Transfer
 from mca_mpi.workflows.call import Call
 from tests.jobs.hosts import Hosts
 
 LATENCY = 30e-6
 PAYLOAD = 1448 / 1514
 """Of an Ethernet frame, which is what `tc` counts."""
+
+
+class Blocking(Comm):
+    """No message travels during a visit."""
+
+    def start_exchange(self, array, sizes):
+        return Transfer(super().start_exchange(array, sizes).result())
 
 
 def workload(images, patches, comm):
@@ -41,8 +49,10 @@ def on_the_hosts(images, patches, _, model):
     trained = pickle.loads(Path(model).read_bytes())
     given, shard = workload(images, patches, comm)
     for method, work, start in cases(given, trained):
-        (run,) = projection.in_turns([partial(projection.steps, work, shard, comm, start)], 1)
-        found[method] = sum(it.on_rows for it in run), sum(it.other for it in run)
+        ways = {method: comm} | ({"blocking": Blocking(comm)} if method == "search" else {})
+        runs = [partial(projection.steps, work, shard, it, start) for it in ways.values()]
+        for name, run in zip(ways, projection.in_turns(runs, 1), strict=True):
+            found[name] = sum(it.on_rows for it in run), sum(it.other for it in run)
     if comm.is_root:
         print(json.dumps(found))
 
@@ -74,6 +84,11 @@ def compare(images, patches, rates):
                     f"error {error:+.1%}, of the rest alone {ours[1] / rest - 1:+.1%}",
                     flush=True,
                 )
+            sent = [it for step in played["search"] for it in step.messages]
+            bare = [it._replace(cover=0) for it in sent]
+            rows, rest = (a - b for a, b in zip(real["blocking"], real["search"], strict=True))
+            saved = network.seconds(bare, 2) - network.seconds(sent, 2)
+            print(f"the overlap saves: projected {saved:.2f}, real {rows:.2f} + {rest:.2f}")
 
 
 if __name__ == "__main__":

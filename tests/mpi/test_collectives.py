@@ -60,6 +60,16 @@ def test_parts_of_any_length_are_exchanged(comm):
     assert received.tolist() == [it for rank in range(comm.size) for it in part(rank, comm.rank)]
 
 
+def test_other_collectives_may_pass_an_exchange_that_is_under_way(comm):
+    size = 1 << 18  # too many to be sent before the receiver has answered
+    transfer = comm.start_exchange(np.full(size * comm.size, comm.rank), np.full(comm.size, size))
+    for _ in range(comm.rank):
+        transfer.advance()
+    assert comm.allreduce(np.ones(1))[0] == comm.size
+    assert np.array_equal(transfer.result(), np.arange(comm.size).repeat(size))
+    assert not comm_module.Transfer._unfinished
+
+
 @pytest.mark.parametrize("a_host", [1, 2, 3, 99])
 @pytest.mark.parametrize("n_units", [1, 11])
 def test_the_ranks_share_out_the_units(comm, monkeypatch, a_host, n_units):

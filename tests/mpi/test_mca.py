@@ -11,10 +11,11 @@ from mca_mpi.denoising import denoise
 from mca_mpi.errors import InputError, StorageError
 from mca_mpi.mca import em
 from mca_mpi.mca.published import learner
+from mca_mpi.mca.search import schedule
 from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel import shares
-from mca_mpi.parallel.comm import Comm
+from mca_mpi.parallel.comm import Comm, Transfer
 from mca_mpi.parallel.failure import together
 from tests.mca.awkward import bars, noisy, spoilt
 from tests.mca.graded_problems import EVERY, graded, truth_of
@@ -102,12 +103,51 @@ def test_an_error_on_one_rank_is_raised_on_all(comm):
     assert len(stopped.history) == 1
 
 
+@pytest.fixture
+def late(monkeypatch):
+    """Small models update W late, as large ones do."""
+    monkeypatch.setattr(schedule, "_AMPLE_UNITS", 0)
+    monkeypatch.setattr(schedule, "_AMPLE_POINTS_A_UNIT", 1)
+
+
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("least", [0, 1 << 30], ids=["shared", "whole"])
+@pytest.mark.parametrize("options", [{}, {"column_noise": True}, {"freeze": ("W",)}], ids=str)
+def test_a_late_update_gives_the_same_bits(comm, monkeypatch, late, options, least):
+    assert_the_bits_of_one(comm, monkeypatch, options, least)
+
+
+@pytest.mark.timeout(300)
+def test_a_file_that_fails_while_sums_travel_fails_all(comm, monkeypatch, late):
+    class Failing(InMemory):
+        on_disk = True
+
+        def read(self, index, out):
+            if learner.e_step._transfer and comm.rank == comm.size - 1:
+                raise InputError("it vanished")
+            return super().read(index, out)
+
+    monkeypatch.setattr(shares, "LEAST_VALUES", 0)
+    shard = Shard.of(InMemory(problem(600)[0][comm.share(600)]), comm)
+    learner = em.open_learner(shard, by_search(units=9), em.Hardware(), comm)
+    params = learner.scheduled(learner.start(None), 0).params
+    learner.e_step.shard = replace(shard, rows=Failing(shard.rows[:]))
+    with pytest.raises(InputError, match="it vanished"):
+        learner.scheduled(params, 1)
+    assert not Transfer._unfinished and comm.allgather(comm.rank) == list(range(comm.size))
+
+
+@pytest.mark.timeout(300)
 @pytest.mark.parametrize("options", [None, {}, {"freeze": ("W",)}, SUM, POISSON], ids=str)
 def test_a_shared_update_gives_the_same_bits_after_a_change_of_ranks(comm, monkeypatch, options):
+    assert_the_bits_of_one(comm, monkeypatch, options, 0)
+
+
+def assert_the_bits_of_one(comm, monkeypatch, options, least):
     rows = np.rint(np.abs(problem(400)[0]))
     settings = SETTINGS if options is None else by_search(units=14, iterations=8, **options)
     alone = em.fit(Shard.of(rows, Comm()), settings, Comm())
-    monkeypatch.setattr(shares, "LEAST_VALUES", 0)
+    monkeypatch.setattr(shares, "LEAST_VALUES", least)
     state = None
     for seed, until in enumerate((3, None)):
         shard = Shard.of(uneven(rows, comm, seed), comm)

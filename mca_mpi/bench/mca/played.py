@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from mca_mpi.parallel import Comm
+from mca_mpi.parallel.comm import Transfer
 
 T = TypeVar("T")
 Outcome = Callable[[list], tuple[list, int]]
@@ -28,6 +29,8 @@ class Message(NamedTuple):
     """The bytes that go round the ranks of a host."""
     far: int
     """Those that go round the hosts, for all ranks of one."""
+    cover: float = 0.0
+    """The seconds of work during which it was under way."""
 
 
 class _Meeting:
@@ -57,6 +60,20 @@ class Log:
         """Spent in the collectives, which stand in for the network."""
 
 
+class _Timed(Transfer):
+    """The latest of these `messages`. A large one sets out only once its receiver has answered,
+    so its cover begins with the first call to `advance`."""
+
+    def __init__(self, received: np.ndarray, messages: list[Message]) -> None:
+        super().__init__(received)
+        self._messages, self._place, self._begun = messages, len(messages) - 1, 0.0
+
+    def advance(self) -> None:
+        now, messages = perf_counter(), self._messages
+        self._begun = self._begun or now
+        messages[self._place] = messages[self._place]._replace(cover=now - self._begun)
+
+
 class Played(Comm):
     """With no `meeting`, it takes each outcome from its log. `reach` is that of a byte."""
 
@@ -75,12 +92,15 @@ class Played(Comm):
         result, n_bytes = heard
         if log.keeps:
             log.heard.append(heard)
-        log.messages += [Message(*(n_bytes * it for it in self._reach))] * halves
+        log.messages += [self._message(n_bytes)] * halves
         if isinstance(result, np.ndarray):
             into = np.empty_like(result) if into is None else into
             into[...], result = result.reshape(into.shape), into
         log.seconds += perf_counter() - begun
         return result
+
+    def _message(self, n_bytes: int) -> Message:
+        return Message(n_bytes * self._reach.near, n_bytes * self._reach.far)
 
     def _same(self, whole: np.ndarray) -> tuple[list, int]:
         return [whole] * self.size, whole.nbytes
@@ -107,7 +127,7 @@ class Played(Comm):
         self._agree_on_sizes()
         return self._meet(array, lambda each: self._same(np.concatenate(each)))
 
-    def exchange(self, array: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    def start_exchange(self, array: np.ndarray, sizes: np.ndarray) -> Transfer:
         """It lasts as long as the busiest rank sends or receives."""
 
         def outcome(each: list) -> tuple[list, int]:
@@ -117,10 +137,10 @@ class Played(Comm):
             return received, max(sent, *(it.nbytes for it in received))
 
         self._agree_on_sizes()
-        return self._meet((array, sizes), outcome)
+        return _Timed(self._meet((array, sizes), outcome), self.log.messages)
 
     def _agree_on_sizes(self) -> None:
-        self.log.messages.append(Message(*(8 * self.size * it for it in self._reach)))
+        self.log.messages.append(self._message(8 * self.size))
 
     def allgather(self, value: T) -> list[T]:
         def outcome(each: list) -> tuple[list, int]:

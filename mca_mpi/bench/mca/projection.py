@@ -41,7 +41,7 @@ class Network:
     """Between the ranks of a node, each, while all of them copy."""
 
     def seconds(self, messages: list[Message], ranks: int) -> float:
-        """No message hides behind any work."""
+        """Only the time between nodes can hide behind work. Within one, the core itself copies."""
         local = min(ranks, self.ranks_a_node)
         nodes = math.ceil(ranks / local)
 
@@ -49,8 +49,9 @@ class Network:
             return self.latency * math.log2(count) + size * (1 - 1 / count) / speed if size else 0
 
         return sum(
-            half(near, local, self.local_bytes_a_second) + half(far, nodes, self.bytes_a_second)
-            for near, far in messages
+            half(near, local, self.local_bytes_a_second)
+            + max(half(far, nodes, self.bytes_a_second) - cover, 0)
+            for near, far, cover in messages
         )
 
 

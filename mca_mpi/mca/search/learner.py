@@ -169,7 +169,10 @@ class Learner:
     ) -> tuple[Params, np.ndarray]:
         """A step for each batch of these rows. Also returns each unit's usage, and sets `worth`."""
         usage, self.worth = np.zeros((2, params.n_units))
-        for first in range(min(plan.n_batches, len(rows))):
+        n_batches, n_rows = min(plan.n_batches, len(rows)), len(rows) * self.rows_a_row
+        may_be_late = schedule.may_be_late(params, n_rows, n_batches, visit.rounds > 1)
+        for first in range(n_batches):
+            plan = plan._replace(is_late=may_be_late and first + 1 < n_batches)
             params, tally = self.step(params, rows[first :: plan.n_batches], visit, plan)
             usage, self.worth = usage + tally.usage, self.worth + tally.worth
         self.e_step.shares.join(params.weights)

@@ -27,6 +27,8 @@ class Plan(NamedTuple):
     prior_count: float
     """The points that the old weight counts for. Without it, the first point that takes a fresh
     unit would make it a copy of itself, which no other point wants."""
+    is_late: bool = False
+    """Whether a batch may update W only after the next one, while its sums travel."""
 
 
 def stride_for(n_points: int, size: float) -> int:
@@ -45,14 +47,27 @@ def _settling(settings: Settings) -> int:
     return max(1, settings.n_iterations - max(2, settings.n_iterations // 5))
 
 
-def is_calm(iteration: int, params: Params, n_points: int, gain: float) -> bool:
-    """Whether this pass, which gained so many nats a value, lets the next do with few updates.
+def _is_ample(params: Params, n_points: int) -> bool:
+    """Whether the model learns as well from fewer updates, or later ones.
 
     That is known only of a large binary maximum with many rows a unit. Counts may all be small.
     """
     is_ample = _AMPLE_UNITS <= params.n_units <= n_points / _AMPLE_POINTS_A_UNIT
     is_known = params.rule.exclusive and params.noise.is_steady and not params.prior.is_graded
-    return is_ample and is_known and iteration >= 2 and abs(gain) < _CALM
+    return is_ample and is_known
+
+
+def is_calm(iteration: int, params: Params, n_points: int, gain: float) -> bool:
+    """Whether this pass, which gained so many nats a value, lets the next do with few updates."""
+    return _is_ample(params, n_points) and iteration >= 2 and abs(gain) < _CALM
+
+
+def may_be_late(params: Params, n_points: int, n_batches: int, is_first: bool) -> bool:
+    """Whether all batches of a pass but the last are `is_late`.
+
+    Units that start alike must part at once. And of two batches, neither would see an update.
+    """
+    return _is_ample(params, n_points) and not is_first and n_batches > _CALM_BATCHES
 
 
 def plan(

@@ -5,10 +5,13 @@ import pytest
 
 from mca_mpi.bench.mca.played import Cast
 from mca_mpi.mca import em
+from mca_mpi.mca.search import schedule
 from mca_mpi.mca.search.integer import messages
+from mca_mpi.mca.search.kernels.draws import NONE, Visit
 from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel import Comm, shares
-from tests.mca.problems import bits, by_search, problem
+from tests.mca.problems import bits, by_search, params_of, problem
+from tests.mca.search.tiles import begun
 
 
 def plainly_read(message, shape):
@@ -47,18 +50,41 @@ def test_only_what_is_not_zero_takes_room():
 
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("cast", [Cast(2), Cast(4, 3)], ids=["full words", "hosts"])
-def test_played_ranks_give_the_bits_of_one(monkeypatch, cast):
+@pytest.mark.parametrize("n_batches", [1, 3], ids=["at once", "late"])
+def test_played_ranks_give_the_bits_of_one(monkeypatch, cast, n_batches):
     """Two ranks have more points of a unit than a word holds. Of twelve, some have no unit."""
     monkeypatch.setattr(shares, "LEAST_VALUES", 0)
-    rows, settings = problem(2000, 5, 20)[0], by_search(units=8, iterations=5)
-    plan = em.SearchLearner._plan
-    monkeypatch.setattr(em.SearchLearner, "_plan", lambda *it: plan(*it)._replace(n_batches=1))
+    monkeypatch.setattr(schedule, "_AMPLE_UNITS", 0)
+    rows, settings = problem(2400 * n_batches, 5, 20)[0], by_search(units=8, iterations=5)
+    monkeypatch.setattr(schedule, "plan", lambda *_: schedule.Plan(n_batches, 0.5, 0.25))
 
     def fit(comm):
         state = em.fit(Shard.of(rows[comm.share(len(rows))], comm), settings, comm)
         return bits(state), state.memory.gathered(comm).shared, state
 
     alone, shared = fit(Comm()), cast.play(fit)[0]
-    assert any(step.n_moves for step in alone[2].history) and alone[2].usage.max() > 600
+    assert any(step.n_moves for step in alone[2].history) and alone[2].usage.max() > 600 * n_batches
     assert all(it[0] == alone[0] for it in shared)
     np.testing.assert_equal(shared[0][1], alone[1])
+
+
+def test_a_late_batch_is_seen_after_the_next_and_does_not_overshoot():
+    """One unit is on in all rows, so each update makes it their running mean."""
+    rows = np.random.default_rng(0).normal(20, 1, (900, 6)).astype(np.float32)
+    params, seen = params_of(np.full((1, 6), 15, np.float32), 1.0, 0.5), []
+    engine = begun(rows, params, by_search(units=1), False)
+    for first in range(3):
+        plan = schedule.Plan(3, 1.0, 1e-6, is_late=first < 2)
+        engine.learn(params, range(first, 900, 3), Visit(0, 1, 0, np.full(1, NONE)), plan)
+        seen.append(engine.units.weights[0, :6] / engine.units.scale)
+    expected = [[15] * 6, [15] * 6, rows[::3].mean(axis=0), rows.mean(axis=0)]
+    np.testing.assert_allclose([*seen, params.weights[0]], expected, atol=0.02)
+
+
+def test_only_large_models_are_late_and_not_at_first():
+    def is_late(n_units=400, n_rows=200_000, n_batches=7, is_first=False, noise=1.0):
+        params = params_of(np.ones((n_units, 1), np.float32), noise, 0.01)
+        return schedule.may_be_late(params, n_rows, n_batches, is_first)
+
+    others = {"n_units": 100, "n_rows": 20_000, "n_batches": 2, "is_first": True, "noise": [1]}
+    assert is_late() and not any(is_late(**{name: it}) for name, it in others.items())

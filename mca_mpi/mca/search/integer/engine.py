@@ -5,7 +5,8 @@ A `ceiling` is the largest magnitude that the grid holds.
 
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -27,6 +28,7 @@ from mca_mpi.mca.search.survey import Survey
 from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import largest_magnitude
 from mca_mpi.parallel import on_root
+from mca_mpi.parallel.comm import Transfer
 from mca_mpi.parallel.shares import Shares
 from mca_mpi.parallel.threads import share_out
 
@@ -179,6 +181,9 @@ class MaximumEngine(Engine):
         """Who updates and packs each unit. In a pass, a rank has only its own true weights."""
         self._updated: np.ndarray | None = None
         """The last array of which that was so."""
+        self._late: sums.Stepping | None = None
+        """For the batch before, if its sums are yet to be sent."""
+        self._transfer: Transfer | None = None
         is_frozen = "W" in self.settings.freeze
         self._adding = Shares() if is_frozen else self.shares.over(n_units + self.EXTRA_ROWS)
         if self.shares.levels:
@@ -212,15 +217,14 @@ class MaximumEngine(Engine):
             self.states[part] = points.states
             with lock:
                 sums.drain(self._packed[thread], sums.ROOM - CHUNK, self._totals)
+            if self._transfer and not thread:
+                self._transfer.advance()
 
         self.clock.lap("packing")
         self.sweep(batch, chunk)
 
-    def collected(self, rows: slice, shares: Shares, for_all: bool) -> np.ndarray:
-        """These rows of all ranks' sums (·, 2, D): sums, and counts. They last until the next work.
-
-        Unless they are `for_all`, a rank has those that the `shares` give it, and zeros elsewhere.
-        """
+    def _sent(self, rows: slice, shares: Shares) -> Transfer:
+        """The message that completes this rank's share of these rows of the totals."""
         totals, packed = self._totals[rows], [it.rows(rows) for it in self._packed]
         unsent = packed[bool(shares.levels) :]  # a message is made straight from the first
 
@@ -231,9 +235,17 @@ class MaximumEngine(Engine):
         share_out(self.threads, len(totals) * bool(unsent), max(1, (1 << 17) // self.width), drain)
         self.clock.lap("packing")
         if shares.levels:
-            messages.collect(packed[0], totals, shares)
-        else:
-            shares.comm.allreduce(totals)
+            return messages.send(packed[0], totals, shares)
+        shares.comm.allreduce(totals)
+        return Transfer(np.zeros(0, np.int32))
+
+    def collected(self, rows: slice, shares: Shares, for_all: bool) -> np.ndarray:
+        """These rows of all ranks' sums (·, 2, D): sums, and counts. They last until the next work.
+
+        Unless they are `for_all`, a rank has those that the `shares` give it, and zeros elsewhere.
+        """
+        totals = self._totals[rows]
+        messages.add(self._sent(rows, shares).result(), totals)
         if for_all:
             messages.spread(totals, shares)
         self._used.append(totals if for_all else totals[shares.mine])
@@ -266,22 +278,50 @@ class MaximumEngine(Engine):
         tallies[0, 2 * n_units + 1] = self.shard.n_observed[mine.start :: mine.step].sum()
         return tallies.sum(axis=0)
 
+    @contextmanager
+    def _catching_up(self, params: Params) -> Iterator[None]:
+        """Around a visit. The sums of the batch before travel meanwhile, and then update W."""
+        late, self._late, n_units = self._late, None, params.n_units
+        if late is None:
+            yield
+            return
+        self._transfer = self._sent(slice(n_units), self.shares)
+        totals, arrived = self._totals[:n_units], self._totals[n_units : 2 * n_units]
+        if not self.shares.levels:  # no message has taken them out of the visit's way
+            arrived[:], totals[:] = totals, 0
+        self.clock.lap("allreduce")
+        try:
+            yield
+        finally:  # the other ranks wait for theirs, whatever has happened here
+            message, self._transfer = self._transfer.result(), None
+        messages.add(message, arrived)
+        self.clock.lap("allreduce")
+        self._update(params, range(0), arrived, late)
+
     def learn(self, params: Params, batch: range, how: Visit, plan: Plan) -> tuple[Params, Tally]:
         self._repack(params)
-        tally, n_units = self.comm.allreduce(self.visit(batch, how)), params.n_units
+        n_units, seen = params.n_units, params.weights[self._updating.mine].copy()
+        with self._catching_up(params):
+            tally = self.visit(batch, how)
+        self.comm.allreduce(tally)
         usage, worth, scale = tally[:n_units], tally[n_units : 2 * n_units], float(self.units.scale)
         of_noise = np.array([int(tally[2 * n_units]) / scale**2, tally[2 * n_units + 1]])
         self.clock.lap("allreduce")
         rows = slice(n_units + self.EXTRA_ROWS)
-        totals = self.collected(rows, self._adding, not self._updating.levels)
+        is_late = plan.is_late and "W" not in self.settings.freeze
+        if not is_late:
+            totals = self.collected(rows, self._adding, not self._updating.levels)
         if "W" in self.settings.freeze:
             self.comm.allreduce(totals[n_units:])
         prior = math.fsum(usage * params.log_prior.odds) + len(batch) * params.log_prior.none
         self._joints_by_batch.append(prior - self._loss(params, *of_noise))
         top, widths = self._top, params.widths.astype(np.float32)
         lowest = self.floor(self.survey) if params.is_non_negative else -top
-        stepping = sums.Stepping(plan.decay, plan.prior_count, 1 / scale, lowest, top, widths)
-        params = self._update(params, batch, totals, stepping)
+        stepping = sums.Stepping(plan.decay, plan.prior_count, 1 / scale, lowest, top, widths, seen)
+        if is_late:
+            self._late = stepping
+        else:
+            params = self._update(params, batch, totals, stepping)
         if self.settings.column_noise:
             params, of_noise = self._with_columns(params, tally[2 * n_units + 8 :], plan)
         return params, Tally(usage, worth, of_noise)

@@ -13,7 +13,8 @@ from mca_mpi.compiled.jit import Function, kernel, unwrapped, variant
 from mca_mpi.compiled.lines import INTS, fill, load, store, total
 from mca_mpi.compiled.vector import aligned_zeros
 from mca_mpi.mca.search.integer import sums
-from mca_mpi.parallel.shares import Shares
+from mca_mpi.parallel.comm import Transfer
+from mca_mpi.parallel.shares import Level, Shares
 
 _LINES = 8
 """Of a block. Four bits of each fill one line."""
@@ -128,7 +129,8 @@ def encoded(table: np.ndarray, first: int = 0) -> np.ndarray:
 
 
 def add(message: np.ndarray, table: np.ndarray) -> None:
-    _decoder(table.dtype)(message, _scratch(table)[0], table)
+    """The rows of a C-contiguous `table` lie along its last axis."""
+    _decoder(table.dtype)(message, _scratch(table)[0], table.reshape(-1, table.shape[-1]))
 
 
 @kernel
@@ -153,22 +155,26 @@ def _encode_sums(
     return lengths
 
 
-def collect(packed: sums.Packed, totals: np.ndarray, shares: Shares) -> None:
-    """Collective. Move every rank's sums, packed or drained, to the `totals` of their owners."""
-    table = totals.reshape(-1, totals.shape[2])
-    for level in shares.levels:
+def send(packed: sums.Packed, totals: np.ndarray, shares: Shares) -> Transfer:
+    """Collective. Start every rank's sums, packed or drained, on the last leg to their owners."""
+
+    def start(level: Level) -> Transfer:
         out = _room(totals[level.bounds[0] : level.bounds[-1]])
         lengths = _encode_sums(packed, totals, level.bounds, _scratch(totals), out)
-        add(level.comm.exchange(out, lengths), table)
-        packed.is_drained[level.mine] = level is not shares.levels[-1]
+        return level.comm.start_exchange(out, lengths)
+
+    for level in shares.levels[:-1]:
+        add(start(level).result(), totals)
+        packed.is_drained[level.mine] = True
+    return start(shares.levels[-1])
 
 
 def spread(totals: np.ndarray, shares: Shares) -> None:
-    """Collective. After `collect`, give every rank all the totals."""
+    """Collective. Give every rank all the totals, of which it has its share."""
     if shares.levels:
         width, mine = totals.shape[2], shares.mine
         message = encoded(totals[mine].reshape(-1, width), 2 * mine.start)
-        add(shares.concatenated(message), totals.reshape(-1, width))
+        add(shares.concatenated(message), totals)
 
 
 def warm_up() -> None:

@@ -123,22 +123,28 @@ class Stepping(NamedTuple):
     """The range of a weight."""
     widths: np.ndarray
     """float32 (D,): the step and the range of each column, over those."""
+    seen: np.ndarray
+    """This rank's share of W, as it was when the batch was visited."""
 
 
 @kernel
 def update(totals: np.ndarray, how: Stepping, weights: np.ndarray, running: np.ndarray) -> None:
     """Eq. 9 on running sums, held as W and the count behind it. `totals` is left zeroed.
 
-    They are sums of residuals, so a weight that nearly wins is not drawn up to the winner.
+    They are sums of residuals, so a weight that nearly wins is not drawn up to the winner. What
+    a weight has moved since it was seen comes off them, or a late update would overshoot.
     """
     keep, prior_count = np.float32(how.decay), np.float32(how.prior_count)
     step, lowest, highest = np.float32(how.step), np.float32(how.lowest), np.float32(how.highest)
     widths = how.widths
     for h in range(len(weights)):
         sums, counts, row, behind = totals[h, 0], totals[h, 1], weights[h], running[h]
+        seen = how.seen[h]
         for d in range(len(row)):
             now = keep * behind[d] + np.float32(counts[d])
-            moved = row[d] + np.float32(sums[d]) * (step * widths[d]) / (now + prior_count)
+            since = np.float32(counts[d]) * (row[d] - seen[d])
+            summed = np.float32(sums[d]) * (step * widths[d]) - since
+            moved = row[d] + summed / (now + prior_count)
             row[d] = min(max(moved, lowest * widths[d]), highest * widths[d])
             behind[d] = now if now > np.float32(1e-3) else np.float32(0)  # denormals are slow
         for d in range(len(row)):
