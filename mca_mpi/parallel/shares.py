@@ -7,7 +7,7 @@ The ranks of each host add up their sums first, so that the network carries one 
 
 import copy
 import math
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -71,6 +71,10 @@ class Shares:
         for level in self.levels:
             array = level.comm.reduce_scatter(array, level.sizes(array))
         return array
+
+    def over_all(self, array: np.ndarray, op: Literal["sum", "max"] = "sum") -> np.ndarray:
+        """That of all units, from what each rank has found of its own. `array` is overwritten."""
+        return self.comm.allreduce(array, op) if self.levels else array
 
     def join(self, array: np.ndarray) -> None:
         """Fill in the rows that are not `mine`."""

@@ -10,7 +10,7 @@ from mca_mpi.mca.search.integer import messages
 from mca_mpi.mca.search.kernels.draws import NONE, Visit
 from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel import Comm, shares
-from tests.mca.problems import bits, by_search, params_of, problem
+from tests.mca.problems import POISSON, SUM, bits, by_search, params_of, problem, problem_of
 from tests.mca.search.tiles import begun
 
 
@@ -88,3 +88,20 @@ def test_only_large_models_are_late_and_not_at_first():
 
     others = {"n_units": 100, "n_rows": 20_000, "n_batches": 2, "is_first": True, "noise": [1]}
     assert is_late() and not any(is_late(**{name: it}) for name, it in others.items())
+
+
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("family", [SUM, POISSON], ids=str)
+def test_played_ranks_share_the_update_of_other_models(monkeypatch, family):
+    """The rows are too wide for a sketch to hold all, and the units fill three tiles."""
+    monkeypatch.setattr(shares, "LEAST_VALUES", 0)
+    rows, settings = problem_of(family, 600, 9, 150)[0], by_search(units=40, iterations=5, **family)
+
+    def fit(comm):
+        state = em.fit(Shard.of(rows[comm.share(len(rows))], comm), settings, comm)
+        assert state.memory.amplitudes is None  # on the fast path
+        return bits(state), state.memory.gathered(comm).shared
+
+    alone, shared = fit(Comm()), Cast(3, 2).play(fit)[0]
+    assert all(it[0] == alone[0] for it in shared)
+    np.testing.assert_equal(shared[0][1], alone[1])

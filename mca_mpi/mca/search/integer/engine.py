@@ -72,7 +72,10 @@ class MaximumEngine(Engine):
     PLACES = 1
     """That a value takes on the grid."""
     EXTRA_ROWS = 0
-    """Of sums, beyond one for each unit."""
+    """Of sums, beyond one for each unit. All ranks have them."""
+    IS_BY_UNIT = True
+    """Whether a unit's update needs only its own sums. In a pass, a rank then has only its own
+    true weights."""
 
     @classmethod
     def supports(cls, settings: Settings) -> bool:
@@ -109,7 +112,7 @@ class MaximumEngine(Engine):
         signed = self.settings.signed
         units = self._rounded(params, ceiling, old, signed)._replace(form=signed or None)
         whole = signed or self.width <= 2 * grid.SKETCH
-        grid.sketch(units, units.weights, whole, self._updating if old else Shares())
+        grid.sketch(units, whole, self.shares if old else Shares())
         return units
 
     def _rounded(self, params: Params, ceiling: float, old: Units | None, uneven: bool) -> Units:
@@ -118,13 +121,15 @@ class MaximumEngine(Engine):
         lowest = 0 if params.is_non_negative else -grid.LIMIT
         nat = 1 / (0.5 / (params.noise.level * float(scale)) ** 2)
         units = grid.units_of(params, weights, nat, float(scale), self.settings.max_active, old)
-        shares = self._updating if old and params.weights is self._updated else Shares()
-        own = np.zeros_like(weights[shares.mine]) if shares.levels else weights
-        grid.round_weights(readable(params.weights[shares.mine]), units.scales, uneven, lowest, own)
-        if shares.levels:  # only the changes travel
-            own -= weights[shares.mine]
-            messages.add(shares.concatenated(messages.encoded(own, shares.mine.start)), weights)
+        shares = self._holders(params, old)
+        with messages.rewriting(weights, shares) as own:
+            true = readable(params.weights[shares.mine])
+            grid.round_weights(true, units.scales, uneven, lowest, own)
         return units
+
+    def _holders(self, params: Params, old: Units | None) -> Shares:
+        """Who has the true weights of each unit."""
+        return self.shares if old and params.weights is self._updated else Shares()
 
     # Inference
 
@@ -177,15 +182,11 @@ class MaximumEngine(Engine):
         if self.settings.column_noise:
             self.running["behind_baseline"] = np.zeros(n_features)
         self.shares = Shares(self.comm, n_units, n_features)
-        self._updating = self.shares if self.MODEL == MaximumEngine.MODEL else Shares()
-        """Who updates and packs each unit. In a pass, a rank has only its own true weights."""
         self._updated: np.ndarray | None = None
-        """The last array of which that was so."""
+        """The last W of which each rank has updated only its share."""
         self._late: sums.Stepping | None = None
         """For the batch before, if its sums are yet to be sent."""
         self._transfer: Transfer | None = None
-        is_frozen = "W" in self.settings.freeze
-        self._adding = Shares() if is_frozen else self.shares.over(n_units + self.EXTRA_ROWS)
         if self.shares.levels:
             on_root(self.comm, messages.warm_up)
 
@@ -300,28 +301,29 @@ class MaximumEngine(Engine):
 
     def learn(self, params: Params, batch: range, how: Visit, plan: Plan) -> tuple[Params, Tally]:
         self._repack(params)
-        n_units, seen = params.n_units, params.weights[self._updating.mine].copy()
+        n_units, seen = params.n_units, params.weights[self.shares.mine].copy()
         with self._catching_up(params):
             tally = self.visit(batch, how)
         self.comm.allreduce(tally)
         usage, worth, scale = tally[:n_units], tally[n_units : 2 * n_units], float(self.units.scale)
         of_noise = np.array([int(tally[2 * n_units]) / scale**2, tally[2 * n_units + 1]])
         self.clock.lap("allreduce")
-        rows = slice(n_units + self.EXTRA_ROWS)
-        is_late = plan.is_late and "W" not in self.settings.freeze
-        if not is_late:
-            totals = self.collected(rows, self._adding, not self._updating.levels)
-        if "W" in self.settings.freeze:
-            self.comm.allreduce(totals[n_units:])
+        if self.EXTRA_ROWS:
+            extra = slice(n_units, n_units + self.EXTRA_ROWS)
+            self.comm.allreduce(self.collected(extra, Shares(), True))
         prior = math.fsum(usage * params.log_prior.odds) + len(batch) * params.log_prior.none
         self._joints_by_batch.append(prior - self._loss(params, *of_noise))
         top, widths = self._top, params.widths.astype(np.float32)
         lowest = self.floor(self.survey) if params.is_non_negative else -top
         stepping = sums.Stepping(plan.decay, plan.prior_count, 1 / scale, lowest, top, widths, seen)
-        if is_late:
+        if "W" in self.settings.freeze:
+            self.collected(slice(n_units), Shares(), True)  # only to be rid of them
+        elif plan.is_late:
             self._late = stepping
         else:
-            params = self._update(params, batch, totals, stepping)
+            totals = self.collected(slice(n_units), self.shares, not self.IS_BY_UNIT)
+            self._update(params, batch, totals, stepping)
+        params = self._with_background(params, stepping)
         if self.settings.column_noise:
             params, of_noise = self._with_columns(params, tally[2 * n_units + 8 :], plan)
         return params, Tally(usage, worth, of_noise)
@@ -344,20 +346,24 @@ class MaximumEngine(Engine):
         level = params.noise.level
         return 0.5 / level**2 * error + n_observed * (math.log(level) + math.log(math.tau) / 2)
 
-    def _update(
-        self, params: Params, batch: range, totals: np.ndarray, how: sums.Stepping
-    ) -> Params:
+    def _update(self, params: Params, batch: range, totals: np.ndarray, how: sums.Stepping) -> None:
         """W is changed in place."""
-        if "W" not in self.settings.freeze:
-            mine, self._updated = self._updating.mine, params.weights
-            sums.update(totals[mine], how, params.weights[mine], self.running["mass"][mine])
-            self._used.clear()
+        mine, self._updated = self.shares.mine, params.weights
+        sums.update(totals[mine], how, params.weights[mine], self.running["mass"][mine])
+        self._used.clear()
         self.clock.lap("shared m-step")
+
+    def _with_background(self, params: Params, how: sums.Stepping) -> Params:
+        """After the update that the `EXTRA_ROWS` ask for."""
         return params
 
     def memory(self, shared: dict[str, np.ndarray]) -> Memory:
-        scattered = (("mass", self._updating.mine),) if self._updating.levels else ()
-        return replace(super().memory(shared), scattered=scattered)
+        if not (self.shares.levels and self.IS_BY_UNIT):
+            return super().memory(shared)
+        mine = self.shares.mine
+        if mine.stop == len(self.units.weights):  # the last rank speaks for the extra rows
+            mine = slice(mine.start, None)
+        return replace(super().memory(shared), scattered=(("mass", mine),))
 
     def end_pass(self) -> float:
         joints, self._joints_by_batch = self._joints_by_batch, []
@@ -431,4 +437,4 @@ class MaximumEngine(Engine):
         self.running["mass"][unit] = counts
 
     def merge(self, kept: int, freed: int) -> None:
-        self.restart(kept, self._updating.picked(self.running["mass"], [kept, freed]).min(axis=0))
+        self.restart(kept, self.shares.picked(self.running["mass"], [kept, freed]).min(axis=0))

@@ -170,13 +170,12 @@ def _choose_pairs(
 
 
 @kernel
-def _find_baseline(weights: np.ndarray, whole: bool, out: np.ndarray) -> None:
-    columns = np.zeros(len(out), np.int32)
-    for h in range(0 if whole else len(weights)):
-        for d in range(len(out)):
+def _column_sums(weights: np.ndarray) -> np.ndarray:
+    columns = np.zeros(weights.shape[1], np.int32)
+    for h in range(len(weights)):
+        for d in range(len(columns)):
             columns[d] += weights[h, d]
-    for d in range(len(out)):
-        out[d] = columns[d] // len(weights)
+    return columns
 
 
 @kernel
@@ -208,12 +207,18 @@ def _list_by_pair(weights: np.ndarray, chosen: np.ndarray, out: Sketches) -> Non
                 out.entries[at, 0], out.entries[at, 1], ends[p] = i * INTS, row[p], at + 1
 
 
-def sketch(units: Units, judged: np.ndarray, whole: bool, shares: Shares) -> None:
-    """A pair is strong by its values in `judged`: from zero if `whole`, or else from their mean."""
-    _find_baseline(units.weights, whole, usual := units.sketches.baseline)
-    if judged is not units.weights:
-        _find_baseline(judged, whole, usual := np.empty_like(usual))
-    chosen = np.empty((len(judged), _FACTOR + 1), np.int32)
-    _choose_all(judged[shares.mine], usual, chosen[shares.mine])
+def sketch(units: Units, whole: bool, shares: Shares, judged: np.ndarray | None = None) -> None:
+    """A pair is strong by its weights, or by its values in `judged`, which has this rank's units.
+
+    They count from zero if `whole`, or else from their mean over all units.
+    """
+    n_units, usual = len(units.weights), units.sketches.baseline
+    usual[:] = 0 if whole else _column_sums(units.weights) // n_units
+    if judged is None:
+        judged = units.weights[shares.mine]
+    elif not whole:
+        usual = (shares.over_all(_column_sums(judged)) // n_units).astype(np.int16)
+    chosen = np.empty((n_units, _FACTOR + 1), np.int32)
+    _choose_all(judged, usual, chosen[shares.mine])
     shares.join(chosen)
     _list_by_pair(units.weights, chosen, units.sketches)

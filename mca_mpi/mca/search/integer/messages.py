@@ -5,6 +5,8 @@ none. A record names its row, and then gives each block of values as many planes
 the largest of them needs.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import numpy as np
@@ -131,6 +133,18 @@ def encoded(table: np.ndarray, first: int = 0) -> np.ndarray:
 def add(message: np.ndarray, table: np.ndarray) -> None:
     """The rows of a C-contiguous `table` lie along its last axis."""
     _decoder(table.dtype)(message, _scratch(table)[0], table.reshape(-1, table.shape[-1]))
+
+
+@contextmanager
+def rewriting(table: np.ndarray, shares: Shares) -> Iterator[np.ndarray]:
+    """Collective. Gives room for this rank's rows of the table anew. Only their changes travel."""
+    if not shares.levels:
+        yield table
+        return
+    own = np.zeros_like(table[shares.mine])
+    yield own
+    own -= table[shares.mine]
+    add(shares.concatenated(encoded(own, shares.mine.start)), table)
 
 
 @kernel

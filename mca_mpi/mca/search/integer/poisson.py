@@ -30,12 +30,11 @@ from mca_mpi.compiled.vector import aligned_zeros
 from mca_mpi.data.rows import value_blocks
 from mca_mpi.mca.params import Params
 from mca_mpi.mca.search.engine import readable
-from mca_mpi.mca.search.integer import explore, grid, probe, sums, tile
+from mca_mpi.mca.search.integer import explore, grid, messages, probe, sums, tile
 from mca_mpi.mca.search.integer.engine import MaximumEngine
 from mca_mpi.mca.search.integer.grid import Units
 from mca_mpi.mca.search.integer.tile import SPAN, Tile
 from mca_mpi.mca.shard import largest_magnitude
-from mca_mpi.parallel.shares import Shares
 from mca_mpi.parallel.sums import N_DIGITS, digits, from_digits
 
 MOST_COUNTS, _MOST_WEIGHT = 8191, 4094
@@ -216,24 +215,37 @@ class PoissonEngine(MaximumEngine):
         span = math.frexp(max(ceiling / float(background.min()), 2))[1] * _LOG_2
         log_scale = np.float32(_MOST_WEIGHT / span)
         nat = max(1, round(scale * float(log_scale)))
-        # Room above the units, for births.
-        room = np.minimum(16 * params.weights.max(axis=0).astype(float) + 4, ceiling)
+        shares = self._holders(params, old)
+        tops = shares.over_all(params.weights[shares.mine].max(axis=0, initial=0), "max")
+        room = np.minimum(16 * tops.astype(float) + 4, ceiling)  # above the units, for births
         steps = np.clip(np.ceil(room * nat / _MOST_WEIGHT), 1, MOST_COUNTS).astype(np.int32)
         form = Rates(background, steps, log_scale, aligned_zeros(self.width // 2, np.int32))
         n_points = max(params.causes_a_row / params.n_units * self.shard.n_total, 1)
         variance = background / n_points + background / (self._behind + 1)
         by_chance = background + _CHANCE * np.sqrt(variance)
         form.near[:] = self._on_grid(by_chance[None], form, nat)[0, ::2]
-        return self._packed_as(params, form, nat, scale, old)
+        return self._packed_as(params, tops, form, nat, scale, old)
 
     def _packed_as(
-        self, params: Params, form: Rates, nat: int, scale: float, old: Units | None
+        self,
+        params: Params,
+        tops: np.ndarray,
+        form: Rates,
+        nat: int,
+        scale: float,
+        old: Units | None,
     ) -> Units:
-        weights = self._on_grid(params.weights, form, nat)
+        """`tops` has the largest weight of each column."""
+        shares = self._holders(params, old)
+        weights = old.weights if old else aligned_zeros((params.n_units, self.width), np.int16)
+        with messages.rewriting(weights, shares) as own:
+            _round_rates(readable(params.weights[shares.mine]), form, float(nat), own)
         units = grid.units_of(params, weights, nat, scale, self.settings.max_active, old)
-        judged = np.zeros_like(weights)
-        judged[:, : 2 * params.n_features : 2] = self.profiles(params, params.weights)
-        grid.sketch(units, judged, self.width <= 2 * grid.SKETCH, Shares())
+        judged = np.zeros_like(own)
+        judged[:, : 2 * params.n_features : 2] = _profiles(
+            params, params.weights[shares.mine], tops
+        )
+        grid.sketch(units, self.width <= 2 * grid.SKETCH, shares, judged)
         return units._replace(form=form)
 
     def _on_grid(self, weights: np.ndarray, form: Rates, nat: int) -> np.ndarray:
@@ -249,24 +261,24 @@ class PoissonEngine(MaximumEngine):
         plain = _background_loss(readable(params.resting), self._summed(every), every[1])
         return plain + error * float(units.scale) ** 2 / units.nat
 
-    def _update(
-        self, params: Params, batch: range, totals: np.ndarray, how: sums.Stepping
-    ) -> Params:
-        """The background is updated as a unit that is always on."""
+    def _update(self, params: Params, batch: range, totals: np.ndarray, how: sums.Stepping) -> None:
+        mine, self._updated = self.shares.mine, params.weights
+        _update_rates(totals[mine], how, params.weights[mine], self.running["mass"][mine])
+
+    def _with_background(self, params: Params, how: sums.Stepping) -> Params:
+        """It is updated as a unit that is always on."""
         background, running = params.resting.copy(), self.running["mass"]
-        if "W" not in self.settings.freeze:
-            _update_rates(totals, how, params.weights, running)
         if self.settings.learns_noise:
             how = how._replace(lowest=min(_LEAST_COUNT / self.shard.n_total, how.highest))
-            _update_rates(totals[-2:], how, background[None], running[-2:])
+            _update_rates(self._totals[params.n_units :], how, background[None], running[-2:])
         return replace(params, noise=params.noise.with_resting(background))
 
     def end_pass(self) -> float:
         return super().end_pass() - self._constant
 
     def _pack_births(self, births: Params) -> Units:
-        units = self.units
-        return self._packed_as(births, units.form, units.nat, float(units.scale), None)
+        units, tops = self.units, births.weights.max(axis=0)
+        return self._packed_as(births, tops, units.form, units.nat, float(units.scale), None)
 
     def _apart(self, halves: np.ndarray) -> np.ndarray:
         low, high = (self._on_grid(half, self.units.form, self.units.nat) for half in halves)
@@ -292,9 +304,15 @@ class PoissonEngine(MaximumEngine):
         return np.where(np.sqrt(rows) > np.sqrt(means) + 0.75, rows, 0)
 
     def profiles(self, params: Params, weights: np.ndarray) -> np.ndarray:
-        """In square roots, whose noise is the same at any rate."""
-        excess = np.sqrt(np.maximum(weights, params.resting)) - np.sqrt(params.resting)
-        return (excess * np.float32(grid.LIMIT / (excess.max() + 1e-9))).astype(np.int16)
+        return _profiles(params, weights, weights.max(axis=0))
+
+
+def _profiles(params: Params, weights: np.ndarray, tops: np.ndarray) -> np.ndarray:
+    """In square roots, whose noise is the same at any rate. The grid just holds the `tops`."""
+    excess, most = (
+        np.sqrt(np.maximum(it, params.resting)) - np.sqrt(params.resting) for it in (weights, tops)
+    )
+    return (excess * np.float32(grid.LIMIT / (most.max() + 1e-9))).astype(np.int16)
 
 
 @kernel

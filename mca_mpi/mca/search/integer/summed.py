@@ -20,6 +20,7 @@ from mca_mpi.mca.search.integer.engine import MaximumEngine
 from mca_mpi.mca.search.integer.grid import BLOCK, LIMIT, UNOBSERVED, Units, width_of
 from mca_mpi.mca.search.integer.tile import SPAN, TILE, Tile, make_tile
 from mca_mpi.mca.shard import largest_magnitude
+from mca_mpi.parallel.shares import Shares
 
 Pair = tuple[Line, Line]
 _PAIRS = 128
@@ -80,8 +81,8 @@ def _multiply(form: Products, panel: np.ndarray, first: int, stop: int, out: np.
 
 
 @kernel
-def _fill_products(weights: np.ndarray, form: Products) -> None:
-    """`weights` (Hp, width) are padded with zeros."""
+def _fill_products(weights: np.ndarray, form: Products, first: int, stop: int) -> None:
+    """`weights` (Hp, width) are padded with zeros. Of G, only these tiles of rows are filled."""
     for h in range(len(weights)):
         norm = 0
         for d in range(0, weights.shape[1], SHORTS):
@@ -89,7 +90,7 @@ def _fill_products(weights: np.ndarray, form: Products) -> None:
         form.halves[h] = norm >> (form.shift + 1)
     for h in range(0, len(weights), TILE):
         _cross(weights[h : h + TILE], form.panels[h // TILE])
-    for h in range(0, len(form.gram), TILE):
+    for h in range(first * TILE, stop * TILE, TILE):
         _multiply(form, form.panels[h // TILE], 0, len(weights), form.gram[h : h + TILE])
 
 
@@ -231,14 +232,16 @@ def _count_pairs(states: np.ndarray, counts: np.ndarray) -> None:
 
 class SumEngine(MaximumEngine):
     MODEL = "binary", "sum", "gaussian"
+    IS_BY_UNIT = False
 
     def make_tile(self, length: int, n_units: int) -> Tile:
         return make_tile(self.width, length, width_of(n_units), self.shard.n_features)
 
     def pack(self, params: Params, ceiling: float, old: Units | None = None) -> Units:
-        return self._with_products(self._rounded(params, ceiling, old, False), self.shard.missing)
+        units = self._rounded(params, ceiling, old, False)
+        return self._with_products(units, self.shard.missing, self.shares if old else Shares())
 
-    def _with_products(self, units: Units, without_gram: bool) -> Units:
+    def _with_products(self, units: Units, without_gram: bool, shares: Shares) -> Units:
         n_places = width_of(len(units.weights))
         padded = aligned_zeros((n_places, self.width), np.int16)
         padded[: len(units.weights)] = units.weights
@@ -248,7 +251,10 @@ class SumEngine(MaximumEngine):
             aligned_zeros(n_places, np.int32),
             max(0, self.width.bit_length() - 7),
         )
-        _fill_products(padded, form)
+        tiles = shares.over(len(form.gram) // TILE)
+        _fill_products(padded, form, *tiles.mine.indices(len(form.gram) // TILE)[:2])
+        if len(form.gram):
+            tiles.join(form.gram.reshape(-1, TILE, n_places))
         return units._replace(form=form, sketches=units.sketches._replace(block=BLOCK))
 
     def reach(self, params: Params) -> float:
@@ -265,26 +271,32 @@ class SumEngine(MaximumEngine):
     def _blocks_a_round(self, rounds: int) -> int:
         return len(self.units.sketches.starts)  # all cost hardly more than some
 
-    def _update(
-        self, params: Params, batch: range, totals: np.ndarray, how: sums.Stepping
-    ) -> Params:
-        """Recursive least squares. A missing value has no residual, as if it lay at its mean."""
-        if "W" not in self.settings.freeze:
-            running, mine = self.running["mass"], self.mine(batch)
-            pairs = np.zeros(running.shape, np.int32)
-            _count_pairs(np.ascontiguousarray(self.states[mine.start :: mine.step]), pairs)
-            running *= how.decay
-            running += self.comm.allreduce(pairs)
-            running[running < 1e-9] = 0  # denormals are slow
-            step = solve(running, how.prior_count, totals[:, 0], np.float32)
-            step /= self.units.scales
-            ends = np.float32(how.lowest) * how.widths, np.float32(how.highest) * how.widths
-            np.add(step, params.weights, out=step).clip(*ends, params.weights)
-        return params
+    def _update(self, params: Params, batch: range, totals: np.ndarray, how: sums.Stepping) -> None:
+        """Recursive least squares. A missing value has no residual, as if it lay at its mean.
+
+        It joins the units but not the columns, so each rank solves for a share of those.
+        """
+        running, mine = self.running["mass"], self.mine(batch)
+        pairs = np.zeros(running.shape, np.int32)
+        _count_pairs(np.ascontiguousarray(self.states[mine.start :: mine.step]), pairs)
+        running *= how.decay
+        running += self.comm.allreduce(pairs)
+        running[running < 1e-9] = 0  # denormals are slow
+        columns = self.shares.over(params.n_features)
+        own, weights = columns.mine, params.weights
+        step = solve(running, how.prior_count, totals[:, 0, own], np.float32)
+        step /= self.units.scales[own]
+        ends = (np.float32(end) * how.widths[own] for end in (how.lowest, how.highest))
+        np.add(step, weights[:, own], out=step).clip(*ends, out=weights[:, own])
+        if columns.levels:
+            by_column = np.empty(weights.shape[::-1], np.float32)
+            by_column[own] = weights[:, own].T
+            columns.join(by_column)
+            weights[:] = by_column.T
 
     def _pack_births(self, births: Params) -> Units:
         rounded = self._rounded(births, LIMIT / float(self.units.scale), None, False)
-        return self._with_products(rounded, True)
+        return self._with_products(rounded, True, Shares())
 
     def _summed(self, totals: np.ndarray, about: np.ndarray | int = 0) -> np.ndarray:
         return super()._summed(totals) + totals[..., 1, :] * about
