@@ -47,19 +47,19 @@ def _settling(settings: Settings) -> int:
     return max(1, settings.n_iterations - max(2, settings.n_iterations // 5))
 
 
-def _is_ample(params: Params, n_points: int) -> bool:
+def _is_ample(model: Params | Settings, n_units: int, n_points: int) -> bool:
     """Whether the model learns as well from fewer updates, or later ones.
 
     That is known only of a large binary maximum with many rows a unit. Counts may all be small.
     """
-    is_ample = _AMPLE_UNITS <= params.n_units <= n_points / _AMPLE_POINTS_A_UNIT
-    is_known = params.rule.exclusive and params.noise.is_steady and not params.prior.is_graded
+    is_ample = _AMPLE_UNITS <= n_units <= n_points / _AMPLE_POINTS_A_UNIT
+    is_known = model.rule.exclusive and model.noise.is_steady and not model.prior.is_graded
     return is_ample and is_known
 
 
 def is_calm(iteration: int, params: Params, n_points: int, gain: float) -> bool:
     """Whether this pass, which gained so many nats a value, lets the next do with few updates."""
-    return _is_ample(params, n_points) and iteration >= 2 and abs(gain) < _CALM
+    return _is_ample(params, params.n_units, n_points) and iteration >= 2 and abs(gain) < _CALM
 
 
 def may_be_late(params: Params, n_points: int, n_batches: int, is_first: bool) -> bool:
@@ -67,7 +67,8 @@ def may_be_late(params: Params, n_points: int, n_batches: int, is_first: bool) -
 
     Units that start alike must part at once. And of two batches, neither would see an update.
     """
-    return _is_ample(params, n_points) and not is_first and n_batches > _CALM_BATCHES
+    is_due = not is_first and n_batches > _CALM_BATCHES
+    return is_due and _is_ample(params, params.n_units, n_points)
 
 
 def plan(
@@ -79,13 +80,13 @@ def plan(
     is_calm: bool = False,
 ) -> Plan:
     """`least` is a further bound on the rows of a batch."""
-    stage = min(iteration, 2)
+    stage, is_ample = min(iteration, 2), iteration > 0 and _is_ample(settings, n_units, n_points)
     # Parts come out of wholes slowly. So little data, whose passes are cheap, has more updates.
-    fewest = max(_FEWEST_BATCHES[stage], min(30, 1e6 / n_points))
+    fewest = max(_FEWEST_BATCHES[-1 if is_ample else stage], min(30, 1e6 / n_points))
     usual = _POINTS_A_UNIT[stage] * n_units
     size = min(usual, n_points / fewest)
     size = max(size, n_points / max(_MANY_POINTS / usual, _MANY_BATCHES))
-    size = max(size, _SMALLEST_BATCH, 1.5 * n_units, least)
+    size = max(n_points / fewest if is_ample else size, _SMALLEST_BATCH, 1.5 * n_units, least)
     size, decay = (n_points / _CALM_BATCHES, 0.25) if is_calm else (size, 0.5)
     n_batches, settled = stride_for(n_points, size), iteration + 1 - _settling(settings)
     decay = max(decay, 1 - 2 / (n_batches * settled)) if settled > 0 else decay

@@ -182,13 +182,23 @@ def test_threads_and_stops_change_no_bit():
     assert whole.memory.states.nbytes <= 200 * len(rows)
 
 
-@pytest.mark.parametrize(("units", "most"), [(30, 83), (400, 31)])
+@pytest.mark.parametrize(("units", "most"), [(30, 83), (200, 31)])
 def test_further_rows_make_larger_batches_up_to_what_their_sums_hold(units, most):
     def n_batches(n_rows):
         return schedule.plan(5, by_search(units=units), n_rows, units).n_batches
 
     assert n_batches(20_000_000) == n_batches(2_000_000) == most >= n_batches(200_000)
     assert 10**10 / n_batches(10**10) * (2 * 2047) ** 2 * 30_000 < 2**63
+
+
+@pytest.mark.parametrize("n_rows", [200_000, 20_000_000])
+def test_only_a_large_gaussian_maximum_has_few_batches_after_its_first_pass(n_rows):
+    def n_batches(**options):
+        settings = by_search(units=400, **options)
+        return [schedule.plan(it, settings, n_rows, 400).n_batches for it in range(3)]
+
+    others = n_batches(combine="sum")
+    assert n_batches() == [others[0], 7, 7] and others[1] > 7
 
 
 def test_a_model_that_has_calmed_has_two_batches_a_pass_even_after_a_stop(monkeypatch):
