@@ -35,6 +35,10 @@ class Proposals(NamedTuple):
     """The points that each of the sample stands for."""
 
 
+def _listed(rows: range) -> np.ndarray:
+    return np.arange(rows.start, rows.stop, rows.step)
+
+
 def _gathered(engine: Engine, array: np.ndarray, indices: np.ndarray) -> np.ndarray:
     """Collective. What the array has for the rows at these ascending global indices."""
     local = indices - engine.shard.start
@@ -103,7 +107,7 @@ def propose(engine: Engine, params: Params, rng: np.random.Generator) -> Proposa
         if step:
             births[:] = engine.estimate(params, born, births, 1 / 4, born=True)
         else:
-            mine = shard.start + np.array(engine.mine(batch), int)
+            mine = shard.start + _listed(engine.mine(batch))
             chosen = _worst_fitted(probed.unexplained, mine, len(births), rng, comm)
             rows, causes = shard.pick(chosen, comm), causes_of(engine, chosen, n_units)
             births[: len(chosen)] = engine.seeds(params, rows, causes)
@@ -116,5 +120,5 @@ def propose(engine: Engine, params: Params, rng: np.random.Generator) -> Proposa
     shares.join(of_splits)
     support = np.append(of_splits[:, 1], counts.max(axis=1))
     gains = np.append(of_splits[:, 0], of_births) * stride * (support >= LEAST_SUPPORT)
-    states = _gathered(engine, engine.states, np.array(batch, int))
+    states = _gathered(engine, engine.states, _listed(batch))
     return Proposals(gains, halves, births, counts, states, stride)

@@ -137,8 +137,11 @@ def test_the_update_of_the_weights():
     counts = rng.integers(0, 4, (5, 21))
     totals = np.stack([counts * rng.integers(-900, 900, (5, 21)), counts], axis=1)
     behind = 0.6 * mass.astype(float) + counts
-    expected = np.clip(weights + 0.01 * totals[:, 0] / (behind + 0.25), 0.5, 8.0)
-    sums.update(totals, sums.Stepping(0.6, 0.25, 0.01, 0.5, 8.0, np.ones(21, "f4")), weights, mass)
+    seen = weights + rng.uniform(-1, 1, weights.shape).astype(np.float32)
+    residuals = 0.01 * totals[:, 0] + counts * (seen - weights)
+    expected = np.clip(weights + residuals / (behind + 0.25), 0.5, 8.0)
+    how = sums.Stepping(0.6, 0.25, 0.01, 0.5, 8.0, np.ones(21, "f4"), seen)
+    sums.update(totals, how, weights, mass)
     assert np.allclose(weights, expected) and np.allclose(mass, behind) and not totals.any()
 
 

@@ -178,7 +178,8 @@ class MaximumEngine(Engine):
         is_drained = np.zeros(n_rows, bool)
         self._packed = [sums.make_packed(n_rows, width, is_drained) for _ in self.threads]
         self._joints_by_batch: list[float] = []
-        self.units = self.pack(params, self._ceiling(params, self.survey))
+        self._top, self._floor = self._ceiling(params, self.survey), self.floor(self.survey)
+        self.units = self.pack(params, self._top)
         if self.settings.column_noise:
             self.running["behind_baseline"] = np.zeros(n_features)
         self.shares = Shares(self.comm, n_units, n_features)
@@ -200,7 +201,8 @@ class MaximumEngine(Engine):
         return half_step
 
     def _repack(self, params: Params) -> None:
-        self._top = self._ceiling(params, self.survey)
+        if self.settings.column_noise:
+            self._top = self._ceiling(params, self.survey)
         self.units = self.pack(params, self._top, self.units)
         self.clock.lap("packing")
 
@@ -314,7 +316,7 @@ class MaximumEngine(Engine):
         prior = math.fsum(usage * params.log_prior.odds) + len(batch) * params.log_prior.none
         self._joints_by_batch.append(prior - self._loss(params, *of_noise))
         top, widths = self._top, params.widths.astype(np.float32)
-        lowest = self.floor(self.survey) if params.is_non_negative else -top
+        lowest = self._floor if params.is_non_negative else -top
         stepping = sums.Stepping(plan.decay, plan.prior_count, 1 / scale, lowest, top, widths, seen)
         if "W" in self.settings.freeze:
             self.collected(slice(n_units), Shares(), True)  # only to be rid of them

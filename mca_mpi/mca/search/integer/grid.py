@@ -213,7 +213,7 @@ def sketch(units: Units, whole: bool, shares: Shares, judged: np.ndarray | None 
     They count from zero if `whole`, or else from their mean over all units.
     """
     n_units, usual = len(units.weights), units.sketches.baseline
-    usual[:] = 0 if whole else _column_sums(units.weights) // n_units
+    usual[:] = _column_sums(units.weights[: 0 if whole else n_units]) // n_units
     if judged is None:
         judged = units.weights[shares.mine]
     elif not whole:
