@@ -22,6 +22,8 @@ T = TypeVar("T")
 
 # MPI before 4.0 counts in 32-bit integers, and some libraries count bytes that way too.
 MAX_MESSAGE_BYTES = 1 << 30
+_TESTS_AT_ONCE = 64
+"""Over TCP, MPICH moves only about 8 kB with each test of a request."""
 
 
 class Transfer:
@@ -37,8 +39,9 @@ class Transfer:
 
     def advance(self) -> None:
         """Let MPI work on it, without waiting. For the thread that started it."""
-        if self._request is not None:
-            self._request.Test()
+        for _ in range(_TESTS_AT_ONCE):
+            if self._request is None or self._request.Test():
+                return
 
     def result(self) -> np.ndarray:
         """Wait for the values."""

@@ -2,6 +2,7 @@
 
 import math
 import socket
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -68,6 +69,15 @@ def test_other_collectives_may_pass_an_exchange_that_is_under_way(comm):
     assert comm.allreduce(np.ones(1))[0] == comm.size
     assert np.array_equal(transfer.result(), np.arange(comm.size).repeat(size))
     assert not comm_module.Transfer._unfinished
+
+
+@pytest.mark.parametrize(("needed", "made"), [(20, 20), (10**6, 64)])
+def test_a_transfer_is_driven_by_many_calls_but_never_waited_for(needed, made):
+    request = Mock(**{"Test.side_effect": lambda: request.Test.call_count >= needed})
+    transfer = comm_module.Transfer(np.zeros(0), request)
+    transfer.advance()
+    assert request.Test.call_count == made and not request.Wait.called
+    transfer.result()
 
 
 @pytest.mark.parametrize("a_host", [1, 2, 3, 99])
