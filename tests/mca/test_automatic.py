@@ -62,7 +62,7 @@ def test_the_true_parts_are_chosen(parts):
 def test_what_is_set_is_obeyed_and_the_choice_changes_nothing_else(of_bars):
     model = MCA(7, combine="sum", amplitudes="binary", max_iter=2).fit(noisy(INK))
     assert parts_of(model) == ("binary", "sum", "gaussian") and model.n_components_ == 7
-    named = MCA(**PAPERS, max_iter=100).fit(noisy(INK))
+    named = MCA(**PAPERS, max_iter=100, fast_paths=False).fit(noisy(INK))
     assert named.choice_ is None and np.array_equal(named.components_, of_bars.components_)
     assert MCA(method="published", max_iter=1).fit(noisy(INK)).n_components_ == 100
 

@@ -148,7 +148,8 @@ class GradedEngine(Engine):
     def _visitor(self, params: Params, how: Visit) -> tuple[Callable[..., None], Callable]:
         def for_threads(model: row.Model, scales: Scales) -> list[visit.GradedVisit]:
             (known, groups, n_pinned), visits = self.shard.pinned, []
-            levels = params.noise.levels(n := params.n_features * self.projects)
+            n = params.n_features * self.projects
+            levels = params.noise.levels(params.n_features)[:n]
             factors = (scales.of_residuals[:n] * levels).astype(np.float32)
             at_rest = (scales.at_rest[:n] / levels).astype(np.float32)
             constant = math.fsum(model.columns[1, :n].tolist()) if n else 0.0

@@ -5,7 +5,8 @@ A `ceiling` is the largest magnitude that the grid holds.
 
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -27,6 +28,7 @@ from mca_mpi.mca.search.survey import Survey
 from mca_mpi.mca.settings import Settings
 from mca_mpi.mca.shard import largest_magnitude
 from mca_mpi.parallel import on_root
+from mca_mpi.parallel.comm import Transfer
 from mca_mpi.parallel.shares import Shares
 from mca_mpi.parallel.threads import share_out
 
@@ -70,7 +72,10 @@ class MaximumEngine(Engine):
     PLACES = 1
     """That a value takes on the grid."""
     EXTRA_ROWS = 0
-    """Of sums, beyond one for each unit."""
+    """Of sums, beyond one for each unit. All ranks have them."""
+    IS_BY_UNIT = True
+    """Whether a unit's update needs only its own sums. In a pass, a rank then has only its own
+    true weights."""
 
     @classmethod
     def supports(cls, settings: Settings) -> bool:
@@ -107,7 +112,7 @@ class MaximumEngine(Engine):
         signed = self.settings.signed
         units = self._rounded(params, ceiling, old, signed)._replace(form=signed or None)
         whole = signed or self.width <= 2 * grid.SKETCH
-        grid.sketch(units, units.weights, whole, self._updating if old else Shares())
+        grid.sketch(units, whole, self.shares if old else Shares())
         return units
 
     def _rounded(self, params: Params, ceiling: float, old: Units | None, uneven: bool) -> Units:
@@ -116,13 +121,15 @@ class MaximumEngine(Engine):
         lowest = 0 if params.is_non_negative else -grid.LIMIT
         nat = 1 / (0.5 / (params.noise.level * float(scale)) ** 2)
         units = grid.units_of(params, weights, nat, float(scale), self.settings.max_active, old)
-        shares = self._updating if old and params.weights is self._updated else Shares()
-        own = np.zeros_like(weights[shares.mine]) if shares.levels else weights
-        grid.round_weights(readable(params.weights[shares.mine]), units.scales, uneven, lowest, own)
-        if shares.levels:  # only the changes travel
-            own -= weights[shares.mine]
-            messages.add(shares.concatenated(messages.encoded(own, shares.mine.start)), weights)
+        shares = self._holders(params, old)
+        with messages.rewriting(weights, shares) as own:
+            true = readable(params.weights[shares.mine])
+            grid.round_weights(true, units.scales, uneven, lowest, own)
         return units
+
+    def _holders(self, params: Params, old: Units | None) -> Shares:
+        """Who has the true weights of each unit."""
+        return self.shares if old and params.weights is self._updated else Shares()
 
     # Inference
 
@@ -171,16 +178,16 @@ class MaximumEngine(Engine):
         is_drained = np.zeros(n_rows, bool)
         self._packed = [sums.make_packed(n_rows, width, is_drained) for _ in self.threads]
         self._joints_by_batch: list[float] = []
-        self.units = self.pack(params, self._ceiling(params, self.survey))
+        self._top, self._floor = self._ceiling(params, self.survey), self.floor(self.survey)
+        self.units = self.pack(params, self._top)
         if self.settings.column_noise:
             self.running["behind_baseline"] = np.zeros(n_features)
         self.shares = Shares(self.comm, n_units, n_features)
-        self._updating = self.shares if self.MODEL == MaximumEngine.MODEL else Shares()
-        """Who updates and packs each unit. In a pass, a rank has only its own true weights."""
         self._updated: np.ndarray | None = None
-        """The last array of which that was so."""
-        is_frozen = "W" in self.settings.freeze
-        self._adding = Shares() if is_frozen else self.shares.over(n_units + self.EXTRA_ROWS)
+        """The last W of which each rank has updated only its share."""
+        self._late: sums.Stepping | None = None
+        """For the batch before, if its sums are yet to be sent."""
+        self._transfer: Transfer | None = None
         if self.shares.levels:
             on_root(self.comm, messages.warm_up)
 
@@ -194,7 +201,8 @@ class MaximumEngine(Engine):
         return half_step
 
     def _repack(self, params: Params) -> None:
-        self._top = self._ceiling(params, self.survey)
+        if self.settings.column_noise:
+            self._top = self._ceiling(params, self.survey)
         self.units = self.pack(params, self._top, self.units)
         self.clock.lap("packing")
 
@@ -212,15 +220,14 @@ class MaximumEngine(Engine):
             self.states[part] = points.states
             with lock:
                 sums.drain(self._packed[thread], sums.ROOM - CHUNK, self._totals)
+            if self._transfer and not thread:
+                self._transfer.advance()
 
         self.clock.lap("packing")
         self.sweep(batch, chunk)
 
-    def collected(self, rows: slice, shares: Shares, for_all: bool) -> np.ndarray:
-        """These rows of all ranks' sums (·, 2, D): sums, and counts. They last until the next work.
-
-        Unless they are `for_all`, a rank has those that the `shares` give it, and zeros elsewhere.
-        """
+    def _sent(self, rows: slice, shares: Shares) -> Transfer:
+        """The message that completes this rank's share of these rows of the totals."""
         totals, packed = self._totals[rows], [it.rows(rows) for it in self._packed]
         unsent = packed[bool(shares.levels) :]  # a message is made straight from the first
 
@@ -231,9 +238,17 @@ class MaximumEngine(Engine):
         share_out(self.threads, len(totals) * bool(unsent), max(1, (1 << 17) // self.width), drain)
         self.clock.lap("packing")
         if shares.levels:
-            messages.collect(packed[0], totals, shares)
-        else:
-            shares.comm.allreduce(totals)
+            return messages.send(packed[0], totals, shares)
+        shares.comm.allreduce(totals)
+        return Transfer(np.zeros(0, np.int32))
+
+    def collected(self, rows: slice, shares: Shares, for_all: bool) -> np.ndarray:
+        """These rows of all ranks' sums (·, 2, D): sums, and counts. They last until the next work.
+
+        Unless they are `for_all`, a rank has those that the `shares` give it, and zeros elsewhere.
+        """
+        totals = self._totals[rows]
+        messages.add(self._sent(rows, shares).result(), totals)
         if for_all:
             messages.spread(totals, shares)
         self._used.append(totals if for_all else totals[shares.mine])
@@ -266,22 +281,51 @@ class MaximumEngine(Engine):
         tallies[0, 2 * n_units + 1] = self.shard.n_observed[mine.start :: mine.step].sum()
         return tallies.sum(axis=0)
 
+    @contextmanager
+    def _catching_up(self, params: Params) -> Iterator[None]:
+        """Around a visit. The sums of the batch before travel meanwhile, and then update W."""
+        late, self._late, n_units = self._late, None, params.n_units
+        if late is None:
+            yield
+            return
+        self._transfer = self._sent(slice(n_units), self.shares)
+        totals, arrived = self._totals[:n_units], self._totals[n_units : 2 * n_units]
+        if not self.shares.levels:  # no message has taken them out of the visit's way
+            arrived[:], totals[:] = totals, 0
+        self.clock.lap("allreduce")
+        try:
+            yield
+        finally:  # the other ranks wait for theirs, whatever has happened here
+            message, self._transfer = self._transfer.result(), None
+        messages.add(message, arrived)
+        self.clock.lap("allreduce")
+        self._update(params, range(0), arrived, late)
+
     def learn(self, params: Params, batch: range, how: Visit, plan: Plan) -> tuple[Params, Tally]:
         self._repack(params)
-        tally, n_units = self.comm.allreduce(self.visit(batch, how)), params.n_units
+        n_units, seen = params.n_units, params.weights[self.shares.mine].copy()
+        with self._catching_up(params):
+            tally = self.visit(batch, how)
+        self.comm.allreduce(tally)
         usage, worth, scale = tally[:n_units], tally[n_units : 2 * n_units], float(self.units.scale)
         of_noise = np.array([int(tally[2 * n_units]) / scale**2, tally[2 * n_units + 1]])
         self.clock.lap("allreduce")
-        rows = slice(n_units + self.EXTRA_ROWS)
-        totals = self.collected(rows, self._adding, not self._updating.levels)
-        if "W" in self.settings.freeze:
-            self.comm.allreduce(totals[n_units:])
+        if self.EXTRA_ROWS:
+            extra = slice(n_units, n_units + self.EXTRA_ROWS)
+            self.comm.allreduce(self.collected(extra, Shares(), True))
         prior = math.fsum(usage * params.log_prior.odds) + len(batch) * params.log_prior.none
         self._joints_by_batch.append(prior - self._loss(params, *of_noise))
         top, widths = self._top, params.widths.astype(np.float32)
-        lowest = self.floor(self.survey) if params.is_non_negative else -top
-        stepping = sums.Stepping(plan.decay, plan.prior_count, 1 / scale, lowest, top, widths)
-        params = self._update(params, batch, totals, stepping)
+        lowest = self._floor if params.is_non_negative else -top
+        stepping = sums.Stepping(plan.decay, plan.prior_count, 1 / scale, lowest, top, widths, seen)
+        if "W" in self.settings.freeze:
+            self.collected(slice(n_units), Shares(), True)  # only to be rid of them
+        elif plan.is_late:
+            self._late = stepping
+        else:
+            totals = self.collected(slice(n_units), self.shares, not self.IS_BY_UNIT)
+            self._update(params, batch, totals, stepping)
+        params = self._with_background(params, stepping)
         if self.settings.column_noise:
             params, of_noise = self._with_columns(params, tally[2 * n_units + 8 :], plan)
         return params, Tally(usage, worth, of_noise)
@@ -304,20 +348,24 @@ class MaximumEngine(Engine):
         level = params.noise.level
         return 0.5 / level**2 * error + n_observed * (math.log(level) + math.log(math.tau) / 2)
 
-    def _update(
-        self, params: Params, batch: range, totals: np.ndarray, how: sums.Stepping
-    ) -> Params:
+    def _update(self, params: Params, batch: range, totals: np.ndarray, how: sums.Stepping) -> None:
         """W is changed in place."""
-        if "W" not in self.settings.freeze:
-            mine, self._updated = self._updating.mine, params.weights
-            sums.update(totals[mine], how, params.weights[mine], self.running["mass"][mine])
-            self._used.clear()
+        mine, self._updated = self.shares.mine, params.weights
+        sums.update(totals[mine], how, params.weights[mine], self.running["mass"][mine])
+        self._used.clear()
         self.clock.lap("shared m-step")
+
+    def _with_background(self, params: Params, how: sums.Stepping) -> Params:
+        """After the update that the `EXTRA_ROWS` ask for."""
         return params
 
     def memory(self, shared: dict[str, np.ndarray]) -> Memory:
-        scattered = (("mass", self._updating.mine),) if self._updating.levels else ()
-        return replace(super().memory(shared), scattered=scattered)
+        if not (self.shares.levels and self.IS_BY_UNIT):
+            return super().memory(shared)
+        mine = self.shares.mine
+        if mine.stop == len(self.units.weights):  # the last rank speaks for the extra rows
+            mine = slice(mine.start, None)
+        return replace(super().memory(shared), scattered=(("mass", mine),))
 
     def end_pass(self) -> float:
         joints, self._joints_by_batch = self._joints_by_batch, []
@@ -391,4 +439,4 @@ class MaximumEngine(Engine):
         self.running["mass"][unit] = counts
 
     def merge(self, kept: int, freed: int) -> None:
-        self.restart(kept, self._updating.picked(self.running["mass"], [kept, freed]).min(axis=0))
+        self.restart(kept, self.shares.picked(self.running["mass"], [kept, freed]).min(axis=0))

@@ -139,6 +139,7 @@ def credit(
     for d in range(row.width):
         weight = min(max(counts[d] * weights[d] * exposure, -most), most)
         own[d], counts[d] = weight * own[d], weight * factor
+    counts[row.length] = 0  # the place of a count for all columns
 
 
 @unwrapped
