@@ -158,7 +158,7 @@ def unwrapped_kernel(function: Function) -> Function:
 
 
 def long_kernel(function: Function) -> Function:
-    """An `unwrapped_kernel` of so many loops that unrolling them would double its compilation."""
+    """An `unwrapped_kernel` of so many loops that unrolling them would be slow to compile."""
     return kernel(function, _nrt=False, pipeline_class=LongKernelCompiler)
 
 

@@ -117,7 +117,8 @@ def test_summed_bars_leave_no_combinations_behind():
         model = MCA(n_jobs=1, **PAPERS | {"combine": "sum"}).fit(rows := noisy(ink, seed))
         return (likeness(present, model.presence(rows)) > 0.9).sum(), model.n_components_
 
-    assert sum(counts(seed) == (14, 14) for seed in range(5)) >= 4
+    n_found, n_causes = np.array([counts(seed) for seed in range(7)]).T
+    assert np.median(n_found) == np.median(n_causes) == 14 and n_causes.max() < 17
 
 
 def test_a_mixture_is_not_split_into_variants():

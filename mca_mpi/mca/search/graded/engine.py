@@ -29,7 +29,7 @@ from mca_mpi.mca.search.survey import SPARSE
 from mca_mpi.parallel.shares import Shares
 from mca_mpi.parallel.threads import share_out
 
-_EFFORT = Effort(*eval(__import__("os").environ.get("EF", "8,1.0,2")), is_exact=False)
+_EFFORT = Effort(shortlist=8, margin=1.0, tries=2, is_exact=False)
 _WHILE_LEARNING, _FOR_INFERENCE = 0.02, 1e-3  # nats
 _LARGEST = 1e15
 """Of a projected weight, so that no product overflows."""
