@@ -283,7 +283,7 @@ class Engine:
         kernel, for_threads = self._visitor(params, how)
         found = self._run(kernel, params, batch, for_threads, params.n_units + 1, self._joints)
         self._joints[self.mine(batch).start :: batch.step] += params.log_prior.none
-        fields, sums = self._columns.joined(self._updated(params, found, plan)), found.sums
+        fields, sums = self._columns.joined(self._new_fields(params, found, plan)), found.sums
         if params.noise.is_positive():
             self._columns.join(self.running["counts"][-1:])
         noise = params.noise.with_resting(fields[-1])
@@ -291,7 +291,7 @@ class Engine:
         tally = Tally(sums.usage[:-1], sums.worth[:-1], of_noise, sums.logs)
         return replace(params, weights=fields[:-1], noise=noise), tally
 
-    def _updated(self, params: Params, found: Summed, plan: Plan) -> np.ndarray:
+    def _new_fields(self, params: Params, found: Summed, plan: Plan) -> np.ndarray:
         """This rank's columns of the fields, and of the mean of no cause."""
         n_units, mine = params.n_units, self._columns.mine
         fields = np.vstack([params.weights[:, mine], params.resting[mine]], dtype=float)
