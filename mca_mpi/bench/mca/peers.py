@@ -14,7 +14,7 @@ from mca_mpi.mca.params import Params
 from mca_mpi.mca.settings import Settings
 from mca_mpi.parallel.launch import lone_communicator
 
-_BATCH, _SPAMS_STEPS = 256, 10
+_BATCH, _SPAMS_BATCH, _SPAMS_STEPS = 256, 512, 10
 _EVO_POINTS = 2000
 _EVO_STATES = 15
 _EVO_SEARCH = "fit", "randflip", 5, 2, 1  # as in its example of feature learning
@@ -44,19 +44,22 @@ def dictionary_learning(rows: np.ndarray, settings: Settings) -> Iterator[tuple[
 
 
 def spams(rows: np.ndarray, settings: Settings) -> Iterator[tuple[int, np.ndarray]]:
-    """The same by `trainDL` of SPAMS. ImportError, at once, without it."""
-    train, columns = import_module("spams").trainDL, np.asfortranarray(rows.T / (rows.std() or 1))
-    how: dict[str, Any] = {
-        "K": settings.n_units,
-        "lambda1": np.sqrt(rows.shape[1]) / 5,
-        "batchsize": 2 * _BATCH,
-    }
-    how |= {"iter": _SPAMS_STEPS, "numThreads": 1, "verbose": False, "return_model": True}
+    """The same by `trainDL` of SPAMS. ImportError, at once, without it.
+
+    Each call would draw the same rows, so it is handed fresh ones. It learns best in few calls.
+    """
+    train, rng = import_module("spams").trainDL, np.random.default_rng(settings.seed)
+    scaled = rows / (rows.std() or 1)
+    how: dict[str, Any] = {"K": settings.n_units, "lambda1": np.sqrt(rows.shape[1]) / 5}
+    how |= {"batchsize": _SPAMS_BATCH, "numThreads": 1, "verbose": False, "return_model": True}
 
     def steps() -> Iterator[tuple[int, np.ndarray]]:
-        size = 2 * _BATCH * _SPAMS_STEPS
-        for seen in range(size, len(rows) * settings.n_iterations + size, size):
-            how["D"], how["model"] = train(columns, **how)
+        seen = 0
+        while seen < len(rows) * settings.n_iterations:
+            how["iter"] = max(_SPAMS_STEPS, seen // _SPAMS_BATCH // 2)
+            size = how["iter"] * _SPAMS_BATCH
+            how["D"], how["model"] = train(scaled[rng.permutation(len(rows))[:size]].T, **how)
+            seen += size
             yield seen, how["D"].T
 
     return steps()
