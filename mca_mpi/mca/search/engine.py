@@ -23,7 +23,7 @@ from mca_mpi.mca.search.kernels.found import N_STATES, Found
 from mca_mpi.mca.search.kernels.sums import LARGE, SMALL, Scales, Work, make_sums
 from mca_mpi.mca.search.schedule import Plan
 from mca_mpi.mca.search.survey import Survey
-from mca_mpi.mca.settings import Settings
+from mca_mpi.mca.settings import MAX_CAUSES, Settings
 from mca_mpi.mca.shard import Shard
 from mca_mpi.mca.stopwatch import Stopwatch
 from mca_mpi.parallel import Comm
@@ -71,6 +71,8 @@ class Engine:
     """A rank may have the weights, in a pass, and the halves of a probe, only of its own units."""
     is_growing = False
     """Whether the number of units is being found."""
+    most_causes = MAX_CAUSES
+    """That a row of the general engine may have in this pass. None may have more already."""
 
     def __init__(self, shard: Shard, settings: Settings, threads: int) -> None:
         self.shard, self.settings, self.clock = shard, settings, Stopwatch()
@@ -228,7 +230,7 @@ class Engine:
         """A kernel over this rank's rows of the batch."""
         amplitudes = self.amplitudes
         assert amplitudes is not None
-        model = row.pack(params, self.settings.max_active, self.pools_zeros)
+        model = row.pack(params, min(self.settings.max_active, self.most_causes), self.pools_zeros)
         width = model.weights.shape[1]
         scales = self._scales(params, len(batch), width)
         has_pairs = len(self.running["pairs"]) == n_fields

@@ -120,6 +120,15 @@ def test_a_few_units_are_found_from_a_sample_of_many_rows(monkeypatch):
     assert_no_bit_changes(rows, settings)
 
 
+def test_a_large_sum_finds_causes_and_not_their_blends():
+    """If rows may have all ten causes from the start, some 70 are found."""
+    model = MODELS["sum, signed"]
+    truth = truth_of(model, 110, 200, pi=10 / 110)
+    rows = truth.sample(range(8000), 0)[0]
+    found = fit(rows, graded(model, units=110, iterations=12, thin=False)).params.weights
+    assert np.count_nonzero(np.abs(cosines(truth.weights, found)).max(axis=1) > 0.95) > 82
+
+
 def test_fields_that_are_halves_of_causes_become_whole():
     rng = np.random.default_rng(0)
     wholes, halving = rng.normal(size=(4, 9)), np.eye(4)

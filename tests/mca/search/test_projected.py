@@ -121,4 +121,11 @@ def test_projected_rows_give_what_the_general_way_gives(model, n_units):
 @pytest.mark.parametrize("model", ["sum, gaussian", "max, signed"])
 def test_a_glance_changes_no_bit_with_threads_or_stops(model):
     rows = truth_of(MODELS[model], 10, 40).sample(range(700), 0)[0]
-    assert_no_bit_changes(rows, graded(MODELS[model], units=104, iterations=4))
+    assert_no_bit_changes(rows, graded(MODELS[model], units=104, iterations=4, thin=False))
+
+
+@pytest.mark.parametrize("model", ["sum, gaussian", "max, signed"])
+def test_it_does_not_matter_when_terms_are_carried_over(model):
+    """A batch has some 1,300 rows. One thread must carry its terms within it, and three hardly."""
+    rows = truth_of(MODELS[model], 2, 8, pi=0.8).sample(range(40_000), 0)[0]
+    assert_no_bit_changes(rows, graded(MODELS[model], units=2, iterations=2, refine=False))

@@ -18,7 +18,7 @@ from mca_mpi.mca.search.engine import CHUNK, Engine, Tally
 from mca_mpi.mca.search.graded import posterior, visit
 from mca_mpi.mca.search.graded.moves import Effort
 from mca_mpi.mca.search.graded.projected import Projection
-from mca_mpi.mca.search.graded.projected_sums import Columns
+from mca_mpi.mca.search.graded.projected_sums import Columns, carry_over
 from mca_mpi.mca.search.graded.settle import Slabs, make_fit
 from mca_mpi.mca.search.kernels import row
 from mca_mpi.mca.search.kernels.draws import NONE, Visit
@@ -30,6 +30,7 @@ from mca_mpi.parallel.shares import Shares
 from mca_mpi.parallel.threads import share_out
 
 _EFFORT = Effort(shortlist=8, margin=1.0, tries=2, is_exact=False)
+_LIGHT = _EFFORT._replace(shortlist=4, finds_worth=False)
 _WHILE_LEARNING, _FOR_INFERENCE = 0.02, 1e-3  # nats
 _LARGEST = 1e15
 """Of a projected weight, so that no product overflows."""
@@ -60,6 +61,8 @@ class GradedEngine(Engine):
     prices: np.ndarray | float = 0.0
     """(H,): taken off the log odds while learning."""
     holds_fields = False
+    is_light = False
+    """Whether fewer units are tried. A unit's worth then ignores that others could stand in."""
 
     @property
     def projects(self) -> bool:
@@ -144,20 +147,23 @@ class GradedEngine(Engine):
         super()._make_room(params)
         self._units = Shares(self.comm, *params.weights.shape)
         """Who finds each unit's products with the others."""
+        self._uncarried: list[Columns] = []
+        """Each thread's last terms of the batch at hand."""
 
     def _visitor(self, params: Params, how: Visit) -> tuple[Callable[..., None], Callable]:
         def for_threads(model: row.Model, scales: Scales) -> list[visit.GradedVisit]:
             (known, groups, n_pinned), visits = self.shard.pinned, []
             n = params.n_features * self.projects
             levels = params.noise.levels(params.n_features)[:n]
-            factors = (scales.of_residuals[:n] * levels).astype(np.float32)
-            at_rest = (scales.at_rest[:n] / levels).astype(np.float32)
             constant = math.fsum(model.columns[1, :n].tolist()) if n else 0.0
-            columns = Columns(factors, at_rest, constant, self._learns_resting(params), scales)
+            effort = _LIGHT if self.is_light else _EFFORT
             for own in self._slabs(params, model.cap, self.prices, _WHILE_LEARNING, self._units):
                 of_groups = groups, own.log_odds[len(known) : n_pinned]
+                has_baseline = self._learns_resting(params)
+                columns = Columns.of(own.projection, scales, levels, constant, has_baseline)
+                self._uncarried.append(columns)
                 visits.append(
-                    visit.GradedVisit(own, make_fit(model), _EFFORT, how.key, *of_groups, columns)
+                    visit.GradedVisit(own, make_fit(model), effort, how.key, *of_groups, columns)
                 )
             return visits
 
@@ -167,12 +173,15 @@ class GradedEngine(Engine):
         self, found: Summed, params: Params, fields: np.ndarray, columns: ColumnShares
     ) -> tuple[np.ndarray, np.ndarray]:
         """With what projected rows have left to be done for all at once."""
+        while self._uncarried:
+            carry_over(self._uncarried.pop(), found.sums)
         (residuals, counts), sums = super()._collected(found, params, fields, columns), found.sums
         sums.columns[1] += sums.columns[1, params.n_features]
         if len(sums.covariances):
             levels = params.noise.levels(params.n_features)[columns.mine]
             whitened = np.divide(fields[:-1], levels, out=np.empty(fields[:-1].shape, "f4"))
-            uncertain = single_products(sums.covariances[:-1, :-1], whitened.T)
+            lower = sums.covariances[:-1, :-1]
+            uncertain = single_products(np.where(lower, lower, lower.T), whitened.T)
             residuals[:-1] -= uncertain * levels
             variances = np.cumsum(uncertain * whitened, axis=0)[-1:]  # in one order, on any ranks
             sums.columns[0, : params.n_features] += columns.joined(variances)[0]

@@ -15,10 +15,15 @@ from mca_mpi.mca.search.graded.sample import Sample, sample_size
 from mca_mpi.mca.search.kernels.draws import Visit
 from mca_mpi.mca.search.learner import Learner
 from mca_mpi.mca.search.survey import filled
+from mca_mpi.mca.settings import MAX_CAUSES
 from mca_mpi.mca.streams import Stream, generator
+from mca_mpi.parallel import Comm
 
 _FEW_UNITS = 100
 """Up to so many, trials of whole models are affordable; more have only single moves."""
+_FIRST_CAUSES = 2
+"""That a row may have in the first pass of a larger sum, which starts at random. It doubles with
+each pass. With many at once, blends of the causes would fit a row as well as the causes do."""
 _FEW_CORNERS = 8
 """Up to so many, the purest rows of a mixture show its causes."""
 _FIRST_SUMMED, _ROWS_A_FIRST_UNIT = 16, 50
@@ -44,11 +49,18 @@ _PRICE = 3**2 / 2  # nats: three standard errors
 class GradedLearner(Learner):
     e_step: GradedEngine
 
+    def __init__(self, e_step: GradedEngine, comm: Comm) -> None:
+        super().__init__(e_step, comm)
+        self._most_causes = np.array([MAX_CAUSES])
+        """That a row may have in the next pass. It never falls."""
+
     # The start
 
     def _first_params(self, rng: np.random.Generator) -> Params:
         params, (known, groups, n_pinned) = self._free_start(rng), self.e_step.shard.pinned
         if not n_pinned:
+            if params.rule.additive and not self._is_small_sum(params):
+                self._most_causes[0] = _FIRST_CAUSES
             return params
         if self.settings.is_auto:  # they come on top
             units = np.append(np.zeros(n_pinned, int), np.arange(params.n_units))
@@ -122,6 +134,7 @@ class GradedLearner(Learner):
     def _memory(self) -> Memory:
         memory = super()._memory()
         own = {"misfit": self._misfit, "tries_left": self._tries_left}
+        own |= {"most_causes": self._most_causes}
         return replace(memory, shared=memory.shared | own)
 
     # A pass
@@ -181,9 +194,21 @@ class GradedLearner(Learner):
         is_late = iteration >= max(self.settings.n_iterations - _LAST_PASSES, 2)
         is_held = is_late and params.probabilities.max() > 0.5 and params.n_units > 1
         self.e_step.holds_fields = is_held or "W" in self.settings.freeze
+        if not schedule.is_parting(iteration, self.settings) or self.settings.n_iterations == 1:
+            self._most_causes[0] = MAX_CAUSES
+        self.e_step.most_causes = int(self._most_causes[0])
+        self.e_step.is_light = self._is_light(params, iteration)
         update = super().scheduled(params, iteration)
+        self.e_step.is_light = False
+        self._most_causes[0] = min(2 * self.e_step.most_causes, MAX_CAUSES)
         free_energy = update.free_energy + self._paid / update.n_used
         return replace(update, params=self.presented(update.params), free_energy=free_energy)
+
+    def _is_light(self, params: Params, iteration: int) -> bool:
+        """Whether rows have found their states, and no unit will be judged by this pass."""
+        settings, are_few = self.settings, params.n_units <= _FEW_UNITS + self.n_pinned
+        may_go = settings.thin or settings.is_auto or schedule.moves_units(iteration, settings)
+        return not (are_few or may_go or schedule.is_parting(iteration, settings))
 
     def presented(self, params: Params) -> Params:
         """Fields of counts sum to 1. Others are as they typically stand in a row."""

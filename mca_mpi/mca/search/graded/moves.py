@@ -36,6 +36,8 @@ class Effort(NamedTuple):
     """The failures after which a state is taken to be the best."""
     is_exact: bool
     """Whether the screen of many projected units takes more than a glance."""
+    finds_worth: bool = True
+    """Whether each active unit's best stand-in is looked for, even if it is too poor to try."""
 
 
 @unwrapped
@@ -226,7 +228,9 @@ def _list_moves(row: Row, slabs: Slabs, fit: Fit, effort: Effort) -> int:
     is_full = count == row.model.cap
     is_rough = row.state.now.is_projected and projected.is_rough(slabs.projection, effort.is_exact)
     for i in range(count):
-        fit.bars[i] = min(fit.moves[i].gain, -effort.margin)
+        fit.bars[i] = (
+            min(fit.moves[i].gain, -effort.margin) if effort.finds_worth else -effort.margin
+        )
     for i in range(n_candidates):
         unit, first = row.room.candidates[i].unit, count
         bar = fit.bars[weakest] - fit.moves[weakest].gain if is_full else -effort.margin

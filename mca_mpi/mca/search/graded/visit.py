@@ -52,13 +52,15 @@ def visit_rows(
 ) -> None:
     """Improve each row's state, and add it to the sums. Its result is that state's evidence."""
     room, state, work, sums = opened(worker)
-    _, _, effort, key, groups, background_odds, columns = visit
+    _, _, effort, key, groups, background_odds, _ = visit
     model, scales, slabs, fit = shared(model), shared(scales), shared(visit[0]), shared(visit[1])
+    columns = shared(visit.columns)
     it, remembered = slabs.projection, (stored.units, stored.amplitudes)
     for n in range(len(stored.units)):
         state.now.is_projected = projected.project(it, chunk, n, *remembered, state.units)
         row = load(model, room, state, chunk, n, mixed(key, stored.indices[n]) if key else 0)
         recall(state, stored, n)
+        projected_sums.expect(row, sums)
         for group in range(len(background_odds)):
             background_odds[group, 0] = 0.0 if group == groups[stored.indices[n]] else NEVER
         evidence, n_moves = improve(row, slabs, fit, effort)
