@@ -23,11 +23,11 @@ _PRIOR_VALUES = 8
 _STEP = 1 / 64  # nats. Multiples of it add exactly.
 
 
-def _limits(engine: Engine, params: Params, comm: Comm) -> np.ndarray:
+def _limits(engine: Engine, params: Params, visited: range, comm: Comm) -> np.ndarray:
     """Where a column's values lose more than the noise says, its limit is that much higher."""
     shard, width = engine.shard, params.n_features
-    stride = stride_for(shard.n_total, max(_SAMPLE_VALUES // width, _FEWEST_ROWS))
-    mine, sums = engine.mine(range(0, shard.n_total, stride)), np.zeros((2, width))
+    stride = stride_for(len(visited), max(_SAMPLE_VALUES // width, _FEWEST_ROWS))
+    mine, sums = engine.mine(visited[::stride]), np.zeros((2, width))
     every = np.full(width, -np.inf)
     with agreeing(shard.rows, comm):
         for it in deviances(shard.rows, mine, *engine.remembered(params, mine), params, every):
@@ -42,22 +42,25 @@ def _limits(engine: Engine, params: Params, comm: Comm) -> np.ndarray:
     return LEAST_LIMIT * np.maximum(2 * means, 1)
 
 
-def reviewed(state: FitState, engine: Engine, raw: Shard, is_lenient: bool, comm: Comm) -> FitState:
+def reviewed(
+    state: FitState, engine: Engine, raw: Shard, visited: range, is_lenient: bool, comm: Comm
+) -> FitState:
     """Collective. With new limits and marks. The engine has the `raw` rows less the old marks.
 
+    New outliers are looked for in the rows that were `visited`, since only those have states.
     A lenient review spares the values that recur together, whose cause may yet be learnt.
     """
     params, rows, settings = state.params, engine.shard.rows, engine.settings
     if "outlier_limits" not in settings.freeze:
-        params = replace(params, outlier_limits=_limits(engine, params, comm))
-    limits, every = params.outlier_limits, range(raw.n_rows)
+        params = replace(params, outlier_limits=_limits(engine, params, visited, comm))
+    limits, every = params.outlier_limits, engine.mine(visited)
     assert limits is not None
     doubtful, found = [own_marks(raw, state.outliers)[:, 0]], [np.zeros((0, 2), int)]
 
     def scan(_: int, part: slice) -> None:
         some = every[part]
         for it in deviances(rows, some, *engine.remembered(params, some), params, limits):
-            doubtful.append(some.start + it.part.start + it.rows[it.nats > 0])
+            doubtful.append(some[it.part].start + some.step * it.rows[it.nats > 0])
 
     with agreeing(rows, comm):
         share_out(engine.threads, len(every), 1 + len(every) // len(engine.threads), scan)

@@ -148,7 +148,7 @@ class Learner:
     def scheduled(self, params: Params, iteration: int) -> Update:
         if len(self._twins) != params.n_units:
             self._begin(params)
-        engine, rows = self.e_step, self._rows(iteration, params)
+        engine, rows = self.e_step, self.rows_of(iteration, params)
         plan = self._plan(iteration, n_rows := len(rows), params)
         rng = generator(self.settings.seed, Stream.VISITS, iteration)
         key, turn = rng.integers(1 << 40, size=2).tolist()
@@ -164,8 +164,8 @@ class Learner:
         self._lately[:] = np.maximum(self.worth / engine.nat, self._lately * _FADING)
         return Update(params, free_energy, usage * rows.step, n_rows, memory=self._memory())
 
-    def _rows(self, iteration: int, params: Params) -> range:
-        """That this pass visits."""
+    def rows_of(self, iteration: int, params: Params) -> range:
+        """Those that this pass visits."""
         return range(self.e_step.shard.n_total)
 
     def _pass(

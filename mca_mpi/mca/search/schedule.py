@@ -135,6 +135,12 @@ def review(iteration: int, settings: Settings) -> str | None:
     return "lenient" if settings.outliers and done == max(n_passes // 5, 3) else None
 
 
+def may_be_last_review(iteration: int, settings: Settings) -> bool:
+    """Under `--units auto` any may, since the schedule can be cut short."""
+    later = range(iteration + 1, 0 if settings.is_auto else settings.n_iterations)
+    return bool(review(iteration, settings)) and not any(review(it, settings) for it in later)
+
+
 def most_moves(n_units: int, is_growing: bool = False) -> int:
     """In one round."""
     return max(4, n_units // (3 if is_growing else 8))

@@ -110,12 +110,14 @@ def test_a_few_units_are_found_from_a_sample_of_many_rows(monkeypatch):
         truth_of(SUMMED_COUNTS, 3, 30),
         graded(SUMMED_COUNTS, units=3, iterations=14, outliers=True),
     )
-    rows = truth.sample(range(2000), 0)[0]
+    rows, hot = truth.sample(range(2000), 0)[0], np.arange(0, 2000, 83)
+    rows[hot, hot % 30] += rows.max() // 2
     state = fit(rows, settings)
     used = np.array([step.n_used for step in state.history])
-    assert {*used} == {400, 2000} and (used == 400).sum() > 7 and (used[-3:] == 2000).all()
+    assert {*used} == {400, 2000} and (used == 400).sum() > 9 and (used[-3:] == 2000).all()
     assert cosines(truth.weights, state.params.weights).max(axis=1).min() > 0.98
-    assert len(state.outliers) < 3
+    assert {*hot} <= {*state.outliers[:, 0]} and len(state.outliers) < len(hot) + 3
+    assert {*hot[::5]} <= {*fit(rows, settings, until=6).outliers[:, 0]}  # those of the sample
     assert fit(rows, settings, until=1).usage.sum() == pytest.approx(state.usage.sum(), rel=0.5)
     assert_no_bit_changes(rows, settings)
 

@@ -139,11 +139,12 @@ class GradedLearner(Learner):
 
     # A pass
 
-    def _rows(self, iteration: int, params: Params) -> range:
+    def rows_of(self, iteration: int, params: Params) -> range:
         """A few units are found as well from a sample. All rows then make them precise."""
         n_total, settings = self.e_step.shard.n_total, self.settings
         is_late = iteration + _LAST_PASSES + 1 >= settings.n_iterations
-        if is_late or schedule.review(iteration, settings) or not self._is_small_sum(params):
+        is_late = is_late or schedule.may_be_last_review(iteration, settings)
+        if is_late or not self._is_small_sum(params):
             return range(n_total)
         wanted = max(_AMPLE_ROWS, _AMPLE_ROWS_A_UNIT * params.n_units)
         return range(
@@ -235,13 +236,13 @@ class GradedLearner(Learner):
         moved = replace(update, params=at_typical_size(update.params))
         if self._tries_left[0] < 0:
             if iteration % _PERIOD == 2:
-                self._measure_misfit(moved, self._rows(iteration, moved.params), rng)
+                self._measure_misfit(moved, self.rows_of(iteration, moved.params), rng)
             if not self._is_small_sum(moved.params):
                 moved = self.thinned(moved, iteration)
         elif not self._tries_left[0] or 3 * iteration >= 2 * settings.n_iterations:
             are_few = moved.params.n_units <= _FEW_UNITS + self.n_pinned
             if schedule.is_early(iteration, settings) and are_few:
-                moved = self._finally_moved(moved, self._rows(iteration, moved.params), rng)
+                moved = self._finally_moved(moved, self.rows_of(iteration, moved.params), rng)
             self._tries_left[0] = -1
             if settings.is_auto:
                 self.end_soon(iteration + _PERIOD * is_mixture(moved.params))
