@@ -93,11 +93,15 @@ def _projection(figure: Figure, table: list[Row]) -> None:
 
 
 def _race(figure: Figure, table: list[Row]) -> None:
+    from matplotlib.ticker import LogLocator, NullLocator
+
     for axes, column in zip(figure.subplots(1, 2), ("evidence", "R²"), strict=True):
         for i, name in enumerate(dict.fromkeys(row["learner"] for row in table)):
             rows = [row for row in table if row["learner"] == name and row[column] is not None]
             _line(axes, rows, "seconds", column, label=name, color=f"C{i}")
         axes.set(xscale="log")
+        axes.xaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_locator=NullLocator())
+        axes.xaxis.set_major_formatter("{x:g}")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside right center")
 
 

@@ -2,7 +2,10 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from mca_mpi.bench.mca.workload import Row, Timer, Workload
+from mca_mpi.mca.shard import Shard
 from mca_mpi.parallel import Comm
 from mca_mpi.parallel.launch import usable_cores
 
@@ -12,7 +15,10 @@ def _doublings(most: int) -> list[int]:
 
 
 def scaling(work: Workload, comm: Comm) -> dict[str, list[Row]]:
-    """Collective. Every set-up takes turns with the one-core case, so that drift cancels."""
+    """Collective. Every set-up takes turns with the one-core case, so that drift cancels.
+
+    Ranks also learn from their rows each alone, at the same time: what the cores themselves allow.
+    """
     params = work.trained or work.train(work.shard(comm), comm).params
     cores = comm.broadcast(usable_cores())
     layouts = [("ranks", count, 1) for count in _doublings(comm.size)[1:]]
@@ -25,17 +31,22 @@ def scaling(work: Workload, comm: Comm) -> dict[str, list[Row]]:
             with comm.first(ranks) as part:
                 if part is None:
                     continue
-                timer = Timer(sized.learner(sized.shard(part), part, threads), params)
+                shard = sized.shard(part)
+                timer = Timer(sized.learner(shard, part, threads), params)
+                own = Shard.of(shard.rows, Comm(), shard.missing)
+                apart = Timer(sized.learner(own, Comm()), params) if ranks > 1 else None
                 for _ in range(work.repeats):
                     if alone:
                         alone.tick()
                     timer.tick()
+                    if apart:
+                        apart.tick()
+                slowest = apart and float(np.median(np.max(part.allgather(apart.seconds), axis=0)))
             if alone:
                 one, fastest, alone.seconds = alone.typical, min(alone.seconds), []
                 gain = factor * one / timer.typical
                 row = {"scaling": mode, "over": kind, "cores": ranks * threads, "N": sized.n_points}
                 row |= {"one core, s": one, "iteration, s": timer.typical, "speed-up": gain}
-                table.append(
-                    row | {"of the fastest repeats": factor * fastest / min(timer.seconds)}
-                )
+                row |= {"of the fastest repeats": factor * fastest / min(timer.seconds)}
+                table.append(row | {"with no messages": slowest and factor * one / slowest})
     return {"scaling": table}
