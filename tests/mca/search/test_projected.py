@@ -119,9 +119,11 @@ def test_projected_rows_give_what_the_general_way_gives(model, n_units):
 
 
 @pytest.mark.parametrize("model", ["sum, gaussian", "max, signed"])
-def test_a_glance_changes_no_bit_with_threads_or_stops(model):
+@pytest.mark.parametrize("thin", [True, False])
+def test_a_glance_changes_no_bit_with_threads_or_stops(model, thin):
+    """Without `thin` the last passes are light."""
     rows = truth_of(MODELS[model], 10, 40).sample(range(700), 0)[0]
-    assert_no_bit_changes(rows, graded(MODELS[model], units=104, iterations=4, thin=False))
+    assert_no_bit_changes(rows, graded(MODELS[model], units=104, iterations=4, thin=thin))
 
 
 @pytest.mark.parametrize("model", ["sum, gaussian", "max, signed"])
