@@ -107,10 +107,8 @@ def advance(
     if isinstance(learner, SearchLearner):
         update = learner.scheduled(learner.softened(state.params, iteration), iteration)
         if raw and (how := review(iteration, learner.settings)):
-            now, rows = (
-                replace(state, params=update.params),
-                learner.rows_of(iteration, state.params),
-            )
+            rows = learner.rows_of(iteration, state.params)
+            now = replace(state, params=update.params)
             state = reviewed(now, learner.e_step, raw, rows, how == "lenient", learner.comm)
             update = replace(update, params=state.params)
     else:

@@ -33,8 +33,10 @@ def scaling(work: Workload, comm: Comm) -> dict[str, list[Row]]:
                     continue
                 shard = sized.shard(part)
                 timer = Timer(sized.learner(shard, part, threads), params)
-                own = Shard.of(shard.rows, Comm(), shard.missing)
-                apart = Timer(sized.learner(own, Comm()), params) if ranks > 1 else None
+                apart = None
+                if ranks > 1:
+                    own = Shard.of(shard.rows, Comm(), shard.missing)
+                    apart = Timer(sized.learner(own, Comm()), params)
                 for _ in range(work.repeats):
                     if alone:
                         alone.tick()

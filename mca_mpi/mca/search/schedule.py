@@ -137,8 +137,8 @@ def review(iteration: int, settings: Settings) -> str | None:
 
 def may_be_last_review(iteration: int, settings: Settings) -> bool:
     """Under `--units auto` any may, since the schedule can be cut short."""
-    later = range(iteration + 1, 0 if settings.is_auto else settings.n_iterations)
-    return bool(review(iteration, settings)) and not any(review(it, settings) for it in later)
+    has_later = any(review(it, settings) for it in range(iteration + 1, settings.n_iterations))
+    return bool(review(iteration, settings)) and (settings.is_auto or not has_later)
 
 
 def most_moves(n_units: int, is_growing: bool = False) -> int:

@@ -157,9 +157,9 @@ class GradedEngine(Engine):
             levels = params.noise.levels(params.n_features)[:n]
             constant = math.fsum(model.columns[1, :n].tolist()) if n else 0.0
             effort = _LIGHT if self.is_light else _EFFORT
+            has_baseline = self._learns_resting(params)
             for own in self._slabs(params, model.cap, self.prices, _WHILE_LEARNING, self._units):
                 of_groups = groups, own.log_odds[len(known) : n_pinned]
-                has_baseline = self._learns_resting(params)
                 columns = Columns.of(own.projection, scales, levels, constant, has_baseline)
                 self._uncarried.append(columns)
                 visits.append(

@@ -114,8 +114,11 @@ class GradedLearner(Learner):
         few = min(_FIRST_SUMMED, 1 + self.e_step.shard.n_total // _ROWS_A_FIRST_UNIT)
         return few if is_grown else super()._first_number()
 
+    def _is_small(self, params: Params) -> bool:
+        return params.n_units <= _FEW_UNITS + self.n_pinned
+
     def _is_small_sum(self, params: Params) -> bool:
-        return params.rule.additive and params.n_units <= _FEW_UNITS + self.n_pinned
+        return params.rule.additive and self._is_small(params)
 
     def _has_few_corners(self, params: Params) -> bool:
         are_few = np.count_nonzero(~params.is_unused) <= _FEW_CORNERS
@@ -143,8 +146,8 @@ class GradedLearner(Learner):
         """A few units are found as well from a sample. All rows then make them precise."""
         n_total, settings = self.e_step.shard.n_total, self.settings
         is_late = iteration + _LAST_PASSES + 1 >= settings.n_iterations
-        is_late = is_late or schedule.may_be_last_review(iteration, settings)
-        if is_late or not self._is_small_sum(params):
+        needs_all = is_late or schedule.may_be_last_review(iteration, settings)
+        if needs_all or not self._is_small_sum(params):
             return range(n_total)
         wanted = max(_AMPLE_ROWS, _AMPLE_ROWS_A_UNIT * params.n_units)
         return range(
@@ -207,9 +210,9 @@ class GradedLearner(Learner):
 
     def _is_light(self, params: Params, iteration: int) -> bool:
         """Whether rows have found their states, and no unit will be judged by this pass."""
-        settings, are_few = self.settings, params.n_units <= _FEW_UNITS + self.n_pinned
+        settings = self.settings
         may_go = settings.thin or settings.is_auto or schedule.moves_units(iteration, settings)
-        return not (are_few or may_go or schedule.is_parting(iteration, settings))
+        return not (self._is_small(params) or may_go or schedule.is_parting(iteration, settings))
 
     def presented(self, params: Params) -> Params:
         """Fields of counts sum to 1. Others are as they typically stand in a row."""
@@ -240,8 +243,7 @@ class GradedLearner(Learner):
             if not self._is_small_sum(moved.params):
                 moved = self.thinned(moved, iteration)
         elif not self._tries_left[0] or 3 * iteration >= 2 * settings.n_iterations:
-            are_few = moved.params.n_units <= _FEW_UNITS + self.n_pinned
-            if schedule.is_early(iteration, settings) and are_few:
+            if schedule.is_early(iteration, settings) and self._is_small(moved.params):
                 moved = self._finally_moved(moved, self.rows_of(iteration, moved.params), rng)
             self._tries_left[0] = -1
             if settings.is_auto:
